@@ -1,0 +1,33 @@
+# One file for every machine: the solver picks CUDA builds where it finds an NVIDIA driver.
+name: ciic
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch>=2.9
+  - torchvision
+  - detectron2=0.6
+  - fvcore
+  - timm>=1.0
+  - safetensors
+  - numpy
+  - h5py
+  - scikit-learn
+  - pillow
+  - pyyaml
+  - jinja2
+  - tqdm
+  - tensorboard
+  - pycocotools
+  - pycocoevalcap
+  - openjdk=11
+  # Development
+  - pip
+  - setuptools
+  - wheel
+  - pytest
+  - ruff
+  - mypy
+  - types-pyyaml
+  - types-tqdm
