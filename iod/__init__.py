@@ -1,0 +1,16 @@
+"""The interventional object detector (IOD), a detectron2 plugin. Importing it registers it."""
+
+from .backbone import build_tiny_resnet_backbone
+from .config import add_iod_config, load_config
+from .errors import DetectorInputError
+from .predictor import InterventionalOutputLayers
+from .roi_heads import InterventionalROIHeads
+
+__all__ = [
+    "DetectorInputError",
+    "InterventionalOutputLayers",
+    "InterventionalROIHeads",
+    "add_iod_config",
+    "build_tiny_resnet_backbone",
+    "load_config",
+]

@@ -1,0 +1,117 @@
+"""The plugin's config keys, and the settings of each training stage."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .errors import DetectorInputError
+
+PRIORS = ("uniform", "frequency", "none")
+OPTIMIZERS = ("SGD", "AdamW")
+
+# iopath's telemetry fails on the first file read, and prints a harmless traceback.
+logging.getLogger("iopath.common.file_io").addFilter(lambda r: "telemetry" not in r.getMessage())
+
+
+def add_iod_config(cfg: CfgNode) -> None:
+    """Add the plugin's keys to a detectron2 config."""
+    cfg.IOD = CfgNode()
+    # P(z) in Eq. 3: "uniform" (the paper's 1/n), "frequency" (share of training boxes) or "none".
+    cfg.IOD.PRIOR = "uniform"
+    # "SGD" is detectron2's own. "AdamW" gets further on the short schedules that a CPU allows.
+    cfg.IOD.OPTIMIZER = "SGD"
+
+    # The interventional stage repeats SOLVER's schedule, scaled by these two factors.
+    cfg.IOD.FINE_TUNE = CfgNode()
+    cfg.IOD.FINE_TUNE.LENGTH = 0.25
+    cfg.IOD.FINE_TUNE.LR_FACTOR = 0.1
+
+    cfg.IOD.REGIONS = CfgNode()
+    # Regions stored for each image.
+    cfg.IOD.REGIONS.COUNT = 100
+    # A region that overlaps a better one by more than this IoU is used only to fill up.
+    cfg.IOD.REGIONS.NMS_THRESH = 0.5
+
+    # Where the data are. Unused if DATASETS.TRAIN names datasets in detectron2's catalog.
+    cfg.DATA = CfgNode()
+    # The caption file. Its train split trains the detector and its val split scores it.
+    cfg.DATA.CAPTIONS = "datasets/coco/dataset_coco.json"
+    # The folder that the caption file's names are relative to.
+    cfg.DATA.IMAGES = "datasets/coco"
+    # Boxes in COCO format: a file, or a folder of instances_*.json files.
+    cfg.DATA.INSTANCES = "datasets/coco/annotations"
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_iod_config(cfg)
+    return cfg
+
+
+def load_config(
+    path: str | Path, overrides: Sequence[Any] = (), *, allow_pickle: bool = False
+) -> CfgNode:
+    """Read a YAML config and `KEY VALUE` overrides, and fit the result to this machine.
+
+    detectron2 falls back to a YAML loader that can run code; only `allow_pickle` permits that.
+    """
+    cfg = default_config()
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=allow_pickle)
+    except yaml.constructor.ConstructorError as error:
+        raise DetectorInputError(
+            f"{path}: holds a Python tag, which can run code ({error.problem}). Write the value "
+            "out, or pass --allow-pickle if you trust the file."
+        ) from error
+    except (AssertionError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        raise DetectorInputError(f"{path}: not a usable detector config: {error}") from error
+    try:
+        cfg.merge_from_list(list(overrides))
+    except (AssertionError, KeyError, ValueError) as error:
+        raise DetectorInputError(
+            f"Bad detector override: {error}. docs/configuration.md lists the keys."
+        ) from error
+    for key, allowed in (("PRIOR", PRIORS), ("OPTIMIZER", OPTIMIZERS)):
+        if cfg.IOD[key] not in allowed:
+            raise DetectorInputError(
+                f"{path}: IOD.{key} is {cfg.IOD[key]!r}; choose from {', '.join(allowed)}."
+            )
+    if min(cfg.SOLVER.MAX_ITER, cfg.SOLVER.IMS_PER_BATCH, cfg.IOD.REGIONS.COUNT) < 1:
+        raise DetectorInputError(
+            f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
+        )
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    if cfg.MODEL.DEVICE == "cpu":
+        cfg.SOLVER.AMP.ENABLED = False
+        # Loader processes would only take cores from the model.
+        cfg.DATALOADER.NUM_WORKERS = 0
+    return cfg
+
+
+def plain_stage(cfg: CfgNode) -> CfgNode:
+    """The config of stage 1: an ordinary Faster R-CNN."""
+    stage = cfg.clone()
+    stage.defrost()
+    stage.MODEL.ROI_HEADS.NAME = "StandardROIHeads"
+    stage.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR, "plain"))
+    return stage
+
+
+def fine_tune_stage(cfg: CfgNode) -> CfgNode:
+    """The config of stage 3. With `StandardROIHeads` it is the control: as long, without Eq. 3."""
+    stage = cfg.clone()
+    stage.defrost()
+    length, solver = cfg.IOD.FINE_TUNE.LENGTH, stage.SOLVER
+    solver.MAX_ITER = max(1, math.ceil(solver.MAX_ITER * length))
+    solver.STEPS = tuple(sorted({math.ceil(step * length) for step in solver.STEPS}))
+    solver.WARMUP_ITERS = math.ceil(solver.WARMUP_ITERS * length)
+    solver.BASE_LR *= cfg.IOD.FINE_TUNE.LR_FACTOR
+    stage.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR, "interventional"))
+    return stage

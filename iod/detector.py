@@ -1,0 +1,114 @@
+"""A trained detector as one file, and its use on photos."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+import yaml
+from detectron2.config import CfgNode
+from detectron2.data import detection_utils
+from detectron2.modeling import GeneralizedRCNN, build_model
+
+from .config import default_config
+from .datasets import Pixels, model_input
+from .errors import DetectorInputError
+from .regions import Detections, detect_regions
+from .weights import load_state, read_checkpoint, save_atomically
+
+FORMAT = "ciic-detector"
+VERSION = 1
+
+
+@dataclass
+class Detector:
+    """A plain or interventional Faster R-CNN, with all that is needed to run it elsewhere."""
+
+    cfg: CfgNode
+    model: GeneralizedRCNN
+    class_names: list[str]
+    # Ids of the training images; None for a detector whose training data we do not know.
+    trained_on: list[str] | None
+
+    @classmethod
+    def open(cls, path: str | Path, cfg: CfgNode, *, allow_pickle: bool = False) -> Self:
+        """Any weight file, ours or detectron2's own, under the given config."""
+        saved = read_checkpoint(path, allow_pickle=allow_pickle)
+        cfg = cfg.clone()
+        if (classifier := saved["model"].get("roi_heads.box_predictor.cls_score.bias")) is not None:
+            cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classifier) - 1
+        model = build_model(cfg)
+        load_state(model, saved["model"], path)
+        numbers = [str(k) for k in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
+        return cls(cfg, model, saved.get("class_names", numbers), saved.get("trained_on"))
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "cpu") -> Self:
+        """A file that `save` wrote, under the config inside it."""
+        saved = read_checkpoint(path)
+        if saved.get("format") != FORMAT:
+            raise DetectorInputError(
+                f"{path}: bare weights, without a config. Give the detector.pth that "
+                "`ciic train-iod` writes, or add --detector-config."
+            )
+        if saved["version"] > VERSION:
+            raise DetectorInputError(
+                f"{path}: {FORMAT} version {saved['version']} is newer than this release reads "
+                f"({VERSION}). Upgrade CIIC."
+            )
+        cfg = default_config()
+        # The file may come from a detectron2 with more keys than this one.
+        cfg.set_new_allowed(True)
+        cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
+        cfg.MODEL.DEVICE = device
+        model = build_model(cfg)
+        load_state(model, saved["model"], path)
+        return cls(cfg, model, saved["class_names"], saved["trained_on"])
+
+    def save(self, path: Path) -> None:
+        payload = {
+            "format": FORMAT,
+            "version": VERSION,
+            "config": self.cfg.dump(),
+            "model": {name: value.cpu() for name, value in self.model.state_dict().items()},
+            "class_names": self.class_names,
+            "trained_on": self.trained_on,
+        }
+        save_atomically(payload, path)
+
+    def settings(self) -> dict[str, Any]:
+        """What, beside the weights, decides the regions of a photo."""
+        cfg = self.cfg
+        return {
+            "size": [cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST],
+            "pixels": [cfg.INPUT.FORMAT, list(cfg.MODEL.PIXEL_MEAN), list(cfg.MODEL.PIXEL_STD)],
+            "proposals": [cfg.MODEL.RPN.PRE_NMS_TOPK_TEST, cfg.MODEL.RPN.POST_NMS_TOPK_TEST],
+            "regions": [cfg.IOD.REGIONS.COUNT, cfg.IOD.REGIONS.NMS_THRESH],
+        }
+
+    @torch.inference_mode()
+    def regions(self, photos: Sequence[Pixels]) -> list[Detections]:
+        """The regions of each RGB photo, with boxes in its own pixels."""
+        self.model.eval()
+        (resize,) = detection_utils.build_augmentation(self.cfg, is_train=False)
+        images = [
+            model_input(resize.get_transform(photo).apply_image(photo), self.cfg.INPUT.FORMAT)
+            for photo in photos
+        ]
+        # Only equal sizes share a pass: padding would make features depend on batch mates.
+        groups = defaultdict(list)
+        for index, image in enumerate(images):
+            groups[image.shape].append(index)
+        found = {}
+        wanted = self.cfg.IOD.REGIONS
+        for shape, indices in groups.items():
+            batch = [images[index] for index in indices]
+            detections = detect_regions(self.model, batch, wanted.COUNT, wanted.NMS_THRESH)
+            for index, regions in zip(indices, detections, strict=True):
+                scale = np.divide(photos[index].shape[1::-1], shape[:0:-1])
+                boxes = regions.boxes * regions.boxes.new_tensor([*scale, *scale])
+                found[index] = replace(regions, boxes=boxes)
+        return [found[index] for index in range(len(photos))]

@@ -1,0 +1,5 @@
+"""The detector's one error for bad input."""
+
+
+class DetectorInputError(ValueError):
+    """A config, annotation or weight file cannot be used. The message says which, and why."""

@@ -1,0 +1,133 @@
+"""detectron2's trainer and COCO evaluator, set up for one stage."""
+
+import contextlib
+import io
+import math
+import tempfile
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import (
+    DatasetCatalog,
+    MetadataCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
+from detectron2.engine import DefaultTrainer, HookBase, hooks
+from detectron2.evaluation import COCOEvaluator, inference_on_dataset
+from detectron2.modeling import GeneralizedRCNN
+from detectron2.solver import get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+from tqdm import tqdm
+
+from .datasets import PhotoLoader, PhotoMapper, Record, register
+from .weights import SafeCheckpointer
+
+
+class ProgressBar(HookBase):
+    def before_train(self) -> None:
+        self.bar = tqdm(
+            desc=f"detector, {Path(self.trainer.cfg.OUTPUT_DIR).name}",
+            initial=self.trainer.start_iter,
+            total=self.trainer.max_iter,
+            unit="step",
+        )
+
+    def after_step(self) -> None:
+        loss = self.trainer.storage.histories().get("total_loss")
+        if loss is not None:
+            self.bar.set_postfix(loss=f"{loss.median(20):.3f}", refresh=False)
+        self.bar.update()
+
+    def after_train(self) -> None:
+        self.bar.close()
+
+
+class Trainer(DefaultTrainer):
+    """Trains a model that already holds its initial weights."""
+
+    def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader) -> None:
+        self.detector, self.load_photo = model, load_photo
+        super().__init__(cfg)
+
+    def build_model(self, cfg: CfgNode) -> GeneralizedRCNN:
+        return self.detector
+
+    def build_train_loader(self, cfg: CfgNode) -> Iterable[list[Record]]:
+        mapper = PhotoMapper(cfg, self.load_photo, is_train=True)
+        loader: Iterable[list[Record]] = build_detection_train_loader(cfg, mapper=mapper)
+        return loader
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: GeneralizedRCNN) -> torch.optim.Optimizer:
+        optimizer: torch.optim.Optimizer
+        if cfg.IOD.OPTIMIZER == "SGD":
+            optimizer = super().build_optimizer(cfg, model)
+        else:
+            solver = cfg.SOLVER
+            groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
+            optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(
+                groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True
+            )
+        return optimizer
+
+    def build_hooks(self) -> list[HookBase]:
+        cfg = self.cfg
+        self.checkpointer = SafeCheckpointer(
+            self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self)
+        )
+        chosen = [hooks.LRScheduler()]
+        if cfg.TEST.EVAL_PERIOD:
+            chosen.append(hooks.EvalHook(cfg.TEST.EVAL_PERIOD, self._evaluate))
+        if comm.is_main_process():
+            period = cfg.SOLVER.CHECKPOINT_PERIOD
+            chosen += [
+                hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2),
+                hooks.PeriodicWriter(self.build_writers()),
+                ProgressBar(),
+            ]
+        return chosen
+
+    def _evaluate(self) -> dict[str, float]:
+        scores = coco_ap(self.cfg, self.detector, self.load_photo)
+        return {f"bbox/{name}": value for name, value in scores.items() if value is not None}
+
+    # detectron2 0.6 leaves the optimiser out of its checkpoints; later versions use this key.
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "_trainer": self._trainer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._trainer.load_state_dict(state_dict["_trainer"])
+
+
+def single_pass(cfg: CfgNode, dataset: str, load_photo: PhotoLoader, title: str) -> Any:
+    """This rank's share of a dataset, once, without augmentation and behind a progress bar."""
+    mapper = PhotoMapper(cfg, load_photo, is_train=False)
+    loader = build_detection_test_loader(cfg, dataset, mapper=mapper)
+    return tqdm(loader, desc=title, unit="photo", disable=not comm.is_main_process())
+
+
+def coco_ap(
+    cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader
+) -> dict[str, float | None]:
+    """COCO box AP, times 100, on the first of DATASETS.TEST. None where it is undefined."""
+    if not cfg.DATASETS.TEST:
+        return {}
+    name = cfg.DATASETS.TEST[0]
+    # pycocotools prints its table, and standard output is reserved for results.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
+        metadata = MetadataCatalog.get(name)
+        if not hasattr(metadata, "json_file"):
+            # The evaluator would tie the dataset's name to a file in the scratch folder.
+            register("iod_scoring", DatasetCatalog.get(name), metadata.thing_classes)
+            name = "iod_scoring"
+        evaluator = COCOEvaluator(name, tasks=("bbox",), output_dir=scratch)
+        batches = single_pass(cfg, name, load_photo, "detector, AP")
+        scores = inference_on_dataset(model, batches, evaluator).get("bbox", {})
+    return {key: None if math.isnan(value) else float(value) for key, value in scores.items()}

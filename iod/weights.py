@@ -1,0 +1,157 @@
+"""Reading and writing detector weights, without running code from a file."""
+
+import os
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from .errors import DetectorInputError
+
+TIMM_PREFIX = "timm/"
+
+
+def save_atomically(payload: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save(payload, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_checkpoint(path: str | Path, *, allow_pickle: bool = False) -> dict[str, Any]:
+    """A `.pth`, `.safetensors` or (on request) `.pkl` file, with its tensors under "model"."""
+    path = Path(path)
+    if not path.is_file():
+        raise DetectorInputError(
+            f"{path}: no such weight file. Give a file, or ImageNet weights as {TIMM_PREFIX}NAME."
+        )
+    if path.suffix == ".pkl" and not allow_pickle:
+        raise DetectorInputError(
+            f"{path}: a .pkl file can run code when read. Pass --allow-pickle if you trust it."
+        )
+    try:
+        if path.suffix == ".pkl":
+            loaded = pickle.loads(path.read_bytes(), encoding="latin1")
+        elif path.suffix == ".safetensors":
+            loaded = load_file(path)
+        else:
+            loaded = torch.load(path, map_location="cpu", weights_only=not allow_pickle)
+    except (
+        EOFError,
+        LookupError,
+        OSError,
+        RuntimeError,
+        SafetensorError,
+        ValueError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise DetectorInputError(
+            f"{path}: cut off, not a weight file, or holding more than tensors "
+            f"({type(error).__name__}). Copy it again; if it is whole and you trust it, "
+            "pass --allow-pickle."
+        ) from error
+    if not isinstance(loaded, dict):
+        raise DetectorInputError(f"{path}: holds no named weights. Save the model's state_dict.")
+    return loaded if "model" in loaded else {"model": loaded}
+
+
+def load_state(model: nn.Module, state: dict[str, Any], source: str | Path) -> None:
+    """Load `state`, refusing it unless it fills every weight of `model`."""
+    wanted = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
+    state = {name.removeprefix("module."): value for name, value in state.items()}
+    faults = [f"{name} is missing" for name in wanted if name not in state]
+    faults += [
+        f"{name} is {tuple(state[name].shape)}, not {tuple(value.shape)}"
+        for name, value in wanted.items()
+        if name in state and tuple(state[name].shape) != value.shape
+    ]
+    if faults:
+        raise DetectorInputError(
+            f"{source}: {len(faults)} weights do not fit the configured detector "
+            f"({'; '.join(faults[:3])}). Use the config that they were trained with."
+        )
+    model.load_state_dict({name: torch.as_tensor(state[name]) for name in wanted}, strict=False)
+
+
+def resnet_to_detectron2(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rename a timm or torchvision ResNet's weights to those of detectron2's `ResNet`."""
+    renamed = {}
+    for name, value in state.items():
+        if name.startswith("fc."):
+            continue
+        if not name.startswith("layer"):
+            name = "stem." + name
+        name = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", name)
+        name = re.sub(r"\bbn(\d)", r"conv\1.norm", name)
+        name = name.replace("downsample.0", "shortcut").replace("downsample.1", "shortcut.norm")
+        renamed[name] = value
+    return renamed
+
+
+def load_initial_weights(model: nn.Module, cfg: CfgNode, *, allow_pickle: bool = False) -> None:
+    """Apply `MODEL.WEIGHTS`: an ImageNet ResNet by name or file, or a whole detector's file."""
+    source = cfg.MODEL.WEIGHTS
+    if not source:
+        return
+    if source.startswith(TIMM_PREFIX) and not Path(source).exists():
+        state = _download_resnet(source)
+    else:
+        state = read_checkpoint(source, allow_pickle=allow_pickle)["model"]
+    if "layer1.0.conv1.weight" not in state:
+        load_state(model, state, source)
+        return
+    # These would load without complaint, and give wrong features.
+    if cfg.MODEL.RESNETS.STRIDE_IN_1X1 or cfg.INPUT.FORMAT != "RGB" or min(cfg.MODEL.PIXEL_STD) < 2:
+        raise DetectorInputError(
+            f"{source} needs MODEL.RESNETS.STRIDE_IN_1X1 False, INPUT.FORMAT RGB and ImageNet's "
+            "MODEL.PIXEL_STD, as in configs/iod_base.yaml."
+        )
+    resnet = getattr(model.backbone, "bottom_up", model.backbone)
+    load_state(resnet, resnet_to_detectron2(state), source)
+
+
+def _download_resnet(source: str) -> dict[str, Tensor]:
+    import timm
+
+    try:
+        return dict(
+            timm.create_model(source.removeprefix(TIMM_PREFIX), pretrained=True).state_dict()
+        )
+    except Exception as error:  # The hub's client raises types that change between versions.
+        raise DetectorInputError(
+            f"Cannot load {source} from huggingface.co ({str(error).splitlines()[0]}). Set "
+            "MODEL.WEIGHTS to a local copy, or to '' to train from scratch."
+        ) from error
+
+
+class SafeCheckpointer(DetectionCheckpointer):
+    """detectron2's checkpointer, writing atomically and reading tensors only."""
+
+    def save(self, name: str, **kwargs: Any) -> None:
+        if not self.save_to_disk:
+            return
+        state = {key: part.state_dict() for key, part in self.checkpointables.items()}
+        payload = {"model": self.model.state_dict(), **state, **kwargs}
+        save_atomically(payload, Path(self.save_dir, f"{name}.pth"))
+        self.tag_last_checkpoint(f"{name}.pth")
+
+    def tag_last_checkpoint(self, last_filename_basename: str) -> None:
+        partial = Path(self.save_dir, "last_checkpoint.partial")
+        partial.write_text(last_filename_basename)
+        partial.replace(partial.with_suffix(""))
+
+    def _load_file(self, filename: str) -> dict[str, Any]:
+        return read_checkpoint(filename)
