@@ -1,0 +1,1 @@
+"""The captioner: UFT encoder, ITD decoder, training and metrics. It needs no detectron2."""

@@ -1,0 +1,86 @@
+"""A model with all that it needs, as one file that loads without running code."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from .config import Config, config_from_dict
+from .data.store import Provenance
+from .data.vocabulary import Vocabulary
+from .errors import InputError
+from .modeling.model import CIIC, Tables
+from .tensor_files import read_tensors, write_tensors
+
+FORMAT = "ciic-captioner"
+VERSION = 1
+STAGES = ("xe", "scst")
+
+
+class ViewInfo(NamedTuple):
+    width: int
+    fingerprint: str
+    description: str
+
+
+@dataclass
+class Checkpoint:
+    config: Config
+    vocabulary: Vocabulary
+    views: dict[str, ViewInfo]
+    model: CIIC
+    stage: str = "xe"
+    step: int = 0
+    val_scores: dict[str, float] = field(default_factory=dict)
+    # The optimiser, data position and random state; only in last.pt.
+    training: dict[str, Any] | None = None
+
+    def save(self, path: Path) -> None:
+        payload = {
+            "config": dataclasses.asdict(self.config),
+            "vocabulary": self.vocabulary.words,
+            "views": {name: view._asdict() for name, view in self.views.items()},
+            "weights": self.model.state_dict(),
+            "stage": self.stage,
+            "step": self.step,
+            "val_scores": self.val_scores,
+            "training": self.training,
+        }
+        write_tensors(path, FORMAT, VERSION, payload)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Checkpoint":
+        """The checkpoint, with its model on the CPU and in evaluation mode."""
+        saved = read_tensors(Path(path), FORMAT, VERSION)
+        config = config_from_dict(saved["config"], str(path))
+        vocabulary = Vocabulary(saved["vocabulary"])
+        views = {name: ViewInfo(**view) for name, view in saved["views"].items()}
+        widths = {name: view.width for name, view in views.items()}
+        # Building draws initial weights, and loading should leave the caller's random state.
+        with torch.random.fork_rng(devices=[]):
+            model = CIIC(config, len(vocabulary), widths, Tables.from_weights(saved["weights"]))
+        model.load_state_dict(saved["weights"])
+        rest = (saved[key] for key in ("stage", "step", "val_scores", "training"))
+        return cls(config, vocabulary, views, model.eval(), *rest)
+
+    def require_view(self, name: str, provenance: Provenance, source: Path) -> None:
+        """Refuse features from another extractor than the model was trained with."""
+        view = self.views[name]
+        if provenance.fingerprint != view.fingerprint:
+            raise InputError(
+                f"{source}: comes from another extractor ({provenance.description}, "
+                f"{provenance.fingerprint}) than the {name} view that the model was trained on "
+                f"({view.description}, {view.fingerprint}). Use that one, or train in a new folder."
+            )
+
+
+def best_checkpoint(folder: Path) -> Path:
+    """Of a training folder's stages, the checkpoint with the highest CIDEr on val."""
+    paths = [path for stage in STAGES if (path := folder / stage / "best.pt").is_file()]
+    if not paths:
+        raise InputError(f"{folder}: no trained captioner there (xe/best.pt). Train one first.")
+    return max(
+        reversed(paths), key=lambda path: read_tensors(path, FORMAT, VERSION)["val_scores"]["CIDEr"]
+    )

@@ -1,0 +1,257 @@
+"""The captioner's settings. The defaults are the paper preset."""
+
+import dataclasses
+import difflib
+import math
+import types
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+
+from .errors import InputError
+from .files import read_text
+
+# The two numbers are the least and the greatest value allowed.
+Count = Annotated[int, 1, math.inf]
+Whole = Annotated[int, 0, 2**63 - 1]
+Share = Annotated[float, 0, 0.99]
+Amount = Annotated[float, 0, 1e9]
+
+
+@dataclass
+class DataConfig:
+    # A Karpathy or COCO caption file.
+    captions: str = "datasets/coco/dataset_coco.json"
+    # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
+    primary: str = "output/features/primary.h5"
+    iod: str | None = "output/features/iod.h5"
+    # Word vectors as text, for `model.words: glove`.
+    glove: str = "datasets/glove/glove.6B.300d.txt"
+    # Use only each image's best IOD regions; null uses all.
+    iod_regions: Count | None = None
+    # Rarer training words become <unk>. The paper keeps those seen more than 5 times.
+    min_count: Count = 6
+    # Longer captions are cut for XE. The reward and the metrics always see them whole.
+    max_words: Count = 16
+    # Loader processes; null means 4 with a GPU and none without.
+    workers: Whole | None = None
+
+
+@dataclass
+class ModelConfig:
+    width: Count = 512
+    heads: Count = 8
+    ffn_width: Count = 2048
+    encoder_layers: Count = 6
+    decoder_layers: Count = 6
+    dropout: Share = 0.1
+    # Dropout after each view's input projection.
+    input_dropout: Share = 0.5
+    # "post" normalises each sum (Eq. 6); "pre" each sublayer's input, with a final norm.
+    norm: Literal["post", "pre"] = "post"
+    # Whether the encoder attends to the IOD view (Eq. 4).
+    uft: bool = True
+    # Eq. 9 after every decoder layer (the paper), once at the end (the released code), or never.
+    intervention: Literal["layers", "final", "none"] = "layers"
+    words: Literal["onehot", "glove"] = "onehot"
+
+
+@dataclass
+class DictionaryConfig:
+    # D1: the class means of labelled regions (k-means where there are none), or always k-means.
+    visual: Literal["class_means", "kmeans"] = "class_means"
+    # The number of k-means centres of the primary view.
+    visual_size: Count = 500
+    # The number of D2's entries; null gives one for each word.
+    word_size: Count | None = None
+    # Whether training changes the entries. With one-hot words D2 is always learned.
+    trainable: bool = False
+
+
+@dataclass
+class StageConfig:
+    epochs: Count = 30
+    # Stop after this many steps in all, even within an epoch.
+    max_steps: Count | None = None
+    # Images in a step, each with all its captions.
+    batch_size: Count = 10
+    # The peak rate; null takes Noam's, (width * warmup_steps) ** -0.5.
+    lr: Amount | None = None
+    # What follows the linear warm-up.
+    schedule: Literal["noam", "cosine", "constant"] = "noam"
+    warmup_steps: Whole = 20000
+    # Decoupled, as in AdamW, and on matrices only.
+    weight_decay: Amount = 0.0
+    # The greatest gradient norm; null leaves gradients as they are.
+    clip_norm: Amount | None = None
+    # Validate after every so many epochs, and at the end.
+    validate_epochs: Count = 1
+    # Save last.pt after every so many steps, and after every validation.
+    checkpoint_steps: Count = 2000
+    # A checkpoint to start from. SCST otherwise takes the run's best XE checkpoint.
+    init: str | None = None
+
+
+@dataclass
+class XEConfig(StageConfig):
+    label_smoothing: Share = 0.0
+
+
+@dataclass
+class SCSTConfig(StageConfig):
+    lr: Amount | None = 5e-6
+    schedule: Literal["noam", "cosine", "constant"] = "constant"
+    warmup_steps: Whole = 0
+    # How an image's candidates are found, and how many. Each is the others' baseline.
+    search: Literal["beam", "sample"] = "beam"
+    candidates: Annotated[int, 2, math.inf] = 5
+
+
+@dataclass
+class DecodeConfig:
+    beam_size: Count = 3
+    # The most tokens generated, the end token included.
+    max_words: Count = 20
+    # Images searched at once.
+    batch_size: Count = 50
+
+
+@dataclass
+class Config:
+    # The folder that gets xe/ and scst/.
+    out: str = "output/captioner"
+    seed: Annotated[int, 0, 2**32 - 1] = 1
+    # "auto" takes CUDA where there is a GPU; otherwise any torch device.
+    device: str = "auto"
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    dictionaries: DictionaryConfig = field(default_factory=DictionaryConfig)
+    xe: XEConfig = field(default_factory=XEConfig)
+    scst: SCSTConfig = field(default_factory=SCSTConfig)
+    decode: DecodeConfig = field(default_factory=DecodeConfig)
+
+
+def shipped_configs() -> Path:
+    """The folder of presets: `configs/` in a checkout, and `ciic_configs` once installed."""
+    root = Path(__file__).resolve().parent.parent
+    return root / ("ciic_configs" if (root / "ciic_configs").is_dir() else "configs")
+
+
+def find_config(name: str | Path, group: str = "captioner") -> Path:
+    """A config file by path or, failing that, a shipped one by name."""
+    shipped, name = shipped_configs() / group, Path(name)
+    tries = [name, shipped / name, shipped / f"{name}.yaml"]
+    if name.parts[:1] == ("configs",):
+        tries.append(shipped_configs().joinpath(*name.parts[1:]))
+    for path in tries:
+        if path.is_file():
+            return path
+    found = shipped.rglob("*.yaml") if group == "captioner" else shipped.glob("*.yaml")
+    names = sorted(path.relative_to(shipped).with_suffix("").as_posix() for path in found)
+    raise InputError(f"{name}: no such config. Give a YAML file, or one of: {', '.join(names)}.")
+
+
+def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Config:
+    """A preset or YAML file, then `key=value` overrides such as `xe.epochs=5`."""
+    config = Config()
+    _apply_file(config, find_config(name), ())
+    apply_overrides(config, overrides)
+    model = config.model
+    if model.width % model.heads or model.width % 2:
+        raise InputError(f"{name}: model.width must be even and a multiple of model.heads.")
+    if model.uft and config.data.iod is None:
+        raise InputError(f"{name}: model.uft needs data.iod. For one view, set model.uft=false.")
+    for stage in (config.xe, config.scst):
+        if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
+            raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
+    return config
+
+
+def apply_overrides(config: Any, overrides: Iterable[str]) -> None:
+    """Set `key=value` pairs on any config dataclass."""
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"{override!r} is not a setting. Write key=value, as in xe.epochs=5.")
+        _assign(config, key.strip(), text, "the command line")
+
+
+def config_from_dict(values: Mapping[str, Any], source: str) -> Config:
+    config = Config()
+    for key, value in flatten(values):
+        _assign(config, key, value, source)
+    return config
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as (dotted key, value) pairs."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
+    if path.resolve() in children:
+        raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
+    try:
+        values = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a config holds 'key: value' lines; see docs/configuration.md.")
+    if base := values.pop("base", None):
+        beside = path.parent / str(base)
+        base_path = beside if beside.is_file() else find_config(str(base))
+        _apply_file(config, base_path, (*children, path.resolve()))
+    for key, value in flatten(values):
+        _assign(config, key, value, str(path))
+
+
+def _assign(config: Any, key: str, value: Any, source: str) -> None:
+    known = dict(flatten(dataclasses.asdict(config)))
+    if key not in known:
+        close = difflib.get_close_matches(key, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "docs/configuration.md lists them."
+        raise InputError(f"{source}: there is no setting {key!r}. {hint}")
+    *sections, name = key.split(".")
+    for section in sections:
+        config = getattr(config, section)
+    kind = typing.get_type_hints(type(config), include_extras=True)[name]
+    try:
+        setattr(config, name, _convert(value, kind))
+    except ValueError as error:
+        raise InputError(f"{source}: {key} must be {error}, not {value!r}.") from error
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    """`value` as `kind`, or a ValueError that says what is wanted."""
+    origin, args, text = typing.get_origin(kind), typing.get_args(kind), str(value)
+    if origin in (typing.Union, types.UnionType):
+        return None if value is None or text in ("null", "None") else _convert(value, args[0])
+    if origin is Literal:
+        if value not in args:
+            raise ValueError(f"one of {', '.join(args)}")
+        return value
+    if origin is Annotated:
+        number, least, greatest = args
+        try:
+            # From text, since YAML reads 5e-6 as a string and true would pass for 1.
+            if least <= number(text) <= greatest:
+                return number(text)
+        except ValueError:
+            pass
+        noun = "a whole number" if number is int else "a number"
+        raise ValueError(f"{noun} from {least}" + (f" to {greatest}" if greatest < 1e9 else " up"))
+    if kind is bool:
+        if text.lower() not in ("true", "false"):
+            raise ValueError("true or false")
+        return text.lower() == "true"
+    if value is None or isinstance(value, list) or not text:
+        raise ValueError("text")
+    return text

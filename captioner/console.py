@@ -1,0 +1,40 @@
+"""What every command shares: messages and progress on standard error, and exit statuses."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable
+
+from .errors import InputError, TrainingError
+
+
+class _BarSafeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def run_command(command: Callable[[], int | None]) -> int:
+    """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
+    if not sys.stderr.isatty():
+        # A cluster's log file should not get ten updates a second.
+        os.environ.setdefault("TQDM_MININTERVAL", "30")
+    # detectron2 0.6 draws deprecation warnings from torch that a user can do nothing about.
+    warnings.filterwarnings("ignore", message="torch.meshgrid: in an upcoming release")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="detectron2")
+    for name in ("captioner", "ciic", "iod"):
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO)
+        if not logger.handlers:
+            logger.addHandler(_BarSafeHandler())
+    try:
+        return command() or 0
+    except (InputError, TrainingError, FloatingPointError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run the command again to go on from what was saved.", file=sys.stderr)
+        return 130

@@ -1,0 +1,1 @@
+"""Annotations, feature stores, the vocabulary and batches."""

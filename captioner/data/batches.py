@@ -1,0 +1,106 @@
+"""From feature stores and captions to the model's batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from ..config import Config
+from ..errors import InputError, listing
+from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
+from .annotations import CaptionedImage
+from .store import FeatureStore
+from .vocabulary import END, Vocabulary
+
+
+@dataclass(frozen=True)
+class Batch:
+    # The images' places in their split.
+    indices: list[int]
+    images: ImageBatch
+    captions: CaptionBatch | None = None
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(
+            self.indices, self.images.to(device), self.captions and self.captions.to(device)
+        )
+
+
+class Views:
+    """The feature stores that a model reads, by view name."""
+
+    def __init__(self, config: Config) -> None:
+        self.stores = {"primary": FeatureStore(config.data.primary)}
+        if config.model.uft and config.data.iod:
+            self.stores["iod"] = FeatureStore(config.data.iod)
+        self.most = {"primary": None, "iod": config.data.iod_regions}
+
+    def require(self, images: Sequence[CaptionedImage]) -> None:
+        for store in self.stores.values():
+            require_features(store, images)
+
+    def batch(self, ids: Sequence[str]) -> ImageBatch:
+        views = {
+            name: ViewBatch.of([torch.from_numpy(store.features(i, self.most[name])) for i in ids])
+            for name, store in self.stores.items()
+        }
+        return ImageBatch(**views)
+
+
+def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> None:
+    if missing := [image.id for image in images if image.id not in store]:
+        raise InputError(
+            f"{store.path}: no features for {len(missing)} captioned images: {listing(missing)}. "
+            "Run `ciic extract` with this caption file."
+        )
+
+
+class Targets:
+    """Every caption of a split as word ids, in flat arrays that forked workers share."""
+
+    def __init__(self, images: Sequence[CaptionedImage], vocabulary: Vocabulary, most: int) -> None:
+        ids: list[int] = []
+        ends, counts = [0], [0]
+        for image in images:
+            for caption in filter(None, image.tokenized):
+                words = vocabulary.encode(caption)
+                # A caption that was cut gets no end token, or the model would learn to break off.
+                ids += words[:most] if len(words) > most else [*words, END]
+                ends.append(len(ids))
+            counts.append(len(ends) - 1)
+        self.ids, self.ends, self.counts = np.array(ids, np.int32), np.array(ends), np.array(counts)
+
+    def __getitem__(self, image: int) -> list[list[int]]:
+        captions = range(self.counts[image], self.counts[image + 1])
+        return [self.ids[self.ends[c] : self.ends[c + 1]].tolist() for c in captions]
+
+
+class Batches(Dataset[Batch]):
+    """Indexed by a list of images, so that a worker builds a whole batch."""
+
+    def __init__(
+        self, images: Sequence[CaptionedImage], views: Views, targets: Targets | None = None
+    ) -> None:
+        self.ids, self.views, self.targets = [image.id for image in images], views, targets
+
+    def __getitem__(self, indices: list[int]) -> Batch:
+        targets = self.targets
+        captions = targets and CaptionBatch.of([targets[index] for index in indices])
+        return Batch(indices, self.views.batch([self.ids[index] for index in indices]), captions)
+
+    def load(self, plan: list[list[int]], workers: int, device: torch.device) -> Iterator[Batch]:
+        # A generator of its own keeps the loader from drawing on the model's random state.
+        loader = DataLoader(
+            self, batch_size=None, sampler=plan, num_workers=workers, generator=torch.Generator()
+        )
+        return (batch.to(device) for batch in loader)
+
+
+def plan_batches(images: int, size: int, shuffle: tuple[int, int] | None = None) -> list[list[int]]:
+    """Batches of image indices, in order or shuffled by a (seed, epoch) pair."""
+    order = (
+        np.arange(images) if shuffle is None else np.random.default_rng(shuffle).permutation(images)
+    )
+    return [order[start : start + size].tolist() for start in range(0, images, size)]

@@ -1,0 +1,26 @@
+"""Typed access to records in users' JSON, with errors that name the place."""
+
+from typing import Any
+
+from ..errors import InputError
+
+_NAMES: dict[type, str] = {str: "text", list: "a list", int: "a number", float: "a number"}
+
+
+def field(record: object, key: str, kinds: type | tuple[type, ...], where: str) -> Any:
+    """`record[key]`, which must be of one of `kinds`. `where` names the file and the record."""
+    if not isinstance(record, dict):
+        raise InputError(f"{where}: expected an object with {key!r}, found {record!r:.60}.")
+    if key not in record:
+        raise InputError(f"{where}: {key!r} is missing. docs/data.md shows the formats.")
+    value = record[key]
+    if not isinstance(value, kinds) or isinstance(value, bool):
+        wanted = _NAMES[kinds[0] if isinstance(kinds, tuple) else kinds]
+        raise InputError(f"{where}: {key!r} must be {wanted}, not {value!r:.60}.")
+    return value
+
+
+def id_field(record: object, key: str, where: str) -> str:
+    """An id as text, so that 391895, 391895.0 and "391895" are one image."""
+    value = field(record, key, (int, float, str), where)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -1,0 +1,116 @@
+"""The feature store: one HDF5 file for each view. docs/formats.md gives the layout."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, check_format
+
+FORMAT = "ciic-features"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One image's N regions: features [N, D], and XYXY boxes [N, 4] in the photo's own pixels."""
+
+    features: NDArray[Any]
+    boxes: NDArray[Any]
+    # The photo's (width, height).
+    size: tuple[int, int]
+    scores: NDArray[Any] | None = None
+    labels: NDArray[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Which extractor made a store."""
+
+    fingerprint: str
+    description: str
+    class_names: tuple[str, ...] = ()
+    # Ids of the dataset's images that the extractor was trained on; None if they are unknown.
+    trained_on: tuple[str, ...] | None = ()
+
+
+class FeatureStore:
+    """Reads images by id. Safe to hand to worker processes: each opens the file itself."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._file: h5py.File | None = None
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self._pid = -1
+        if not self.path.is_file():
+            raise InputError(f"{self.path}: no such feature store. `ciic extract` writes one.")
+        try:
+            with h5py.File(self.path, "r") as file:
+                self._read_index(file)
+        except (OSError, KeyError) as error:
+            raise InputError(
+                f"{self.path}: not a whole feature store ({error}). Copy or extract it again."
+            ) from error
+
+    def _read_index(self, file: h5py.File) -> None:
+        version = file.attrs.get("version")
+        version = int(version) if isinstance(version, np.integer) else None
+        check_format(self.path, file.attrs.get("format"), version, FORMAT, VERSION)
+        self.ids: list[str] = file["image_ids"].asstr()[:].tolist()
+        self.width: int = file["features"].shape[1]
+        self.has_labels = "labels" in file
+        self.provenance = Provenance(
+            file.attrs["fingerprint"],
+            file.attrs["description"],
+            tuple(json.loads(file.attrs["class_names"])),
+            tuple(file["trained_on"].asstr()[:]) if "trained_on" in file else None,
+        )
+        self._offsets = file["offsets"][:]
+        self._sizes = file["image_sizes"][:]
+        self._rows = {image_id: row for row, image_id in enumerate(self.ids)}
+
+    def __contains__(self, image_id: str) -> bool:
+        return image_id in self._rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_file": None, "_datasets": {}, "_pid": -1}
+
+    def count(self, image_id: str) -> int:
+        """How many regions the image has."""
+        row = self._rows[image_id]
+        return int(self._offsets[row + 1] - self._offsets[row])
+
+    def features(self, image_id: str, most: int | None = None) -> NDArray[np.float16]:
+        """The features [N, D] of the image's first `most` regions."""
+        return self._read("features", image_id, most)
+
+    def labels(self, image_id: str, most: int | None = None) -> NDArray[np.int32]:
+        return self._read("labels", image_id, most)
+
+    def regions(self, image_id: str) -> Regions:
+        columns = {name: self._read(name, image_id, None) for name in self._open()}
+        width, height = self._sizes[self._rows[image_id]].tolist()
+        return Regions(size=(width, height), **columns)
+
+    def close(self) -> None:
+        if self._file is not None and self._pid == os.getpid():
+            self._file.close()
+        self._file, self._datasets, self._pid = None, {}, -1
+
+    def _open(self) -> dict[str, h5py.Dataset]:
+        # A handle inherited through fork returns garbage.
+        if self._pid != os.getpid():
+            self._file, self._pid = h5py.File(self.path, "r"), os.getpid()
+            names = ("features", "boxes", "scores", "labels")
+            self._datasets = {name: self._file[name] for name in names if name in self._file}
+        return self._datasets
+
+    def _read(self, name: str, image_id: str, most: int | None) -> NDArray[Any]:
+        start, count = int(self._offsets[self._rows[image_id]]), self.count(image_id)
+        values: NDArray[Any] = self._open()[name][start : start + min(count, most or count)]
+        return values

@@ -1,0 +1,117 @@
+"""Writing a feature store in shards, so that a kill loses only the shard in progress."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ..errors import InputError
+from ..files import atomic_write
+from .store import FORMAT, VERSION, FeatureStore, Provenance, Regions
+
+_COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}
+
+
+class StoreWriter:
+    """Adds images to the store at `path`, keeping whatever an earlier run finished."""
+
+    def __init__(self, path: Path, provenance: Provenance, shard_images: int = 512) -> None:
+        self.path, self.provenance, self.shard_images = path, provenance, shard_images
+        self.shards = path.with_name(path.name + ".shards")
+        self._pending: dict[str, Regions] = {}
+        self._homes: dict[str, FeatureStore] = {}
+        for piece in [path] * path.exists() + sorted(self.shards.glob("*.h5")):
+            self._adopt(piece)
+
+    def __contains__(self, image_id: str) -> bool:
+        return image_id in self._homes or image_id in self._pending
+
+    def add(self, image_id: str, regions: Regions) -> None:
+        with np.errstate(over="ignore"):
+            features = regions.features.astype(np.float16)
+        if not len(features) or not np.isfinite(features).all():
+            raise InputError(
+                f"{self.path}: image {image_id} has no regions, or features that are not finite "
+                f"in float16. The extractor ({self.provenance.description}) may have diverged."
+            )
+        self._pending[image_id] = replace(regions, features=features)
+        if len(self._pending) >= self.shard_images:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the images in memory as a shard."""
+        if not self._pending:
+            return
+        shard = self.shards / f"{uuid.uuid4().hex}.h5"
+        counts = [len(regions.features) for regions in self._pending.values()]
+        # The list of training ids is long, and only the merged store needs it.
+        provenance = replace(self.provenance, trained_on=None)
+        _write(shard, provenance, list(self._pending), counts, self._pending.values())
+        self._pending = {}
+        self._adopt(shard)
+
+    def finish(self, order: Sequence[str] = ()) -> None:
+        """Merge the shards into the store, with the ids of `order` first."""
+        self.flush()
+        if any(home.path != self.path for home in self._homes.values()):
+            ids = [i for i in dict.fromkeys([*order, *self._homes]) if i in self._homes]
+            counts = [self._homes[i].count(i) for i in ids]
+            _write(self.path, self.provenance, ids, counts, self._read_back(ids))
+            self._adopt(self.path)
+        if self.shards.exists():
+            shutil.rmtree(self.shards)
+
+    def _read_back(self, ids: Sequence[str]) -> Iterable[Regions]:
+        # One file open at a time: COCO has hundreds of shards.
+        for image_id, following in zip(ids, [*ids[1:], None], strict=True):
+            home = self._homes[image_id]
+            regions = home.regions(image_id)
+            if following is None or self._homes[following] is not home:
+                home.close()
+            yield regions
+
+    def _adopt(self, path: Path) -> None:
+        piece = FeatureStore(path)
+        if piece.provenance.fingerprint != self.provenance.fingerprint:
+            raise InputError(
+                f"{path}: holds features from another extractor ({piece.provenance.description}) "
+                f"than this one ({self.provenance.description}), or from other weights. "
+                "Remove it, or choose another output folder."
+            )
+        self._homes.update(dict.fromkeys(piece.ids, piece))
+
+
+def _write(
+    path: Path, origin: Provenance, ids: list[str], counts: list[int], images: Iterable[Regions]
+) -> None:
+    offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    text = h5py.string_dtype()
+    with atomic_write(path) as partial, h5py.File(partial, "w") as file:
+        file.attrs.update(
+            format=FORMAT,
+            version=VERSION,
+            fingerprint=origin.fingerprint,
+            description=origin.description,
+            class_names=json.dumps(origin.class_names),
+        )
+        file.create_dataset("image_ids", data=np.array(ids, dtype=object), dtype=text)
+        file["offsets"] = offsets
+        if origin.trained_on is not None:
+            file.create_dataset("trained_on", data=np.array(origin.trained_on, object), dtype=text)
+        columns: dict[str, h5py.Dataset] = {}
+        sizes = []
+        for row, regions in enumerate(images):
+            sizes.append(regions.size)
+            for name, dtype in _COLUMNS.items():
+                if (values := getattr(regions, name)) is None:
+                    continue
+                if name not in columns:
+                    shape = (offsets[-1], *values.shape[1:])
+                    columns[name] = file.create_dataset(name, shape, dtype)
+                columns[name][offsets[row] : offsets[row + 1]] = values
+        file["image_sizes"] = np.array(sizes, dtype=np.int32)

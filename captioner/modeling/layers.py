@@ -1,0 +1,129 @@
+"""Transformer parts that work on packed rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..config import ModelConfig
+from .packing import Packing
+
+
+class KeyValues(NamedTuple):
+    """Keys and values [groups, H, length, D / H]; `mask` is True where one may be attended to."""
+
+    keys: Tensor
+    values: Tensor
+    mask: Tensor | None = None
+
+    def select(self, groups: Tensor) -> "KeyValues":
+        keys, values = self.keys.index_select(0, groups), self.values.index_select(0, groups)
+        return KeyValues(keys, values, None if self.mask is None else self.mask[groups])
+
+
+@dataclass
+class LayerCache:
+    """A self-attention layer's keys and values for the tokens decoded so far."""
+
+    past: KeyValues | None = None
+
+    def extend(self, new: KeyValues) -> KeyValues:
+        if self.past is not None:
+            keys = torch.cat([self.past.keys, new.keys], dim=2)
+            new = KeyValues(keys, torch.cat([self.past.values, new.values], dim=2))
+        self.past = new
+        return new
+
+
+def linear(inputs: int, outputs: int, parts: int = 1) -> nn.Linear:
+    """`parts` Xavier-initialised maps from `inputs` to `outputs`, fused into one product."""
+    layer = nn.Linear(inputs, parts * outputs)
+    for part in layer.weight.detach().chunk(parts):
+        nn.init.xavier_uniform_(part)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Attention(nn.Module):
+    """What self- and cross-attention share: heads, the fused kernel and the output map."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.heads, self.head_width = config.heads, config.width // config.heads
+        self.dropout = config.dropout
+        self.output = linear(config.width, config.width)
+
+    def split(self, rows: Tensor, packing: Packing) -> tuple[Tensor, ...]:
+        """[n, parts * D] -> `parts` tensors [groups, H, longest, D / H]."""
+        padded = packing.pad(rows).unflatten(2, (-1, self.heads, self.head_width))
+        return padded.permute(2, 0, 3, 1, 4).unbind()
+
+    def attend(self, queries: Tensor, source: KeyValues, packing: Packing, causal: bool) -> Tensor:
+        dropout = self.dropout if self.training else 0.0
+        attended = F.scaled_dot_product_attention(queries, *source, dropout, is_causal=causal)
+        result: Tensor = self.output(packing.unpad(attended.transpose(1, 2)).flatten(1))
+        return result
+
+
+class SelfAttention(Attention):
+    def __init__(self, config: ModelConfig, *, causal: bool) -> None:
+        super().__init__(config)
+        self.causal = causal
+        self.project = linear(config.width, config.width, parts=3)
+
+    def forward(self, x: Tensor, packing: Packing, cache: LayerCache | None = None) -> Tensor:
+        """x [n, D] -> [n, D]. With a cache, x holds one new token for each caption."""
+        queries, keys, values = self.split(self.project(x), packing)
+        # Padding follows a caption's tokens, so the causal mask already hides it.
+        source = KeyValues(keys, values, None if self.causal else packing.mask)
+        if cache is not None:
+            return self.attend(queries, cache.extend(source), packing, causal=False)
+        return self.attend(queries, source, packing, self.causal)
+
+
+class CrossAttention(Attention):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.query = linear(config.width, config.width)
+        self.key_value = linear(config.width, config.width, parts=2)
+
+    def source(self, regions: Tensor, packing: Packing) -> KeyValues:
+        """The keys and values of regions [m, D], computed once for each image."""
+        keys, values = self.split(self.key_value(regions), packing)
+        return KeyValues(keys, values, packing.mask)
+
+    def forward(self, x: Tensor, by_image: Packing, source: KeyValues) -> Tensor:
+        """x [n, D] -> [n, D]. An image's captions query as one row, so `source` is not copied."""
+        (queries,) = self.split(self.query(x), by_image)
+        return self.attend(queries, source, by_image, causal=False)
+
+
+def feed_forward(config: ModelConfig) -> nn.Sequential:
+    return nn.Sequential(
+        linear(config.width, config.ffn_width),
+        nn.ReLU(inplace=True),
+        nn.Dropout(config.dropout),
+        linear(config.ffn_width, config.width),
+    )
+
+
+def pre_norm(config: ModelConfig) -> nn.Module:
+    """A norm that only the "pre" arrangement has."""
+    return nn.LayerNorm(config.width) if config.norm == "pre" else nn.Identity()
+
+
+class AddNorm(nn.Module):
+    """A residual connection, normalised after the sum or before the sublayer."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.norm_first = config.norm == "pre"
+        self.norm = nn.LayerNorm(config.width)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+        total: Tensor = x + self.dropout(sublayer(self.norm(x) if self.norm_first else x))
+        return total if self.norm_first else self.norm(total)

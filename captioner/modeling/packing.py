@@ -1,0 +1,43 @@
+"""Batches without padding. Only attention needs a rectangle, and builds it for the moment."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where the rows of a packed [n, ...] tensor lie in a padded [groups, longest, ...] one."""
+
+    groups: int
+    longest: int
+    # Flat padded position of each row, and [groups, 1, 1, longest], True on real rows.
+    # Both are None when all groups are equally long.
+    index: Tensor | None = None
+    mask: Tensor | None = None
+
+    @classmethod
+    def of(cls, lengths: Tensor) -> Self:
+        longest = int(lengths.max())
+        real = torch.arange(longest, device=lengths.device) < lengths[:, None]
+        if real.all():
+            return cls(len(lengths), longest)
+        return cls(len(lengths), longest, real.flatten().nonzero()[:, 0], real[:, None, None])
+
+    def to(self, device: torch.device) -> Self:
+        if self.index is None or self.mask is None:
+            return self
+        index, mask = (t.to(device, non_blocking=True) for t in (self.index, self.mask))
+        return replace(self, index=index, mask=mask)
+
+    def pad(self, rows: Tensor) -> Tensor:
+        if self.index is not None:
+            zeros = rows.new_zeros(self.groups * self.longest, *rows.shape[1:])
+            rows = zeros.index_copy_(0, self.index, rows)
+        return rows.reshape(self.groups, self.longest, *rows.shape[1:])
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        rows = padded.flatten(0, 1)
+        return rows if self.index is None else rows.index_select(0, self.index)

@@ -1,0 +1,83 @@
+"""The two losses: cross-entropy (Eq. 10) and self-critical sequence training (Eq. 11)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .config import SCSTConfig
+from .data.batches import Batch
+from .modeling.inputs import CaptionBatch, ImageBatch
+from .modeling.model import CIIC
+from .reward import CiderReward
+from .search import beam_search, sample
+
+
+class StepResult(NamedTuple):
+    loss: Tensor
+    reward: float | None = None
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    """Eq. 10, as a mean over the batch's words."""
+
+    label_smoothing: float = 0.0
+
+    def __call__(self, model: CIIC, batch: Batch) -> StepResult:
+        assert batch.captions is not None
+        logits = model(batch.images, batch.captions.inputs)
+        targets = batch.captions.targets
+        return StepResult(F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing))
+
+
+@dataclass(frozen=True)
+class SelfCritical:
+    """Searches without gradients or dropout, then scores the candidates in one pass."""
+
+    config: SCSTConfig
+    max_words: int
+    reward: CiderReward
+
+    def __call__(self, model: CIIC, batch: Batch) -> StepResult:
+        training, count = model.training, self.config.candidates
+        model.eval()
+        if self.config.search == "beam":
+            found = beam_search(model, batch.images, count, self.max_words, n_best=count)
+        else:
+            found = sample(model, batch.images, count, self.max_words)
+        model.train(training)
+        candidates = [[hypothesis.ids for hypothesis in image] for image in found]
+        counts = [len(image) for image in candidates]
+        rewards = self.reward(
+            np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
+        )
+        loss = policy_loss(model, batch.images, candidates, advantages(rewards, counts))
+        return StepResult(loss, float(rewards.mean()))
+
+
+def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[np.float64]:
+    """Each reward less the mean of its image's other candidates; 0 for a lone candidate."""
+    image = np.repeat(np.arange(len(counts)), counts)
+    others = np.asarray(counts)[image] - 1
+    baseline = (np.bincount(image, rewards)[image] - rewards) / np.maximum(others, 1)
+    return np.where(others > 0, rewards - baseline, 0.0)
+
+
+def policy_loss(
+    model: CIIC,
+    images: ImageBatch,
+    candidates: Sequence[Sequence[Sequence[int]]],
+    advantage: NDArray[np.float64],
+) -> Tensor:
+    """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11."""
+    captions = CaptionBatch.of(candidates).to(model.device)
+    surprise = F.cross_entropy(model(images, captions.inputs), captions.targets, reduction="none")
+    lengths = [len(caption) for image in candidates for caption in image]
+    weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)
+    return (weights * surprise).sum() / len(lengths)

@@ -1,0 +1,140 @@
+"""Batched beam search and sampling, over the decoder's cache."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .data.vocabulary import END, PAD, START, UNKNOWN
+from .modeling.inputs import ImageBatch, Tokens
+from .modeling.model import CIIC
+from .modeling.packing import Packing
+
+
+class Hypothesis(NamedTuple):
+    # Ends in END unless the length limit cut it.
+    ids: list[int]
+    log_probability: float
+
+
+class _Decoding:
+    """The cache and memory of the images still being decoded."""
+
+    def __init__(self, model: CIIC, images: ImageBatch, min_words: int) -> None:
+        self.model, self.min_words = model, min_words
+        self.memory, self.cache = model.encode(images), model.new_cache()
+        self.banned = torch.tensor([PAD, START, UNKNOWN], device=model.device)
+
+    def next_word(self, last: Tensor, step: int) -> Tensor:
+        """Log-probabilities [B, K, V] of the word after `last` [B, K]; -inf where forbidden."""
+        images, rows = last.shape
+        ids = last.flatten()
+        tokens = Tokens(
+            ids, torch.full_like(ids, step), Packing(len(ids), 1), Packing(images, rows)
+        )
+        logits: Tensor = self.model.decoder(tokens, self.memory, self.cache)
+        # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
+        scores = logits.float().log_softmax(dim=-1).index_fill_(1, self.banned, -math.inf)
+        if step < self.min_words:
+            scores[:, END] = -math.inf
+        return scores.view(images, rows, -1)
+
+
+@torch.no_grad()
+def beam_search(
+    model: CIIC,
+    images: ImageBatch,
+    beam_size: int,
+    max_words: int,
+    *,
+    n_best: int = 1,
+    min_words: int = 1,
+) -> list[list[Hypothesis]]:
+    """Up to `n_best` captions for each image: finished ones first, each kind by probability.
+
+    A finished caption keeps its place in the beam. Scores only fall, so an image is done, and
+    leaves the batch, once its `n_best` leading captions have finished.
+    """
+    state, device = _Decoding(model, images, min_words), model.device
+    results: list[list[Hypothesis]] = [[] for _ in range(len(images))]
+    active = list(range(len(images)))
+    # The beam starts one wide, so the first step runs once for each image.
+    words = torch.full((len(images), 1, 1), START, device=device)
+    scores = torch.zeros(len(images), 1, device=device)
+    finished = torch.zeros(len(images), 1, dtype=torch.bool, device=device)
+    for step in range(max_words):
+        next_word = state.next_word(words[:, :, -1], step)
+        batch, width, vocabulary = next_word.shape
+        next_word.masked_fill_(finished[:, :, None], -math.inf)
+        next_word[:, :, PAD].masked_fill_(finished, 0)
+        totals = next_word.add_(scores[:, :, None]).flatten(1)
+        scores, best = totals.topk(min(beam_size, totals.shape[1]))
+        parents, chosen = best // vocabulary, best % vocabulary
+        rows = parents + width * torch.arange(batch, device=device)[:, None]
+        words = torch.cat([words.flatten(0, 1)[rows], chosen[:, :, None]], dim=2)
+        finished = finished.flatten()[rows] | (chosen == END) | scores.isinf()
+
+        last_step = step == max_words - 1
+        done = [True] * batch if last_step else finished[:, :n_best].all(dim=1).tolist()
+        if any(done):
+            leaving = [row for row in range(batch) if done[row]]
+            for row, found in zip(
+                leaving, _hypotheses(words[leaving, :, 1:], scores[leaving]), strict=True
+            ):
+                found.sort(key=lambda hypothesis: hypothesis.ids[-1] != END)
+                results[active[row]] = found[:n_best]
+            if all(done):
+                break
+            staying = [row for row in range(batch) if not done[row]]
+            active = [active[row] for row in staying]
+            keep = torch.tensor(staying, device=device)
+            words, scores, finished, rows = words[keep], scores[keep], finished[keep], rows[keep]
+            state.memory = state.memory.select(keep)
+        state.cache.select(rows.flatten())
+    return results
+
+
+@torch.no_grad()
+def sample(
+    model: CIIC, images: ImageBatch, count: int, max_words: int, *, min_words: int = 1
+) -> list[list[Hypothesis]]:
+    """`count` independent captions for each image, drawn from the words that may be emitted."""
+    state, device = _Decoding(model, images, min_words), model.device
+    words = torch.full((len(images), count, max_words), PAD, device=device)
+    scores = torch.zeros(len(images), count, device=device)
+    active = torch.arange(len(images), device=device)
+    last = torch.full((len(images), count), START, device=device)
+    for step in range(max_words):
+        finished = (last == END) | (last == PAD)
+        next_word = state.next_word(last, step)
+        # Inverse transform sampling takes one random number a row; `multinomial` takes V.
+        cumulative = next_word.softmax(dim=2).cumsum(dim=2)
+        point = (1 - torch.rand(*last.shape, 1, device=device)) * cumulative[:, :, -1:]
+        drawn = torch.searchsorted(cumulative, point).clamp_max_(cumulative.shape[2] - 1)
+        scores[active] += next_word.gather(2, drawn)[:, :, 0].masked_fill(finished, 0)
+        last = drawn[:, :, 0].masked_fill(finished, PAD)
+        words[active, :, step] = last
+        keep = (~(finished | (last == END)).all(dim=1)).nonzero()[:, 0]
+        if not len(keep):
+            break
+        if len(keep) < len(active):
+            active, last, state.memory = active[keep], last[keep], state.memory.select(keep)
+            state.cache.select(
+                (keep[:, None] * count + torch.arange(count, device=device)).flatten()
+            )
+    return _hypotheses(words, scores)
+
+
+def _hypotheses(words: Tensor, scores: Tensor) -> list[list[Hypothesis]]:
+    """From ids [B, K, T] and scores [B, K], without the beam's unfilled places."""
+    if scores.isnan().any():
+        raise FloatingPointError("The model's scores are not numbers: its weights have diverged.")
+    return [
+        [
+            Hypothesis([word for word in ids if word != PAD], score)
+            for ids, score in zip(image_ids, image_scores, strict=True)
+            if score > -math.inf
+        ]
+        for image_ids, image_scores in zip(words.tolist(), scores.tolist(), strict=True)
+    ]

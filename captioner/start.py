@@ -1,0 +1,100 @@
+"""What a stage starts from: new weights, an earlier stage, or its own last checkpoint."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from .checkpoint import Checkpoint, ViewInfo
+from .config import Config, flatten
+from .confounders import build_tables
+from .data.annotations import CaptionedImage
+from .data.batches import Views
+from .data.vocabulary import Vocabulary
+from .errors import InputError
+from .modeling.model import CIIC
+
+logger = logging.getLogger(__name__)
+
+# Settings that a stage may change when it goes on: places, the machine, and its length.
+_FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
+_FREE |= {"decode.batch_size"}
+_FREE_IN_STAGE = {"epochs", "max_steps", "validate_epochs", "checkpoint_steps", "init"}
+# Settings that belong to the weights, and so come from the checkpoint that a stage starts from.
+_INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
+
+
+def data_digest(*splits: Sequence[CaptionedImage]) -> str:
+    digest = hashlib.sha256()
+    for split in splits:
+        digest.update(json.dumps([(image.id, image.tokenized) for image in split]).encode())
+    return digest.hexdigest()
+
+
+def initial_path(config: Config, stage: str) -> Path | None:
+    """The checkpoint that the stage starts from, if not new weights."""
+    if init := getattr(config, stage).init:
+        if not Path(init).is_file():
+            raise InputError(f"{init}: no such checkpoint. Correct or remove {stage}.init.")
+        return Path(init)
+    if stage == "xe":
+        return None
+    best = Path(config.out, "xe", "best.pt")
+    if not best.is_file():
+        raise InputError(f"{best}: missing, and SCST starts from it. Run --stage xe first.")
+    return best
+
+
+def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
+    """`config` with the architecture of the checkpoint that it starts from."""
+    if changed := [key for key in _changed(config, start.config) if key.startswith(_INHERITED)]:
+        logger.info("Taking %s from %s.", ", ".join(changed), path)
+    theirs = start.config
+    data = dataclasses.replace(
+        config.data, min_count=theirs.data.min_count, iod_regions=theirs.data.iod_regions
+    )
+    if theirs.model.uft and data.iod is None:
+        raise InputError(f"{path}: was trained on two views. Set data.iod.")
+    return dataclasses.replace(
+        config, data=data, model=theirs.model, dictionaries=theirs.dictionaries
+    )
+
+
+def new_checkpoint(config: Config, train: Sequence[CaptionedImage], views: Views) -> Checkpoint:
+    captions = (caption for image in train for caption in image.tokenized)
+    vocabulary = Vocabulary.build(captions, config.data.min_count)
+    if not vocabulary.words:
+        raise InputError(
+            f"{config.data.captions}: no training word occurs {config.data.min_count} times. "
+            "Lower data.min_count."
+        )
+    infos = {
+        name: ViewInfo(store.width, store.provenance.fingerprint, store.provenance.description)
+        for name, store in views.stores.items()
+    }
+    widths = {name: info.width for name, info in infos.items()}
+    model = CIIC(config, len(vocabulary), widths, build_tables(config, vocabulary, train))
+    return Checkpoint(config, vocabulary, infos, model)
+
+
+def require_same_run(config: Config, digest: str, last: Checkpoint, path: Path) -> None:
+    """Refuse to go on from `last` with other data or settings than it was trained with."""
+    other_stage = "scst." if last.stage == "xe" else "xe."
+    free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
+    changed = [
+        k for k in _changed(config, last.config) if k not in free and not k.startswith(other_stage)
+    ]
+    if last.training is None or last.training["data"] != digest:
+        changed.append(f"the captions in {config.data.captions}")
+    if changed:
+        raise InputError(
+            f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
+            f"Restore them, choose another output folder, or remove {path.parent} to start again."
+        )
+
+
+def _changed(ours: Config, theirs: Config) -> list[str]:
+    before = dict(flatten(dataclasses.asdict(theirs)))
+    return [key for key, value in flatten(dataclasses.asdict(ours)) if before[key] != value]

@@ -1,0 +1,6 @@
+# Table 1, row "Base". The paper trains these with XE only.
+base: ../paper.yaml
+model:
+  uft: false
+  intervention: none
+  words: onehot

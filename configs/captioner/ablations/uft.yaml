@@ -1,0 +1,6 @@
+# Table 1, row "Base+UFT". The paper trains these with XE only.
+base: ../paper.yaml
+model:
+  uft: true
+  intervention: none
+  words: onehot
