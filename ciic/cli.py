@@ -1,0 +1,38 @@
+"""The `ciic` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from captioner import train
+from captioner.console import run_command
+
+from . import __version__
+from .commands import caption, demo, evaluate, extract, fit, train_iod
+
+COMMANDS = {
+    "demo": demo,
+    "fit": fit,
+    "caption": caption,
+    "evaluate": evaluate,
+    "train-iod": train_iod,
+    "extract": extract,
+    "train": train,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="ciic", description="Image captioning with causal inference."
+    )
+    parser.add_argument("--version", action="version", version=f"ciic {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
+    # The command's own parser, since only that lets options stand between photos or settings.
+    args = commands.choices[name].parse_intermixed_args(argv[1:])
+    return run_command(lambda: COMMANDS[name].run(args))

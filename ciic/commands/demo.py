@@ -1,0 +1,20 @@
+"""Draw simple scenes, take them through every stage and caption unseen ones, offline."""
+
+import argparse
+from pathlib import Path
+
+from .options import add_overrides
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
+    parser.add_argument(
+        "--scenes", type=int, default=1500, help="to train on (default: %(default)s)"
+    )
+    add_overrides(parser, "as for `ciic fit`")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..demo import run_demo
+
+    print(run_demo(Path(args.out), args.scenes, args.overrides))

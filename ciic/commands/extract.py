@@ -1,0 +1,77 @@
+"""Write the primary and IOD views of photos to feature stores."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from captioner.errors import InputError
+
+from ..detector_source import require_detectron2
+from ..run import DEFAULT_RUN, RunFolder
+from .options import PRESETS, add_allow_pickle, add_device, add_overrides
+
+logger = logging.getLogger(__name__)
+
+_COCO = Path("datasets/coco")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--images", type=Path, metavar="DIR", help=f"the folder of photos (default: {_COCO})")
+    add(
+        "--captions",
+        type=Path,
+        metavar="F",
+        help="the caption file that lists the photos and gives their ids. With only --images, "
+        "every photo in it is taken, under its relative path",
+    )
+    add("--out", type=Path, default=DEFAULT_RUN, metavar="RUN", help="default: %(default)s")
+    add("--view", choices=("both", "primary", "iod"), default="both", help="default: %(default)s")
+    add("--preset", choices=PRESETS, default="paper", help="of the primary view (default: paper)")
+    add("--detector", type=Path, metavar="PATH", help="a folder or weights (default: RUN/detector)")
+    add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
+    add("--batch-size", type=int, default=4, metavar="N", help="default: %(default)s")
+    add_device(parser)
+    add_allow_pickle(parser)
+    add_overrides(parser, "primary.backbone=resnet101.a1_in1k, primary.size=448, primary.grid=7")
+
+
+def run(args: argparse.Namespace) -> int:
+    from captioner.data.annotations import read_captions
+    from captioner.inference import choose_device
+
+    from ..extraction import View, extract
+    from ..photos import find_photos, locate_photos
+    from ..presets import load_preset
+    from ..primary import PrimaryView
+
+    if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
+        raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
+    if args.batch_size < 1:
+        raise InputError(f"--batch-size must be 1 or more, not {args.batch_size}.")
+    folder, device = RunFolder(args.out), str(choose_device(args.device))
+    if args.images and not args.captions:
+        photos = {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
+    else:
+        images = read_captions(args.captions or _COCO / "dataset_coco.json")
+        photos = locate_photos(images, args.images or _COCO)
+
+    views: dict[str, View] = {}
+    if args.view != "primary":
+        require_detectron2("The IOD view (--view primary leaves it out)")
+        from ..detection import DetectorView
+
+        path = args.detector or folder.detector
+        views["iod"] = DetectorView.load(path, device, args.detector_config, args.allow_pickle)
+    if args.view != "iod":
+        config = load_preset(args.preset, args.overrides).primary
+        views["primary"] = PrimaryView.open(config, folder.extractor("primary"), device)
+
+    status = 0
+    for name, view in views.items():
+        skipped = len(extract(view, name, photos, folder, args.batch_size))
+        print(f"{folder.store(name)}: {len(photos) - skipped} of {len(photos)} photos")
+        if skipped:
+            logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
+            status = 1
+    return status

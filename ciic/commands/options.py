@@ -1,0 +1,36 @@
+"""Options and output that several commands share."""
+
+import argparse
+import json
+from collections.abc import Mapping
+
+PRESETS = ("tiny", "small", "paper")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1")
+
+
+def add_allow_pickle(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-pickle",
+        action="store_true",
+        help="read detectron2's .pkl weights and Python tags in YAML, which can run code",
+    )
+
+
+def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"settings: {example}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def print_scores(scores: Mapping[str, float]) -> None:
+    for name, value in scores.items():
+        print(f"{name:<10}{value:6.1f}")

@@ -1,0 +1,63 @@
+"""Train the interventional detector: whichever of its three stages are missing."""
+
+import argparse
+
+from captioner.console import run_command
+
+from ..detector_source import require_detectron2
+from .options import add_allow_pickle, add_json, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # detectron2's own flags, written out so that the help needs no detectron2.
+    add = parser.add_argument
+    add("--config-file", required=True, metavar="F", help="a YAML file, or a name such as iod_R101")
+    add("--resume", action="store_true", help="go on from an unfinished stage's last checkpoint")
+    add(
+        "--eval-only", action="store_true", help="only score MODEL.WEIGHTS, or the trained detector"
+    )
+    add("--num-gpus", type=int, default=1, metavar="N", help="on each machine")
+    add("--num-machines", type=int, default=1, metavar="N")
+    add("--machine-rank", type=int, default=0, metavar="N")
+    add("--dist-url", default="auto", help="tcp://HOST:PORT of the first machine, for several")
+    add_allow_pickle(parser)
+    add_json(parser)
+    add("opts", nargs="*", metavar="KEY VALUE", help="as in SOLVER.MAX_ITER 500")
+
+
+def run(args: argparse.Namespace) -> None:
+    require_detectron2("Training the detector")
+    import torch
+    from detectron2.engine import launch
+
+    from captioner.errors import InputError
+
+    if args.num_gpus * args.num_machines <= 1:
+        return _work(args)
+    if torch.cuda.device_count() < args.num_gpus:
+        found = torch.cuda.device_count()
+        raise InputError(f"--num-gpus is {args.num_gpus}, but this machine has {found}.")
+    launch(_worker, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,))
+
+
+def _worker(args: argparse.Namespace) -> None:
+    if status := run_command(lambda: _work(args)):
+        raise SystemExit(status)
+
+
+def _work(args: argparse.Namespace) -> None:
+    from detectron2.utils import comm
+
+    from .. import detection
+
+    cfg = detection.load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
+    detection.register_data(cfg)
+    if args.eval_only:
+        scores = {"detector": detection.score(cfg, allow_pickle=args.allow_pickle)}
+    else:
+        scores = detection.train(cfg, resume=args.resume, allow_pickle=args.allow_pickle)
+    if comm.is_main_process():
+        if args.json:
+            print_json(scores)
+        else:
+            print(detection.describe_ap(scores))

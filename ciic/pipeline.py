@@ -1,0 +1,137 @@
+"""Every stage, from photos and captions to a scored model."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from captioner.checkpoint import STAGES
+from captioner.config import Config
+from captioner.data.annotations import read_splits
+from captioner.errors import InputError, listing
+from captioner.files import read_json, write_json
+from captioner.inference import choose_device
+from captioner.trainer import Splits, train
+
+from .detector_source import DetectorSource
+from .extraction import View, extract
+from .model import Model
+from .photos import locate_photos
+from .presets import Preset, load_preset
+from .primary import PrimaryView
+from .run import RunFolder
+from .scoring import MoreScores, write_scores
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    captions: str | Path,
+    images: str | Path,
+    *,
+    out: str | Path,
+    instances: str | Path | None = None,
+    preset: str = "small",
+    config: str | Path | None = None,
+    detector: str | Path | None = None,
+    detector_config: str | Path | None = None,
+    allow_pickle: bool = False,
+    overrides: Sequence[str] = (),
+) -> Model:
+    """Train on the photos in `images` and return the model. Called again, it goes on.
+
+    With `instances` (COCO boxes) it trains the detector. Otherwise it uses `detector`, one trained
+    elsewhere, or with neither the primary view alone. `config` and `detector_config` replace the
+    preset's captioner and detector; `overrides` are `key=value` settings.
+    """
+    source = DetectorSource(instances, detector, detector_config, allow_pickle)
+    chosen = load_preset(preset, overrides, config)
+    run_stages(Path(captions), Path(images), RunFolder(Path(out)), chosen, source)
+    return Model.load(out, device=chosen.captioner.device)
+
+
+def run_stages(
+    captions: Path,
+    images: Path,
+    run: RunFolder,
+    preset: Preset,
+    source: DetectorSource,
+    more_scores: MoreScores | None = None,
+) -> None:
+    """The work of `fit`. `more_scores` adds scores of the test captions, given by image id."""
+    # Whatever can be refused is refused here, before hours of work.
+    if run.root.is_file():
+        raise InputError(f"{run.root}: is a file. Give a folder for the run.")
+    source.check(has_overrides=bool(preset.detector_overrides))
+    config = _in_run(preset.captioner, run, captions, two_views=source.gives_view)
+    device = str(choose_device(config.device))
+    splits = read_splits(captions)
+    photos = locate_photos([image for split in splits.values() for image in split], images)
+    if source.gives_view:
+        from .detection import prepare_detector
+
+        obtain_detector = prepare_detector(source, preset, splits, captions, images, run, device)
+    else:
+        logger.warning("No --instances and no --detector: training on the primary view alone.")
+
+    # The primary view comes first: it reads every photo, and so finds the damaged ones early.
+    with _timed(run, "primary view"):
+        primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
+        _extract(primary, "primary", photos, run)
+    details: dict[str, Any] = {}
+    if source.gives_view:
+        with _timed(run, "detector"):
+            view, details["detector"] = obtain_detector()
+        details["detector_overlap"] = _overlap(view, splits)
+        with _timed(run, "iod view"):
+            _extract(view, "iod", photos, run)
+    for stage in STAGES:
+        with _timed(run, stage):
+            train(config, stage, splits)
+    write_json(run.root / "split.json", {k: [i.id for i in v] for k, v in splits.items()})
+    write_scores(run, config, splits, photos, details, more_scores)
+
+
+def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: bool) -> Config:
+    config.out = str(run.captioner)
+    config.data.captions = str(captions)
+    config.data.primary = str(run.store("primary"))
+    config.data.iod = str(run.store("iod")) if two_views else None
+    config.model.uft &= two_views
+    started = (run.captioner / "xe" / "last.pt").exists()
+    if config.model.words == "glove" and not started and not Path(config.data.glove).is_file():
+        raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
+    return config
+
+
+def _extract(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> None:
+    if errors := extract(view, name, photos, run):
+        raise InputError(
+            f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
+            "Replace them or take them out of the caption file, and run again: the rest are kept."
+        )
+
+
+def _overlap(view: View, splits: Splits) -> dict[str, int] | None:
+    """How many val and test images the detector was trained on; None if that is unknown."""
+    if view.provenance.trained_on is None:
+        logger.warning("The detector's training images are unknown, and may include val or test.")
+        return None
+    seen = set(view.provenance.trained_on)
+    overlap = {name: sum(image.id in seen for image in splits[name]) for name in ("val", "test")}
+    for name, count in overlap.items():
+        if count:
+            logger.warning("The detector was trained on %d of the %s image ids.", count, name)
+    return overlap
+
+
+@contextlib.contextmanager
+def _timed(run: RunFolder, stage: str) -> Iterator[None]:
+    """Add a stage's seconds to the run's timings.json."""
+    start, path = time.monotonic(), run.root / "timings.json"
+    yield
+    seconds = read_json(path) if path.exists() else {}
+    seconds[stage] = round(seconds.get(stage, 0) + time.monotonic() - start, 1)
+    write_json(path, seconds)

@@ -1,0 +1,130 @@
+"""The primary view: a ResNet's last feature map, with each cell as a region."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from captioner.config import Count
+from captioner.data.store import Provenance, Regions
+from captioner.errors import InputError
+from captioner.tensor_files import read_tensors, write_tensors
+
+from .extraction import fingerprint
+from .photos import Pixels
+
+FORMAT = "ciic-primary"
+VERSION = 1
+RANDOM = "random"
+
+_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+@dataclass
+class PrimaryConfig:
+    # A timm ResNet, loaded by name; or "random", fixed random filters that need no download.
+    backbone: str = "resnet50.a1_in1k"
+    # A local file of the backbone's weights, for machines without a network.
+    weights: str | None = None
+    # Photos are resized to a square of this side, uncropped.
+    size: Count = 448
+    # The feature map is averaged down to this many cells a side.
+    grid: Count = 7
+
+
+class PrimaryView:
+    def __init__(self, config: PrimaryConfig, network: nn.Module, device: str) -> None:
+        self.config, self.device = dataclasses.replace(config, weights=None), device
+        self.provenance = Provenance(
+            fingerprint(network, [config.size, config.grid]),
+            f"{config.backbone}, {config.grid} x {config.grid} cells at {config.size} px",
+        )
+        self.network = network.eval().to(device)
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
+    def create(cls, config: PrimaryConfig, device: str) -> Self:
+        return cls(config, _build(config, pretrained=True), device)
+
+    @classmethod
+    def open(cls, config: PrimaryConfig, saved: Path, device: str) -> Self:
+        """The run's saved network if it is the one asked for, so going on needs no download."""
+        if saved.exists() and config.weights is None:
+            view = cls.load(saved, device)
+            if view.config == config:
+                return view
+        return cls.create(config, device)
+
+    @classmethod
+    def load(cls, path: Path, device: str) -> Self:
+        saved = read_tensors(path, FORMAT, VERSION)
+        config = PrimaryConfig(**saved["config"])
+        network = _build(config, pretrained=False)
+        network.load_state_dict(saved["weights"])
+        return cls(config, network, device)
+
+    def save(self, path: Path) -> None:
+        content = {"config": dataclasses.asdict(self.config), "weights": self.network.state_dict()}
+        write_tensors(path, FORMAT, VERSION, content)
+
+    @torch.inference_mode()
+    def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
+        side, grid = self.config.size, self.config.grid
+        squares = [
+            Image.fromarray(p).resize((side, side), Image.Resampling.BICUBIC) for p in photos
+        ]
+        pixels = torch.from_numpy(np.stack(squares)).to(self.device).float()
+        pixels = (pixels - pixels.new_tensor(_MEAN)) / pixels.new_tensor(_STD)
+        maps: Tensor = F.adaptive_avg_pool2d(self.network(pixels.permute(0, 3, 1, 2)), grid)
+        cells = np.array([(x, y, x + 1, y + 1) for y in range(grid) for x in range(grid)]) / grid
+        sizes = [(photo.shape[1], photo.shape[0]) for photo in photos]
+        return [
+            Regions(features, cells * (*size, *size), size)
+            for features, size in zip(maps.flatten(2).mT.cpu().numpy(), sizes, strict=True)
+        ]
+
+
+def _build(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
+    if config.backbone == RANDOM:
+        return _random_filters()
+    import timm
+
+    name = config.backbone.removeprefix("timm/")
+    # By registered name only: timm would also follow a hub or folder address from a run's file.
+    if ":" in name or not timm.is_model(name) or not timm.is_model_in_modules(name, ["resnet"]):
+        raise InputError(f"{name!r} is not one of timm's ResNets, such as resnet50.a1_in1k.")
+    local = {"file": config.weights} if pretrained and config.weights else None
+    try:
+        network: nn.Module = timm.create_model(
+            name, pretrained=pretrained, pretrained_cfg_overlay=local, num_classes=0, global_pool=""
+        )
+    except Exception as error:  # The hub's client raises types that change between versions.
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot load {name} from {config.weights or 'huggingface.co'} ({cause}). "
+            "Set primary.weights to a local copy of its weights."
+        ) from error
+    return network
+
+
+def _random_filters() -> nn.Sequential:
+    """Three untrained convolutions. They tell colours and simple shapes apart, and no more."""
+    # NumPy's legacy generator, whose stream is promised never to change.
+    random, layers = np.random.RandomState(0), nn.Sequential()
+    for inputs, outputs, kernel in ((3, 32, 5), (32, 64, 3), (64, 256, 3)):
+        weight = random.standard_normal((outputs, inputs, kernel, kernel))
+        # Zero-mean filters answer to edges, and not to the background's colour.
+        weight -= weight.mean(axis=(2, 3), keepdims=True)
+        convolution = nn.Conv2d(
+            inputs, outputs, kernel, 2, kernel // 2, padding_mode="replicate", bias=False
+        )
+        convolution.weight.data = torch.from_numpy(weight * 2 / np.sqrt(weight[0].size)).float()
+        layers.extend([convolution, nn.ReLU()])
+    return layers

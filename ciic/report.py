@@ -1,0 +1,51 @@
+"""report.html: one self-contained page of scores, photos and captions."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from captioner.data.annotations import CaptionedImage
+from captioner.errors import InputError
+from captioner.files import write_text
+
+from .photos import load_ahead
+
+# Photos are embedded, so the page shows no more than this many.
+MOST_PHOTOS = 500
+_THUMBNAIL = (320, 240)
+
+
+def write_report(
+    path: Path,
+    metrics: Mapping[str, Any],
+    images: Sequence[CaptionedImage],
+    results: Mapping[str, str],
+    per_image: Mapping[str, Mapping[str, float]],
+    photos: Mapping[str, Path],
+) -> None:
+    shown = images[:MOST_PHOTOS]
+    cards = []
+    for image, pixels in zip(shown, load_ahead(photos[i.id] for i in shown), strict=True):
+        picture = None if isinstance(pixels, InputError) else _data_uri(Image.fromarray(pixels))
+        caption, scores = results[image.id], per_image[image.id]
+        cards.append({"image": image, "picture": picture, "caption": caption, "scores": scores})
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("report.html")
+    write_text(path, page.render(name=path.resolve().parent.name, metrics=metrics, cards=cards))
+
+
+def _data_uri(picture: Image.Image) -> str:
+    picture.thumbnail(_THUMBNAIL)
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -1,0 +1,93 @@
+"""What each object class looks like."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+Colour = tuple[int, int, int]
+
+
+class Part(NamedTuple):
+    """A Pillow shape on a 100 x 100 square, in the object's own colour unless it has one."""
+
+    shape: str
+    points: Sequence[int]
+    colour: Colour | None = None
+
+
+_DARK, _LIGHT = (45, 40, 40), (255, 250, 235)
+
+# COCO's class names, so that tools made for COCO's objects apply.
+SHAPES = {
+    "cake": [
+        Part("rectangle", (4, 58, 96, 94)),
+        Part("rectangle", (22, 30, 78, 58)),
+        Part("rectangle", (4, 70, 96, 78), _LIGHT),
+        Part("rectangle", (46, 6, 54, 30), _DARK),
+    ],
+    "fork": [
+        *(Part("rectangle", (x, 0, x + 9, 36)) for x in (24, 45, 67)),
+        Part("polygon", (24, 34, 76, 34, 70, 48, 30, 48)),
+        Part("rectangle", (44, 46, 56, 100)),
+    ],
+    "spoon": [Part("ellipse", (28, 0, 72, 50)), Part("rectangle", (44, 46, 56, 100))],
+    "cup": [
+        Part("ellipse", (56, 30, 100, 74)),
+        Part("ellipse", (66, 41, 89, 63), _LIGHT),
+        Part("polygon", (2, 16, 74, 16, 66, 88, 10, 88)),
+    ],
+    "bottle": [
+        Part("polygon", (42, 0, 58, 0, 58, 26, 74, 42, 74, 100, 26, 100, 26, 42, 42, 26)),
+        Part("rectangle", (32, 58, 68, 80), _LIGHT),
+    ],
+    "clock": [
+        Part("ellipse", (2, 2, 98, 98)),
+        Part("ellipse", (16, 16, 84, 84), _LIGHT),
+        Part("polygon", (46, 24, 54, 24, 54, 46, 72, 46, 72, 54, 46, 54), _DARK),
+    ],
+    "kite": [
+        Part("polygon", (50, 0, 88, 36, 50, 100, 12, 36)),
+        Part("rectangle", (48, 4, 52, 94), _DARK),
+        Part("rectangle", (16, 34, 84, 38), _DARK),
+    ],
+    "umbrella": [
+        Part("rectangle", (46, 40, 54, 98), _DARK),
+        Part("rectangle", (30, 90, 54, 98), _DARK),
+        Part("polygon", (0, 50, 8, 26, 26, 8, 50, 2, 74, 8, 92, 26, 100, 50)),
+    ],
+    "car": [
+        Part("polygon", (0, 44, 20, 44, 30, 20, 68, 20, 80, 44, 100, 48, 100, 70, 0, 70)),
+        Part("rectangle", (36, 27, 64, 43), _LIGHT),
+        Part("ellipse", (12, 58, 36, 82), _DARK),
+        Part("ellipse", (64, 58, 88, 82), _DARK),
+    ],
+    "apple": [
+        Part("rectangle", (46, 2, 54, 30), _DARK),
+        Part("ellipse", (6, 22, 64, 98)),
+        Part("ellipse", (36, 22, 94, 98)),
+    ],
+}
+
+COLOURS: dict[str, Colour] = {
+    "red": (215, 45, 45),
+    "green": (45, 160, 70),
+    "blue": (45, 90, 215),
+    "yellow": (230, 190, 20),
+    "purple": (140, 60, 185),
+    "pink": (245, 120, 185),
+    "brown": (130, 80, 40),
+}
+
+
+def draw_object(name: str, colour: Colour, size: int, angle: float) -> Image.Image:
+    """The object on a transparent ground, about `size` pixels long and cropped to its box."""
+    # Drawn large and scaled down, since Pillow does not smooth edges.
+    sprite = Image.new("RGBA", (101, 101), (*colour, 0))
+    pen = ImageDraw.Draw(sprite)
+    for part in SHAPES[name]:
+        getattr(pen, part.shape)(list(part.points), fill=part.colour or colour)
+    sprite = sprite.rotate(angle, Image.Resampling.BILINEAR, expand=True)
+    sprite = sprite.crop(sprite.getbbox())
+    sprite.thumbnail((size, size))
+    return sprite

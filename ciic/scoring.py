@@ -1,0 +1,56 @@
+"""A finished run's results.json, metrics.json and report.html."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from captioner.checkpoint import STAGES, Checkpoint, best_checkpoint
+from captioner.config import Config
+from captioner.data.batches import Views
+from captioner.files import write_json
+from captioner.inference import choose_device, score_split
+from captioner.trainer import Splits
+
+from .report import write_report
+from .run import RunFolder
+
+logger = logging.getLogger(__name__)
+
+MoreScores = Callable[[Mapping[str, str]], dict[str, float]]
+
+
+def write_scores(
+    run: RunFolder,
+    config: Config,
+    splits: Splits,
+    photos: Mapping[str, Path],
+    details: Mapping[str, Any],
+    more_scores: MoreScores | None,
+) -> None:
+    """Score each stage's best checkpoint on test. The one that won on val gives the headline."""
+    split = "test" if splits["test"] else "val"
+    if split == "val":
+        logger.warning("There is no test split, so the scores are those of val.")
+    views, stages, scored = Views(config), {}, {}
+    for stage in STAGES:
+        checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
+        checkpoint.model.to(choose_device(config.device))
+        scored[stage] = score_split(checkpoint, splits[split], views)
+        scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
+        stages[stage] = {"step": checkpoint.step, **scores}
+    selected = best_checkpoint(run.captioner).parent.name
+    results, evaluation = scored[selected]
+    metrics = {
+        **evaluation.summary(),
+        "split": split,
+        "selected": selected,
+        "stages": stages,
+        "views": {name: view.description for name, view in checkpoint.views.items()},
+        **details,
+    }
+    if more_scores:
+        metrics["scores"] |= more_scores(results)
+    write_json(run.results, [{"image_id": i, "caption": text} for i, text in results.items()])
+    write_json(run.metrics, metrics)
+    write_report(run.report, metrics, splits[split], results, evaluation.per_image, photos)
