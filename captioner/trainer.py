@@ -71,7 +71,7 @@ class Trainer:
         last = self.folder / "last.pt"
         resuming = last.exists()
         path = last if resuming else initial_path(config, stage)
-        start = path and Checkpoint.load(path)
+        start = Checkpoint.load(path) if path else None
         if path and start and (stage == "scst" or self.settings.init):
             config = inherit(config, start, path)
         self.views = Views(config)

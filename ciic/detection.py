@@ -11,21 +11,22 @@ from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
+from tqdm import tqdm
 
 import iod
 from captioner.config import find_config
 from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
-from captioner.errors import InputError
-from iod.datasets import make_record, register
+from captioner.errors import InputError, listing
+from iod.datasets import Record, make_record, register
 from iod.detector import Detector
-from iod.stages import DETECTOR_FILE, Scores, score_detector, train_detector
+from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
 from iod.weights import TIMM_PREFIX
 
 from .detector_source import DetectorSource
 from .extraction import fingerprint
-from .photos import Pixels, load_photo, locate_photos
+from .photos import Pixels, load_photo, locate_photos, photo_size
 from .presets import Preset
 from .run import RunFolder
 
@@ -67,6 +68,7 @@ def register_data(
             for image_id, path in paths.items()
             if image_id in boxed
         ]
+        _require_sizes(records, cfg.DATA.INSTANCES)
         if len(records) < len(paths):
             lacking = len(paths) - len(records)
             logger.warning("%s lacks %d of the %s photos.", cfg.DATA.INSTANCES, lacking, split)
@@ -80,6 +82,21 @@ def register_data(
             )
 
 
+def _require_sizes(records: Sequence[Record], source: str) -> None:
+    """Boxes drawn before a photo was resized or turned would train on the wrong pixels."""
+    faults = []
+    for record in tqdm(records, desc="checking photos", unit="photo", delay=5):
+        found, stated = photo_size(record["file_name"]), (record["width"], record["height"])
+        if found != stated:
+            sizes = "upright it is {} x {}, not {} x {}".format(*found, *stated)
+            faults.append(f"{record['file_name']}: {sizes}")
+    if faults:
+        raise InputError(
+            f"{source}: {len(faults)} photos differ in size from those its boxes were drawn on: "
+            f"{listing(faults, 3)}. Correct their sizes and boxes."
+        )
+
+
 @_as_input_error()
 def train(cfg: CfgNode, *, resume: bool, allow_pickle: bool = False) -> dict[str, Scores]:
     """Run the missing stages, after `register_data`, and return each stage's AP."""
@@ -89,7 +106,7 @@ def train(cfg: CfgNode, *, resume: bool, allow_pickle: bool = False) -> dict[str
 @_as_input_error()
 def score(cfg: CfgNode, *, allow_pickle: bool = False) -> Scores:
     """The AP of the detector that MODEL.WEIGHTS names, or else of the one in OUTPUT_DIR."""
-    weights, finished = Path(cfg.MODEL.WEIGHTS), Path(cfg.OUTPUT_DIR, DETECTOR_FILE)
+    weights, finished = Path(cfg.MODEL.WEIGHTS), Path(cfg.OUTPUT_DIR, FINAL_FILE)
     if cfg.MODEL.WEIGHTS and not cfg.MODEL.WEIGHTS.startswith(TIMM_PREFIX):
         detector = Detector.open(weights, cfg, allow_pickle=allow_pickle)
     else:
@@ -132,7 +149,8 @@ class DetectorView:
         for file in (
             path,
             path / DETECTOR_FILE,
-            run.detector / DETECTOR_FILE,
+            path / FINAL_FILE,
+            run.detector / FINAL_FILE,
             run.extractor("iod"),
         ):
             if file.is_file():

@@ -1,5 +1,6 @@
 """The one photo loader, for training, extraction, captioning and reports."""
 
+import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,14 +30,30 @@ SUFFIXES = {
 }
 # By content, not by name. Pillow would otherwise hand an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_ORIENTATION = 0x0112
 
 
 def load_photo(path: str | Path) -> Pixels:
     """A file's upright RGB pixels, [H, W, 3]."""
+    with _opened(path) as image:
+        return to_pixels(image)
+
+
+def photo_size(path: str | Path) -> tuple[int, int]:
+    """A file's upright width and height, from its header."""
+    with _opened(path) as image:
+        width, height = image.size
+        # Pillow turns a TIFF by itself.
+        sideways = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+        return (height, width) if sideways else (width, height)
+
+
+@contextlib.contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     Image.init()
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            return to_pixels(image)
+            yield image
     except UnidentifiedImageError as error:
         raise InputError(
             f"{path}: not a photo in a known format ({', '.join(_FORMATS)})."

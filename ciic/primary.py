@@ -80,7 +80,7 @@ class PrimaryView:
         squares = [
             Image.fromarray(p).resize((side, side), Image.Resampling.BICUBIC) for p in photos
         ]
-        pixels = torch.from_numpy(np.stack(squares)).to(self.device).float()
+        pixels = torch.from_numpy(np.array(squares)).to(self.device).float()
         pixels = (pixels - pixels.new_tensor(_MEAN)) / pixels.new_tensor(_STD)
         maps: Tensor = F.adaptive_avg_pool2d(self.network(pixels.permute(0, 3, 1, 2)), grid)
         cells = np.array([(x, y, x + 1, y + 1) for y in range(grid) for x in range(grid)]) / grid
@@ -98,7 +98,11 @@ def _build(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
 
     name = config.backbone.removeprefix("timm/")
     # By registered name only: timm would also follow a hub or folder address from a run's file.
-    if ":" in name or not timm.is_model(name) or not timm.is_model_in_modules(name, ["resnet"]):
+    if (
+        ":" in name
+        or not timm.is_model(name)
+        or not timm.models.is_model_in_modules(name, ["resnet"])
+    ):
         raise InputError(f"{name!r} is not one of timm's ResNets, such as resnet50.a1_in1k.")
     local = {"file": config.weights} if pretrained and config.weights else None
     try:

@@ -11,6 +11,7 @@ import torch
 import yaml
 from detectron2.config import CfgNode
 from detectron2.data import detection_utils
+from detectron2.data.transforms import ResizeTransform
 from detectron2.modeling import GeneralizedRCNN, build_model
 
 from .config import default_config
@@ -93,11 +94,7 @@ class Detector:
     def regions(self, photos: Sequence[Pixels]) -> list[Detections]:
         """The regions of each RGB photo, with boxes in its own pixels."""
         self.model.eval()
-        (resize,) = detection_utils.build_augmentation(self.cfg, is_train=False)
-        images = [
-            model_input(resize.get_transform(photo).apply_image(photo), self.cfg.INPUT.FORMAT)
-            for photo in photos
-        ]
+        images = [model_input(self._resized(photo), self.cfg.INPUT.FORMAT) for photo in photos]
         # Only equal sizes share a pass: padding would make features depend on batch mates.
         groups = defaultdict(list)
         for index, image in enumerate(images):
@@ -112,3 +109,12 @@ class Detector:
                 boxes = regions.boxes * regions.boxes.new_tensor([*scale, *scale])
                 found[index] = replace(regions, boxes=boxes)
         return [found[index] for index in range(len(photos))]
+
+    def _resized(self, photo: Pixels) -> Pixels:
+        (augmentation,) = detection_utils.build_augmentation(self.cfg, is_train=False)
+        resize = augmentation.get_transform(photo)
+        if isinstance(resize, ResizeTransform):
+            # A very thin photo would be scaled to no pixels at all.
+            resize.new_h, resize.new_w = max(1, resize.new_h), max(1, resize.new_w)
+        resized: Pixels = resize.apply_image(photo)
+        return resized

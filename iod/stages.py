@@ -27,6 +27,8 @@ from .weights import load_initial_weights, load_state, read_checkpoint, save_ato
 logger = logging.getLogger(__name__)
 
 DETECTOR_FILE = "detector.pth"
+# The finished detector, within OUTPUT_DIR.
+FINAL_FILE = Path("interventional", DETECTOR_FILE)
 Scores = dict[str, float | None]
 
 # Keys that may change between two runs into one folder, since they do not change the detector.
@@ -46,8 +48,8 @@ def train_detector(
 ) -> dict[str, Scores]:
     """Run the stages that OUTPUT_DIR lacks, and return each detector's AP on DATASETS.TEST.
 
-    Leaves `plain/detector.pth` and the final `detector.pth`. With `resume`, an unfinished stage
-    goes on from its last checkpoint.
+    Leaves a `detector.pth` in `plain/` and in `interventional/`. With `resume`, an unfinished
+    stage goes on from its last checkpoint.
     """
     records = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
     class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
@@ -55,7 +57,7 @@ def train_detector(
     cfg = _prepared(cfg, len(class_names))
     out = Path(cfg.OUTPUT_DIR)
     first, last = plain_stage(cfg), fine_tune_stage(cfg)
-    plain_file, final_file = Path(first.OUTPUT_DIR, DETECTOR_FILE), out / DETECTOR_FILE
+    plain_file, final_file = (Path(stage.OUTPUT_DIR, DETECTOR_FILE) for stage in (first, last))
     digest = _digest(ids, records, class_names)
 
     with _detectron2_log(out):

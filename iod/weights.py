@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
+from detectron2.modeling import GeneralizedRCNN
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -101,7 +102,7 @@ def resnet_to_detectron2(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def load_initial_weights(model: nn.Module, cfg: CfgNode, *, allow_pickle: bool = False) -> None:
+def load_initial_weights(model: GeneralizedRCNN, cfg: CfgNode, *, allow_pickle: bool = False) -> None:
     """Apply `MODEL.WEIGHTS`: an ImageNet ResNet by name or file, or a whole detector's file."""
     source = cfg.MODEL.WEIGHTS
     if not source:

@@ -87,7 +87,7 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, indices: list[int]) -> Batch:
         targets = self.targets
-        captions = targets and CaptionBatch.of([targets[index] for index in indices])
+        captions = CaptionBatch.of([targets[index] for index in indices]) if targets else None
         return Batch(indices, self.views.batch([self.ids[index] for index in indices]), captions)
 
     def load(self, plan: list[list[int]], workers: int, device: torch.device) -> Iterator[Batch]:

@@ -59,7 +59,7 @@ class Attention(nn.Module):
     def split(self, rows: Tensor, packing: Packing) -> tuple[Tensor, ...]:
         """[n, parts * D] -> `parts` tensors [groups, H, longest, D / H]."""
         padded = packing.pad(rows).unflatten(2, (-1, self.heads, self.head_width))
-        return padded.permute(2, 0, 3, 1, 4).unbind()
+        return tuple(padded.permute(2, 0, 3, 1, 4).unbind())
 
     def attend(self, queries: Tensor, source: KeyValues, packing: Packing, causal: bool) -> Tensor:
         dropout = self.dropout if self.training else 0.0

@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from captioner.config import load_config
+from captioner.data.annotations import read_captions
+from captioner.data.instances import read_instances
+from captioner.data.store import Provenance, Regions
+from captioner.data.store_writer import StoreWriter
+from ciic.cli import main
+from ciic.scenes import write_scenes
+
+from .support import QUICK
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CIIC_TEST_DATA"):
+        pytest.skip("CIIC_TEST_DATA does not name the folder of real test data")
+    return Path(os.environ["CIIC_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 42, "val": 6, "test": 6})
+
+
+@pytest.fixture(scope="session")
+def stores(scenes, tmp_path_factory):
+    """Ragged stores for the scenes, whose IOD view tells each object's class."""
+    folder, random = tmp_path_factory.mktemp("stores"), np.random.default_rng(0)
+    instances = read_instances(scenes.instances)
+    boxed = instances.match(read_captions(scenes.karpathy))
+    primary = StoreWriter(folder / "primary.h5", Provenance("p", "noise"))
+    iod = StoreWriter(folder / "iod.h5", Provenance("i", "classes", tuple(instances.class_names)))
+    for image_id, image in boxed.items():
+        count = random.integers(1, 5)
+        primary.add(image_id, Regions(random.random((count, 12)), np.zeros((count, 4)), image.size))
+        labels = np.array([box.label for box in image.boxes])
+        features = 3 * np.eye(10)[labels] + random.random((len(labels), 10)) / 10
+        boxes, scores = np.zeros((len(labels), 4)), np.ones(len(labels))
+        iod.add(image_id, Regions(features, boxes, image.size, scores, labels))
+    primary.finish()
+    iod.finish()
+    return folder
+
+
+@pytest.fixture
+def settings(scenes, stores, tmp_path):
+    """Overrides that train a very small captioner on the stores."""
+    return [
+        f"out={tmp_path / 'run'}",
+        f"data.captions={scenes.karpathy}",
+        f"data.primary={stores / 'primary.h5'}",
+        f"data.iod={stores / 'iod.h5'}",
+        *("device=cpu", "model.width=32", "model.ffn_width=32", "model.dropout=0.1"),
+        *("model.encoder_layers=1", "model.decoder_layers=1", "decode.max_words=12"),
+        *("xe.epochs=2", "xe.batch_size=8", "xe.warmup_steps=2", "xe.validate_epochs=1"),
+        *("scst.epochs=2", "scst.batch_size=8"),
+    ]
+
+
+@pytest.fixture
+def configure(settings):
+    return lambda *more, preset="tiny": load_config(preset, [*settings, *more])
+
+
+@pytest.fixture(scope="session")
+def fitted(scenes, tmp_path_factory):
+    """A run of every stage, and the arguments that made it."""
+    run = tmp_path_factory.mktemp("fitted") / "run"
+    data = [
+        "--captions",
+        scenes.karpathy,
+        "--images",
+        scenes.images,
+        "--instances",
+        scenes.instances,
+    ]
+    arguments = [str(a) for a in ("fit", *data, "--preset", "tiny", "--out", run, *QUICK)]
+    assert main(arguments) == 0
+    return run, arguments
