@@ -200,14 +200,17 @@ def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
     if path.resolve() in children:
         raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
     try:
-        values = yaml.safe_load(read_text(path)) or {}
+        values = yaml.safe_load(read_text(path))
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path}: a config holds 'key: value' lines; see docs/configuration.md.")
-    if base := values.pop("base", None):
-        beside = path.parent / str(base)
-        base_path = beside if beside.is_file() else find_config(str(base))
+    if "base" in values:
+        base = str(values.pop("base") or "")
+        try:
+            base_path = path.parent / base if (path.parent / base).is_file() else find_config(base)
+        except InputError as error:
+            raise InputError(f"{path}, key 'base': {error}") from error
         _apply_file(config, base_path, (*children, path.resolve()))
     for key, value in flatten(values):
         _assign(config, key, value, str(path))

@@ -1,5 +1,6 @@
 """What every command shares: messages and progress on standard error, and exit statuses."""
 
+import io
 import logging
 import os
 import sys
@@ -19,6 +20,9 @@ class _BarSafeHandler(logging.Handler):
 
 def run_command(command: Callable[[], int | None]) -> int:
     """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Captions and file names may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         # A cluster's log file should not get ten updates a second.
         os.environ.setdefault("TQDM_MININTERVAL", "30")

@@ -63,6 +63,8 @@ def extract(
         for batch in batched(loaded, batch_size):
             readable = {}
             for image_id, photo in batch:
+                if any("\ud800" <= char <= "\udfff" for char in image_id):
+                    photo = InputError(f"{image_id!r}: the name is not UTF-8. Rename the photo.")
                 if isinstance(photo, InputError):
                     logger.warning("Skipped: %s", photo)
                     errors.append(photo)

@@ -12,8 +12,9 @@ import yaml
 from detectron2.config import CfgNode
 from detectron2.data import detection_utils
 from detectron2.data.transforms import ResizeTransform
-from detectron2.modeling import GeneralizedRCNN, build_model
+from detectron2.modeling import GeneralizedRCNN
 
+from .building import build_detector
 from .config import default_config
 from .datasets import Pixels, model_input
 from .errors import DetectorInputError
@@ -41,7 +42,7 @@ class Detector:
         cfg = cfg.clone()
         if (classifier := saved["model"].get("roi_heads.box_predictor.cls_score.bias")) is not None:
             cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classifier) - 1
-        model = build_model(cfg)
+        model = build_detector(cfg)
         load_state(model, saved["model"], path)
         numbers = [str(k) for k in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
         return cls(cfg, model, saved.get("class_names", numbers), saved.get("trained_on"))
@@ -65,7 +66,7 @@ class Detector:
         cfg.set_new_allowed(True)
         cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
         cfg.MODEL.DEVICE = device
-        model = build_model(cfg)
+        model = build_detector(cfg)
         load_state(model, saved["model"], path)
         return cls(cfg, model, saved["class_names"], saved["trained_on"])
 

@@ -5,16 +5,17 @@ import hashlib
 import itertools
 import json
 import logging
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.modeling import GeneralizedRCNN, build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
+from .building import build_detector
 from .config import fine_tune_stage, plain_stage
 from .datasets import PhotoLoader, Record
 from .detector import Detector
@@ -63,7 +64,8 @@ def train_detector(
     with _detectron2_log(out):
         _claim(first, plain_file, digest, ("IOD.PRIOR", "IOD.FINE_TUNE.", "IOD.REGIONS."))
         if not plain_file.exists():
-            model = _seeded_model(first)
+            _seed(first, "weights")
+            model = build_detector(first)
             if not (resume and Path(first.OUTPUT_DIR, "last_checkpoint").exists()):
                 load_initial_weights(model, first, allow_pickle=allow_pickle)
             _train(Detector(first, model, class_names, ids), plain_file, load_photo, resume)
@@ -73,7 +75,7 @@ def train_detector(
             start = Path(last.OUTPUT_DIR, "initial.pth")
             if not start.exists():
                 _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, load_photo)
-            model = _seeded_model(last, stage=1)
+            model = build_detector(last)
             load_state(model, read_checkpoint(start)["model"], start)
             _train(Detector(last, model, class_names, ids), final_file, load_photo, resume)
 
@@ -101,13 +103,15 @@ def _prepared(cfg: CfgNode, classes: int) -> CfgNode:
     return cfg
 
 
-def _seeded_model(cfg: CfgNode, stage: int = 0) -> GeneralizedRCNN:
-    offset = stage * comm.get_world_size() + comm.get_rank()
-    seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + offset)
-    return build_model(cfg)
+def _seed(cfg: CfgNode, occasion: str) -> None:
+    seed = zlib.crc32(f"{cfg.SEED} {comm.get_rank()} {occasion}".encode())
+    seed_all_rng(None if cfg.SEED < 0 else seed)
 
 
 def _train(detector: Detector, path: Path, load_photo: PhotoLoader, resume: bool) -> None:
+    # detectron2's sampler starts anew on resume; with one seed it would repeat the same photos.
+    tag = Path(detector.cfg.OUTPUT_DIR, "last_checkpoint")
+    _seed(detector.cfg, f"{tag.parent.name} {tag.read_text() if resume and tag.exists() else ''}")
     trainer = Trainer(detector.cfg, detector.model, load_photo)
     if resume and trainer.checkpointer.has_checkpoint():
         trainer.resume_or_load(resume=True)
@@ -122,7 +126,7 @@ def _train(detector: Detector, path: Path, load_photo: PhotoLoader, resume: bool
 
 def _write_start(cfg: CfgNode, plain: Detector, path: Path, load_photo: PhotoLoader) -> None:
     """Stage 2. Z goes through a file because detectron2's DDP does not broadcast buffers."""
-    model = build_model(cfg)
+    model = build_detector(cfg)
     model.load_state_dict(plain.model.state_dict(), strict=False)
     predictor = model.roi_heads.box_predictor
     if isinstance(predictor, InterventionalOutputLayers):

@@ -64,7 +64,7 @@ def read_checkpoint(path: str | Path, *, allow_pickle: bool = False) -> dict[str
             f"({type(error).__name__}). Copy it again; if it is whole and you trust it, "
             "pass --allow-pickle."
         ) from error
-    if not isinstance(loaded, dict):
+    if not isinstance(loaded, dict) or not isinstance(loaded.get("model", loaded), dict):
         raise DetectorInputError(f"{path}: holds no named weights. Save the model's state_dict.")
     return loaded if "model" in loaded else {"model": loaded}
 
@@ -102,7 +102,9 @@ def resnet_to_detectron2(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def load_initial_weights(model: GeneralizedRCNN, cfg: CfgNode, *, allow_pickle: bool = False) -> None:
+def load_initial_weights(
+    model: GeneralizedRCNN, cfg: CfgNode, *, allow_pickle: bool = False
+) -> None:
     """Apply `MODEL.WEIGHTS`: an ImageNet ResNet by name or file, or a whole detector's file."""
     source = cfg.MODEL.WEIGHTS
     if not source:

@@ -48,6 +48,8 @@ def test_bad_settings_are_named(override, message):
     [
         ("base: bad.yaml", "its own base"),
         ("- 1", "key: value"),
+        ("", "key: value"),
+        ("base:", "no such config"),
         ("a: [", "YAML"),
         ("xe: 3", "'xe'"),
     ],

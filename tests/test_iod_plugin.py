@@ -11,6 +11,7 @@ from detectron2.utils.events import EventStorage
 from safetensors.torch import save_file
 
 from iod import DetectorInputError, load_config
+from iod.building import build_detector
 from iod.config import plain_stage
 from iod.detector import Detector
 from iod.dictionary import class_means
@@ -91,6 +92,18 @@ def test_the_head_refuses_to_run_without_a_dictionary(tmp_path):
     torch.save(build_model(plain_stage(config())).state_dict(), tmp_path / "plain.pth")
     with pytest.raises(DetectorInputError, match="dictionary is missing"):
         Detector.open(tmp_path / "plain.pth", config())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        (("MODEL.ROI_HEADS.NAME", "Heads"), "No object named 'Heads'"),
+        (("MODEL.ROI_BOX_HEAD.NUM_FC", 0, "MODEL.ROI_BOX_HEAD.NUM_CONV", 1), "fully connected"),
+    ],
+)
+def test_a_detector_without_region_features_is_refused(override, message):
+    with pytest.raises(DetectorInputError, match=message):
+        build_detector(config(*override))
 
 
 def test_z_is_the_mean_feature_of_each_class(caplog):

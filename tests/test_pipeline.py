@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 
@@ -12,7 +13,7 @@ from captioner.data.store import FeatureStore
 from ciic.cli import main
 from ciic.primary import PrimaryView
 
-from .support import QUICK, QUICK_CAPTIONER, save_json
+from .support import QUICK, QUICK_CAPTIONER, python, save_json
 
 
 def ciic_command(*arguments):
@@ -65,6 +66,19 @@ def test_caption_goes_on_past_an_unreadable_photo(fitted, tmp_path, capsys):
     ]
     assert records[1]["file"] == str(tmp_path / "blank.png")
     assert records[1]["caption"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names of arbitrary bytes")
+def test_names_that_the_terminal_or_the_store_cannot_hold(fitted, tmp_path):
+    for name in ("caf\xe9.png", "latin\udce9.png"):
+        Image.new("RGB", (9, 9)).save(tmp_path / name)
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = python("-m", "ciic", "caption", "--model", fitted[0], tmp_path, env=env)
+    assert (done.returncode, done.stdout.count(".png\t")) == (0, 2), done.stderr
+    options = ["--out", tmp_path / "run", "--view", "primary", "--preset", "tiny"]
+    done = python("-m", "ciic", "extract", "--images", tmp_path, *options)
+    assert (done.returncode, "Rename the photo" in done.stderr) == (1, True)
+    assert FeatureStore(tmp_path / "run/features/primary.h5").ids == ["caf\xe9.png"]
 
 
 def test_a_swapped_extractor_is_refused(fitted, tmp_path):

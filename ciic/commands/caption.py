@@ -38,9 +38,7 @@ def run(args: argparse.Namespace) -> int:
         if "error" in record:
             tqdm.write(f"error: {record['error']}", file=sys.stderr)
         elif not args.json:
-            # A file's name need not be valid text.
-            shown = record["file"].encode(errors="replace").decode()
-            tqdm.write(f"{shown}\t{record['caption']}")
+            tqdm.write(f"{record['file']}\t{record['caption']}")
     if args.json:
         print_json(records)
     return int(any("error" in record for record in records))
