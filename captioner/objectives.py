@@ -15,7 +15,7 @@ from .data.batches import Batch
 from .modeling.inputs import CaptionBatch, ImageBatch
 from .modeling.model import CIIC
 from .reward import CiderReward
-from .search import beam_search, sample
+from .search import allowed_words, beam_search, sample
 
 
 class StepResult(NamedTuple):
@@ -47,17 +47,18 @@ class SelfCritical:
     def __call__(self, model: CIIC, batch: Batch) -> StepResult:
         training, count = model.training, self.config.candidates
         model.eval()
-        if self.config.search == "beam":
-            found = beam_search(model, batch.images, count, self.max_words, n_best=count)
-        else:
+        if sampled := self.config.search == "sample":
             found = sample(model, batch.images, count, self.max_words)
+        else:
+            found = beam_search(model, batch.images, count, self.max_words, n_best=count)
         model.train(training)
         candidates = [[hypothesis.ids for hypothesis in image] for image in found]
         counts = [len(image) for image in candidates]
         rewards = self.reward(
             np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
         )
-        loss = policy_loss(model, batch.images, candidates, advantages(rewards, counts))
+        advantage = advantages(rewards, counts)
+        loss = policy_loss(model, batch.images, candidates, advantage, sampled=sampled)
         return StepResult(loss, float(rewards.mean()))
 
 
@@ -74,10 +75,16 @@ def policy_loss(
     images: ImageBatch,
     candidates: Sequence[Sequence[Sequence[int]]],
     advantage: NDArray[np.float64],
+    *,
+    sampled: bool = False,
 ) -> Tensor:
     """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11."""
     captions = CaptionBatch.of(candidates).to(model.device)
-    surprise = F.cross_entropy(model(images, captions.inputs), captions.targets, reduction="none")
+    logits = model(images, captions.inputs)
+    if sampled:
+        # Score under the distribution that was drawn from, or the gradient is biased.
+        logits = allowed_words(logits, captions.inputs.positions)
+    surprise = F.cross_entropy(logits, captions.targets, reduction="none")
     lengths = [len(caption) for image in candidates for caption in image]
     weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)
     return (weights * surprise).sum() / len(lengths)

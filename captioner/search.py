@@ -6,10 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .data.vocabulary import END, PAD, START, UNKNOWN
+from .data.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
 from .modeling.inputs import ImageBatch, Tokens
 from .modeling.model import CIIC
 from .modeling.packing import Packing
+
+
+def allowed_words(logits: Tensor, positions: Tensor, min_words: int = 1) -> Tensor:
+    """Set to -inf, in place, the logits [t, V] that search may not emit at `positions` [t]."""
+    forbidden = torch.zeros_like(logits[:, : len(SPECIALS)], dtype=torch.bool)
+    for token in (PAD, START, UNKNOWN):
+        forbidden[:, token] = True
+    forbidden[:, END] = positions < min_words
+    logits[:, : len(SPECIALS)].masked_fill_(forbidden, -math.inf)
+    return logits
 
 
 class Hypothesis(NamedTuple):
@@ -24,7 +34,6 @@ class _Decoding:
     def __init__(self, model: CIIC, images: ImageBatch, min_words: int) -> None:
         self.model, self.min_words = model, min_words
         self.memory, self.cache = model.encode(images), model.new_cache()
-        self.banned = torch.tensor([PAD, START, UNKNOWN], device=model.device)
 
     def next_word(self, last: Tensor, step: int) -> Tensor:
         """Log-probabilities [B, K, V] of the word after `last` [B, K]; -inf where forbidden."""
@@ -35,9 +44,7 @@ class _Decoding:
         )
         logits: Tensor = self.model.decoder(tokens, self.memory, self.cache)
         # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
-        scores = logits.float().log_softmax(dim=-1).index_fill_(1, self.banned, -math.inf)
-        if step < self.min_words:
-            scores[:, END] = -math.inf
+        scores = allowed_words(logits.float().log_softmax(dim=-1), tokens.positions, self.min_words)
         return scores.view(images, rows, -1)
 
 

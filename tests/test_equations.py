@@ -154,15 +154,23 @@ def gradient(loss, model):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
 
 
-def test_scst_gradient_is_on_average_that_of_eq_11():
-    """Over every pair of one-token captions, so the expectation is exact."""
-    model, (image,) = small_model("paper", 5), random_images((2, 2))
-    rewards = np.array([0.3, 0.0, 1.0, 0.5, 2.0])
-    p = torch.cat([word_log_probabilities(model, image, [word]).exp() for word in range(5)])
+def test_sampled_scst_gradient_is_on_average_that_of_eq_11():
+    """Over every pair of captions that sampling can draw in two steps, so the mean is exact."""
+    model, (image,) = small_model("paper", 6), random_images((2, 2))
+    captions = list(itertools.product((4, 5), (4, 5, END)))
+    rewards = np.array([0.3, 0.0, 1.0, 0.5, 2.0, 0.1])
+
+    def chance(caption):
+        p = {c: word_log_probabilities(model, image, c).exp() for c in captions}
+        first = p[caption][0] / (p[4, END][0] + p[5, END][0])
+        return first * p[caption][1] / sum(p[c][1] for c in captions if c[0] == caption[0])
+
+    p = torch.stack([chance(caption) for caption in captions])
     exact = gradient(-(p * torch.from_numpy(rewards)).sum(), model)
     estimate = torch.zeros_like(exact)
-    for a, b in itertools.product(range(5), repeat=2):
-        loss = policy_loss(model, batch_of([image]), [[[a], [b]]], advantages(rewards[[a, b]], [2]))
+    for a, b in itertools.product(range(6), repeat=2):
+        pair, advantage = [[captions[a], captions[b]]], advantages(rewards[[a, b]], [2])
+        loss = policy_loss(model, batch_of([image]), pair, advantage, sampled=True)
         estimate += (p[a] * p[b]).detach() * gradient(loss, model)
     torch.testing.assert_close(estimate, exact)
 
