@@ -1,4 +1,4 @@
-# For a few thousand photos on a CPU.
+# For a few thousand photos on a CPU. Chosen on the val split of docs/results.md's photos.
 base: paper.yaml
 data:
   min_count: 4
@@ -9,22 +9,25 @@ model:
   ffn_width: 512
   encoder_layers: 1
   decoder_layers: 2
+  dropout: 0.2
   norm: pre
 dictionaries:
   visual_size: 80
   word_size: 128
 xe:
-  epochs: 10
+  epochs: 14
   batch_size: 16
   lr: 1.0e-3
   schedule: cosine
   warmup_steps: 130
-  weight_decay: 0.1
+  weight_decay: 0.3
   clip_norm: 1.0
   label_smoothing: 0.1
 scst:
-  epochs: 6
+  # On so few photos, beam candidates did not raise CIDEr on val, and sampled ones did.
+  search: sample
+  epochs: 10
   batch_size: 16
-  lr: 1.0e-4
+  lr: 2.0e-4
   schedule: cosine
   clip_norm: 1.0
