@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
 
     from captioner.trainer import train
 
-    best = max(train(config, args.stage), key=lambda record: record["scores"]["CIDEr"])
+    best = max(reversed(train(config, args.stage)), key=lambda record: record["scores"]["CIDEr"])
     path = Path(config.out, args.stage, "best.pt")
     print(f"{path}: CIDEr {best['scores']['CIDEr']:.1f} on val, at step {best['step']}")
 

@@ -178,7 +178,8 @@ class Trainer:
         state = self.state
         self._require_finite()
         scores = state.val_scores = score_split(state, self.val_images, self.views)[1].scores
-        best = all(scores["CIDEr"] > record["scores"]["CIDEr"] for record in self.history)
+        # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
+        best = all(scores["CIDEr"] >= record["scores"]["CIDEr"] for record in self.history)
         epoch = state.step / self.epoch_steps
         self.history.append({"step": state.step, "epoch": epoch, "scores": scores})
         for name, value in scores.items():

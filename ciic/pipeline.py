@@ -101,6 +101,8 @@ def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: 
     config.data.iod = str(run.store("iod")) if two_views else None
     config.model.uft &= two_views
     started = (run.captioner / "xe" / "last.pt").exists()
+    if started and two_views and not run.extractor("iod").exists():
+        raise InputError(f"{run.root}: was trained on one view. For two, choose another --out.")
     if config.model.words == "glove" and not started and not Path(config.data.glove).is_file():
         raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
     return config

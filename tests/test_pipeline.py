@@ -129,6 +129,8 @@ def test_without_boxes_fit_uses_one_view_says_so_and_keeps_text_as_text(scenes, 
     assert "primary view alone" in caplog.text
     assert list(metrics_of(run)["views"]) == ["primary"]
     assert model.caption(images / name)
+    with pytest.raises(ciic.InputError, match="trained on one view"):
+        ciic.fit(captions, images, out=run, preset="tiny", instances=scenes.instances)
     page = (run / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page

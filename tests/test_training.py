@@ -42,7 +42,7 @@ def test_the_model_learns_from_the_iod_view(configure):
 def test_best_is_chosen_on_val_and_curves_are_written(configure):
     config = configure("xe.epochs=4")
     history = train(config, "xe")
-    best = max(history, key=lambda record: record["scores"]["CIDEr"])
+    best = max(reversed(history), key=lambda record: record["scores"]["CIDEr"])
     assert [record["step"] for record in history] == [6, 12, 18, 24]
     assert load(config, name="best").step == best["step"]
     curves = EventAccumulator(f"{config.out}/xe/tensorboard").Reload()
@@ -50,6 +50,14 @@ def test_best_is_chosen_on_val_and_curves_are_written(configure):
         [record["scores"]["CIDEr"] for record in history]
     )
     assert curves.Scalars("train/loss")[-1].value < curves.Scalars("train/loss")[0].value
+
+
+def test_when_val_cannot_tell_models_apart_the_latest_is_best(configure):
+    config = configure()
+    splits = read_splits(config.data.captions)
+    history = train(config, "xe", {**splits, "val": splits["val"][:1]})
+    assert [record["scores"]["CIDEr"] for record in history] == [0, 0]
+    assert load(config, name="best").step == 12
 
 
 @pytest.mark.parametrize(("scst_score", "winner"), [(-1.0, "xe"), (1e4, "scst")])
