@@ -86,6 +86,7 @@ def load_config(
         raise DetectorInputError(
             f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
         )
+    _cut_warm_up(cfg.SOLVER)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     if cfg.MODEL.DEVICE == "cpu":
@@ -93,6 +94,15 @@ def load_config(
         # Loader processes would only take cores from the model.
         cfg.DATALOADER.NUM_WORKERS = 0
     return cfg
+
+
+def _cut_warm_up(solver: CfgNode) -> None:
+    """End a short run partway up the warm-up. detectron2 would squeeze it all in, and diverge."""
+    if solver.WARMUP_ITERS > solver.MAX_ITER:
+        start, share = solver.WARMUP_FACTOR, solver.MAX_ITER / solver.WARMUP_ITERS
+        reached = start + (1 - start) * share
+        solver.BASE_LR *= reached
+        solver.WARMUP_FACTOR, solver.WARMUP_ITERS = start / reached, solver.MAX_ITER
 
 
 def plain_stage(cfg: CfgNode) -> CfgNode:

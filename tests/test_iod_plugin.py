@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from detectron2.modeling import build_model
+from detectron2.solver import build_lr_scheduler
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from safetensors.torch import save_file
@@ -189,6 +190,20 @@ def test_imagenet_weights_give_timms_features(tmp_path, name, resnet):
     cfg.INPUT.FORMAT = "BGR"
     with pytest.raises(DetectorInputError, match=r"INPUT\.FORMAT RGB"):
         load_initial_weights(ours, cfg)
+
+
+def test_a_short_run_has_the_first_rates_of_the_long_one():
+    def rates(*overrides):
+        cfg = config(*overrides, name="iod_R101")
+        optimizer = torch.optim.SGD([torch.zeros(1)], cfg.SOLVER.BASE_LR)
+        schedule, seen = build_lr_scheduler(cfg, optimizer), []
+        for _ in range(5):
+            seen.append(optimizer.param_groups[0]["lr"])
+            optimizer.step()
+            schedule.step()
+        return seen
+
+    assert rates("SOLVER.MAX_ITER", 5) == pytest.approx(rates())
 
 
 def test_files_that_can_run_code_need_the_flag(tmp_path):
