@@ -7,7 +7,7 @@ from pathlib import Path
 from captioner.config import Config, apply_overrides, load_config
 from captioner.errors import InputError
 
-from .primary import RANDOM, PrimaryConfig
+from .primary import EDGES, PrimaryConfig
 
 _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "paper": "iod_R101"}
 
@@ -37,7 +37,7 @@ def load_preset(
         raise InputError(f"No preset {name!r}. Choose from {', '.join(_DETECTORS)}.")
     views = _ViewSettings(
         {
-            "tiny": PrimaryConfig(RANDOM, size=96, grid=3),
+            "tiny": PrimaryConfig(EDGES, size=128, grid=8),
             "small": PrimaryConfig(size=320, grid=5),
             "paper": PrimaryConfig(),
         }[name]

@@ -17,19 +17,20 @@ from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError
 from captioner.tensor_files import read_tensors, write_tensors
 
+from .edges import EdgeHistograms
 from .extraction import fingerprint
 from .photos import Pixels
 
 FORMAT = "ciic-primary"
 VERSION = 1
-RANDOM = "random"
+EDGES = "edges"
 
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 @dataclass
 class PrimaryConfig:
-    # A timm ResNet, loaded by name; or "random", fixed random filters that need no download.
+    # A timm ResNet, loaded by name; or "edges", edge histograms that need no download.
     backbone: str = "resnet50.a1_in1k"
     # A local file of the backbone's weights, for machines without a network.
     weights: str | None = None
@@ -92,8 +93,10 @@ class PrimaryView:
 
 
 def _build(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
-    if config.backbone == RANDOM:
-        return _random_filters()
+    if config.backbone == EDGES:
+        if config.size < 16:
+            raise InputError(f"primary.size must be 16 or more for edges, not {config.size}.")
+        return EdgeHistograms()
     import timm
 
     name = config.backbone.removeprefix("timm/")
@@ -116,19 +119,3 @@ def _build(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
             "Set primary.weights to a local copy of its weights."
         ) from error
     return network
-
-
-def _random_filters() -> nn.Sequential:
-    """Three untrained convolutions. They tell colours and simple shapes apart, and no more."""
-    # NumPy's legacy generator, whose stream is promised never to change.
-    random, layers = np.random.RandomState(0), nn.Sequential()
-    for inputs, outputs, kernel in ((3, 32, 5), (32, 64, 3), (64, 256, 3)):
-        weight = random.standard_normal((outputs, inputs, kernel, kernel))
-        # Zero-mean filters answer to edges, and not to the background's colour.
-        weight -= weight.mean(axis=(2, 3), keepdims=True)
-        convolution = nn.Conv2d(
-            inputs, outputs, kernel, 2, kernel // 2, padding_mode="replicate", bias=False
-        )
-        convolution.weight.data = torch.from_numpy(weight * 2 / np.sqrt(weight[0].size)).float()
-        layers.extend([convolution, nn.ReLU()])
-    return layers
