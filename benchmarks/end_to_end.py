@@ -32,8 +32,10 @@ def cider_intervals(run: RunFolder) -> dict[str, list[float]]:
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         splits = read_splits(checkpoint.config.data.captions)
         for split in ("val", "test"):
-            scores = score_split(checkpoint, splits[split], Views(checkpoint.config))[1].per_image
-            per_photo[f"{stage} {split}"] = np.array([each["CIDEr"] for each in scores.values()])
+            scores = score_split(checkpoint, splits[split], Views(checkpoint.config))[1]
+            per_photo[f"{stage} {split}"] = np.array(
+                [each["CIDEr"] for each in scores.per_image().values()], float
+            )
     for split in ("val", "test"):
         per_photo[f"scst - xe {split}"] = per_photo[f"scst {split}"] - per_photo[f"xe {split}"]
     random, intervals = np.random.default_rng(0), {}

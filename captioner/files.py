@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,14 @@ def atomic_write(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Before any work, refuse an output that is a folder or one of the command's inputs."""
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder. Give a file's name.")
+    if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
+        raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -52,13 +60,35 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    return _parse(read_text(path), path)
+
+
+def read_json_records(path: Path) -> list[tuple[str, Any]]:
+    """The values of a JSON Lines file, or the one of a JSON file, each after its place."""
     text = read_text(path)
+    # Not `splitlines`: a JSON string may hold U+2028.
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and lines[0][1].strip()[0] + lines[0][1].strip()[-1] == "{}":
+        with contextlib.suppress(InputError):
+            return [(str(path), _parse(text, path))]
+        return [(f"{path}, line {n}", _parse(line, path, n)) for n, line in lines]
+    return [(str(path), _parse(text, path))]
+
+
+def _parse(text: str, path: Path, first_line: int = 1) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "Check that the file is JSON and was not cut off."
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+            f"({error.msg}). Check that the file is JSON and was not cut off."
         ) from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: JSON nested too deeply, or with an absurd number.") from error
+
+
+def cache_folder(name: str) -> Path:
+    """Where `ciic download NAME` keeps what the metrics need."""
+    if root := os.environ.get("CIIC_CACHE"):
+        return Path(root, name)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ciic", name)

@@ -1,17 +1,25 @@
 """Captions and scores for images whose features are stored."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from tqdm import tqdm
 
 from .checkpoint import Checkpoint
 from .data.annotations import CaptionedImage
-from .data.batches import Batches, Views, plan_batches
+from .data.batches import Views, plan_batches
 from .errors import InputError
-from .metrics import Evaluation, evaluate
+from .metrics import Chair, Evaluation, evaluate
 from .modeling.inputs import ImageBatch
-from .search import beam_search
+from .search import ensemble_search
+
+
+class Member(NamedTuple):
+    """A model, and the stores that it reads."""
+
+    checkpoint: Checkpoint
+    views: Views
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -25,25 +33,35 @@ def choose_device(name: str = "auto") -> torch.device:
         ) from error
 
 
-def caption_batch(checkpoint: Checkpoint, images: ImageBatch) -> list[str]:
-    model, decode = checkpoint.model.eval(), checkpoint.config.decode
-    found = beam_search(model, images.to(model.device), decode.beam_size, decode.max_words)
-    return [checkpoint.vocabulary.decode(best.ids) for best, *_ in found]
+def caption_batch(members: Sequence[tuple[Checkpoint, ImageBatch]]) -> list[str]:
+    """The captions of one model or an ensemble. The first one's decoding settings hold."""
+    first = members[0][0]
+    models = [(each.model.eval(), images.to(each.model.device)) for each, images in members]
+    found = ensemble_search(models, first.config.decode.beam_size, first.config.decode.max_words)
+    return [first.vocabulary.decode(best.ids) for best, *_ in found]
+
+
+def caption_images(members: Sequence[Member], images: Sequence[CaptionedImage]) -> dict[str, str]:
+    """A caption for each image, by id. An ensemble's members must share their vocabulary."""
+    for checkpoint, views in members:
+        views.require(images)
+        for name, store in views.stores.items():
+            checkpoint.require_view(name, store.provenance, store.path)
+    plan = plan_batches(len(images), members[0].checkpoint.config.decode.batch_size)
+    results: dict[str, str] = {}
+    for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5):
+        ids = [images[index].id for index in indices]
+        captions = caption_batch([(checkpoint, views.batch(ids)) for checkpoint, views in members])
+        results.update(zip(ids, captions, strict=True))
+    return results
 
 
 def score_split(
-    checkpoint: Checkpoint, images: Sequence[CaptionedImage], views: Views
+    checkpoint: Checkpoint,
+    images: Sequence[CaptionedImage],
+    views: Views,
+    chair: Chair | None = None,
 ) -> tuple[dict[str, str], Evaluation]:
     """The model's caption for each image, by id, and their scores."""
-    views.require(images)
-    for name, store in views.stores.items():
-        checkpoint.require_view(name, store.provenance, store.path)
-    batches = Batches(images, views)
-    plan = plan_batches(len(images), checkpoint.config.decode.batch_size)
-    captions = [
-        caption
-        for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5)
-        for caption in caption_batch(checkpoint, batches[indices].images)
-    ]
-    results = dict(zip(batches.ids, captions, strict=True))
-    return results, evaluate(results, {image.id: image.captions for image in images})
+    results = caption_images([Member(checkpoint, views)], images)
+    return results, evaluate(results, {image.id: image.captions for image in images}, chair=chair)

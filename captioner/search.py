@@ -1,6 +1,7 @@
 """Batched beam search and sampling, over the decoder's cache."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,11 +30,12 @@ class Hypothesis(NamedTuple):
 
 
 class _Decoding:
-    """The cache and memory of the images still being decoded."""
+    """Each model's cache and memory of the images still being decoded."""
 
-    def __init__(self, model: CIIC, images: ImageBatch, min_words: int) -> None:
-        self.model, self.min_words = model, min_words
-        self.memory, self.cache = model.encode(images), model.new_cache()
+    def __init__(self, members: Sequence[tuple[CIIC, ImageBatch]], min_words: int) -> None:
+        self.models, self.min_words = [model for model, _ in members], min_words
+        self.memories = [model.encode(images) for model, images in members]
+        self.caches = [model.new_cache() for model in self.models]
 
     def next_word(self, last: Tensor, step: int) -> Tensor:
         """Log-probabilities [B, K, V] of the word after `last` [B, K]; -inf where forbidden."""
@@ -42,13 +44,22 @@ class _Decoding:
         tokens = Tokens(
             ids, torch.full_like(ids, step), Packing(len(ids), 1), Packing(images, rows)
         )
-        logits: Tensor = self.model.decoder(tokens, self.memory, self.cache)
+        each = [
+            model.decoder(tokens, memory, cache).float().log_softmax(dim=-1)
+            for model, memory, cache in zip(self.models, self.memories, self.caches, strict=True)
+        ]
+        mean = torch.stack(each).logsumexp(dim=0) - math.log(len(each)) if each[1:] else each[0]
         # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
-        scores = allowed_words(logits.float().log_softmax(dim=-1), tokens.positions, self.min_words)
-        return scores.view(images, rows, -1)
+        return allowed_words(mean, tokens.positions, self.min_words).view(images, rows, -1)
+
+    def keep_images(self, images: Tensor) -> None:
+        self.memories = [memory.select(images) for memory in self.memories]
+
+    def keep_captions(self, captions: Tensor) -> None:
+        for cache in self.caches:
+            cache.select(captions)
 
 
-@torch.no_grad()
 def beam_search(
     model: CIIC,
     images: ImageBatch,
@@ -58,12 +69,26 @@ def beam_search(
     n_best: int = 1,
     min_words: int = 1,
 ) -> list[list[Hypothesis]]:
-    """Up to `n_best` captions for each image: finished ones first, each kind by probability.
+    """Up to `n_best` captions for each image: finished ones first, each kind by probability."""
+    members = [(model, images)]
+    return ensemble_search(members, beam_size, max_words, n_best=n_best, min_words=min_words)
+
+
+@torch.no_grad()
+def ensemble_search(
+    members: Sequence[tuple[CIIC, ImageBatch]],
+    beam_size: int,
+    max_words: int,
+    *,
+    n_best: int = 1,
+    min_words: int = 1,
+) -> list[list[Hypothesis]]:
+    """Beam search on the mean probabilities of models, each with its own views of the images.
 
     A finished caption keeps its place in the beam. Scores only fall, so an image is done, and
     leaves the batch, once its `n_best` leading captions have finished.
     """
-    state, device = _Decoding(model, images, min_words), model.device
+    state, device, images = _Decoding(members, min_words), members[0][0].device, members[0][1]
     results: list[list[Hypothesis]] = [[] for _ in range(len(images))]
     active = list(range(len(images)))
     # The beam starts one wide, so the first step runs once for each image.
@@ -97,8 +122,8 @@ def beam_search(
             active = [active[row] for row in staying]
             keep = torch.tensor(staying, device=device)
             words, scores, finished, rows = words[keep], scores[keep], finished[keep], rows[keep]
-            state.memory = state.memory.select(keep)
-        state.cache.select(rows.flatten())
+            state.keep_images(keep)
+        state.keep_captions(rows.flatten())
     return results
 
 
@@ -107,7 +132,7 @@ def sample(
     model: CIIC, images: ImageBatch, count: int, max_words: int, *, min_words: int = 1
 ) -> list[list[Hypothesis]]:
     """`count` independent captions for each image, drawn from the words that may be emitted."""
-    state, device = _Decoding(model, images, min_words), model.device
+    state, device = _Decoding([(model, images)], min_words), model.device
     words = torch.full((len(images), count, max_words), PAD, device=device)
     scores = torch.zeros(len(images), count, device=device)
     active = torch.arange(len(images), device=device)
@@ -126,8 +151,9 @@ def sample(
         if not len(keep):
             break
         if len(keep) < len(active):
-            active, last, state.memory = active[keep], last[keep], state.memory.select(keep)
-            state.cache.select(
+            active, last = active[keep], last[keep]
+            state.keep_images(keep)
+            state.keep_captions(
                 (keep[:, None] * count + torch.arange(count, device=device)).flatten()
             )
     return _hypotheses(words, scores)

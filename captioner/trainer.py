@@ -177,14 +177,20 @@ class Trainer:
     def _validate(self) -> None:
         state = self.state
         self._require_finite()
-        scores = state.val_scores = score_split(state, self.val_images, self.views)[1].scores
+        evaluation = score_split(state, self.val_images, self.views)[1]
+        scores = state.val_scores = evaluation.scores
+        diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
         best = all(scores["CIDEr"] >= record["scores"]["CIDEr"] for record in self.history)
         epoch = state.step / self.epoch_steps
-        self.history.append({"step": state.step, "epoch": epoch, "scores": scores})
-        for name, value in scores.items():
+        self.history.append(
+            {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
+        )
+        values = scores | diagnostics
+        for name, value in values.items():
             self.curves.add_scalar(f"val/{name}", value, state.step)
-        summary = ", ".join(f"{name} {scores[name]:.1f}" for name in ("BLEU-4", "ROUGE-L", "CIDEr"))
+        shown = ("BLEU-4", "ROUGE-L", "CIDEr", "BadEndings")
+        summary = ", ".join(f"{name} {values[name]:.1f}" for name in shown)
         logger.info(
             "%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, " (best)" * best
         )

@@ -7,6 +7,7 @@ print(model.caption("new.jpg"))
 
 from typing import TYPE_CHECKING
 
+from captioner import __version__
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 
     load = Model.load
 
-__all__ = ["InputError", "Model", "fit", "load"]
-__version__ = "0.1.0"
+__all__ = ["InputError", "Model", "__version__", "fit", "load"]
 
 
 def __getattr__(name: str) -> object:

@@ -8,13 +8,28 @@ from captioner import train
 from captioner.console import run_command
 
 from . import __version__
-from .commands import caption, demo, evaluate, extract, fit, train_iod
+from .commands import (
+    caption,
+    compare,
+    demo,
+    download,
+    evaluate,
+    extract,
+    fit,
+    predict,
+    submission,
+    train_iod,
+)
 
 COMMANDS = {
     "demo": demo,
     "fit": fit,
     "caption": caption,
+    "predict": predict,
     "evaluate": evaluate,
+    "compare": compare,
+    "submission": submission,
+    "download": download,
     "train-iod": train_iod,
     "extract": extract,
     "train": train,

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from captioner.data.annotations import read_results, read_splits
+from captioner.data.annotations import read_splits
 from captioner.data.instances import read_instances
+from captioner.data.results import read_results
 from captioner.errors import InputError
 from captioner.files import read_json
 
@@ -36,9 +37,7 @@ def run_demo(out: Path, scenes: int, overrides: Sequence[str] = ()) -> str:
             f"{out}: holds a demo of {len(splits['train'])} scenes. Choose another --out."
         )
     instances = read_instances(files.instances)
-    objects = {
-        i.id: [instances.class_names[box.label] for box in i.boxes] for i in instances.images
-    }
+    objects = instances.objects(splits["test"])
     if not (two_views := has_detectron2()):
         logger.warning(
             "detectron2 is not installed, so the demo skips the detector and runs the captioner "

@@ -22,6 +22,16 @@ from .run import RunFolder
 Photo = str | Path | Image.Image
 
 
+def load_extractor(run: RunFolder, view: str, device: str) -> View:
+    """The network that made a run's "primary" or "iod" features."""
+    if view == "primary":
+        return PrimaryView.load(run.extractor(view), device)
+    require_detectron2(f"The IOD view of {run.root}")
+    from .detection import DetectorView
+
+    return DetectorView.load(run.extractor(view), device)
+
+
 class Model:
     """The captioner and the networks that make its features. Get one from `load` or `fit`."""
 
@@ -52,13 +62,7 @@ class Model:
                     f"{path}: missing, so a new photo cannot be turned into the features that "
                     f"this model reads ({info.description}). `ciic extract` writes it."
                 )
-            if name == "primary":
-                views[name] = PrimaryView.load(path, place)
-            else:
-                require_detectron2(f"The model in {run}")
-                from .detection import DetectorView
-
-                views[name] = DetectorView.load(path, place)
+            views[name] = load_extractor(folder, name, place)
             checkpoint.require_view(name, views[name].provenance, path)
         return cls(checkpoint, views)
 
@@ -86,4 +90,4 @@ class Model:
             )
             for name, view in self._views.items()
         }
-        return caption_batch(self._checkpoint, ImageBatch(**views))
+        return caption_batch([(self._checkpoint, ImageBatch(**views))])

@@ -90,8 +90,8 @@ def run_stages(
     for stage in STAGES:
         with _timed(run, stage):
             train(config, stage, splits)
-    write_json(run.root / "split.json", {k: [i.id for i in v] for k, v in splits.items()})
-    write_scores(run, config, splits, photos, details, more_scores)
+    write_json(run.split, {k: [i.id for i in v] for k, v in splits.items()})
+    write_scores(run, config, splits, photos, details, more_scores, source.instances)
 
 
 def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: bool) -> Config:

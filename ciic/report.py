@@ -12,6 +12,7 @@ from PIL import Image
 from captioner.data.annotations import CaptionedImage
 from captioner.errors import InputError
 from captioner.files import write_text
+from captioner.metrics import Evaluation
 
 from .photos import load_ahead
 
@@ -24,16 +25,17 @@ def write_report(
     path: Path,
     metrics: Mapping[str, Any],
     images: Sequence[CaptionedImage],
-    results: Mapping[str, str],
-    per_image: Mapping[str, Mapping[str, float]],
+    evaluation: Evaluation,
     photos: Mapping[str, Path],
 ) -> None:
     shown = images[:MOST_PHOTOS]
-    cards = []
+    cards, per_image = [], evaluation.per_image()
     for image, pixels in zip(shown, load_ahead(photos[i.id] for i in shown), strict=True):
         picture = None if isinstance(pixels, InputError) else _data_uri(Image.fromarray(pixels))
-        caption, scores = results[image.id], per_image[image.id]
-        cards.append({"image": image, "picture": picture, "caption": caption, "scores": scores})
+        card = {"image": image, "picture": picture, "caption": evaluation.captions[image.id]}
+        check = evaluation.objects.get(image.id)
+        absent = [mention.word for mention in check.hallucinated] if check else []
+        cards.append({**card, "scores": per_image[image.id], "absent": absent})
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,

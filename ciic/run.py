@@ -27,6 +27,10 @@ class RunFolder:
         return self.root / "results.json"
 
     @property
+    def split(self) -> Path:
+        return self.root / "split.json"
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 

@@ -1,15 +1,19 @@
 """A finished run's results.json, metrics.json and report.html."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from captioner.checkpoint import STAGES, Checkpoint, best_checkpoint
 from captioner.config import Config
+from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Views
+from captioner.data.instances import read_instances
+from captioner.data.results import write_results
 from captioner.files import write_json
 from captioner.inference import choose_device, score_split
+from captioner.metrics import Chair
 from captioner.trainer import Splits
 
 from .report import write_report
@@ -27,16 +31,18 @@ def write_scores(
     photos: Mapping[str, Path],
     details: Mapping[str, Any],
     more_scores: MoreScores | None,
+    instances: str | Path | None,
 ) -> None:
     """Score each stage's best checkpoint on test. The one that won on val gives the headline."""
     split = "test" if splits["test"] else "val"
     if split == "val":
         logger.warning("There is no test split, so the scores are those of val.")
     views, stages, scored = Views(config), {}, {}
+    chair = _chair(instances, splits[split]) if instances else None
     for stage in STAGES:
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
-        scored[stage] = score_split(checkpoint, splits[split], views)
+        scored[stage] = score_split(checkpoint, splits[split], views, chair)
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}
     selected = best_checkpoint(run.captioner).parent.name
@@ -51,6 +57,15 @@ def write_scores(
     }
     if more_scores:
         metrics["scores"] |= more_scores(results)
-    write_json(run.results, [{"image_id": i, "caption": text} for i, text in results.items()])
+    write_results(run.results, results)
     write_json(run.metrics, metrics)
-    write_report(run.report, metrics, splits[split], results, evaluation.per_image, photos)
+    write_report(run.report, metrics, splits[split], evaluation, photos)
+
+
+def _chair(path: str | Path, images: Sequence[CaptionedImage]) -> Chair | None:
+    instances = read_instances(path, boxes=False)
+    objects = instances.objects(images)
+    if len(objects) < len(images):
+        logger.warning("No CHAIR: %s lacks %d scored images.", path, len(images) - len(objects))
+        return None
+    return Chair(objects, instances.class_names)

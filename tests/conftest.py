@@ -13,12 +13,29 @@ from captioner.data.store_writer import StoreWriter
 from ciic.cli import main
 from ciic.scenes import write_scenes
 
-from .support import QUICK
+from .support import QUICK, Done
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIIC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `ciic`, and gives its status, output and errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        return Done(main(list(map(str, arguments))), *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -16,6 +17,16 @@ QUICK_CAPTIONER = ["xe.epochs=4", "xe.warmup_steps=2", "xe.lr=0.005"]
 QUICK = ["SOLVER.MAX_ITER=8", *QUICK_CAPTIONER]
 VARIANTS = ["paper", "released", "ablations/base", "ablations/itd_glove", "ablations/uft"]
 WIDTHS = {"primary": 7, "iod": 5}
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
 
 def small_model(preset="paper", words=11, *overrides):

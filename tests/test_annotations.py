@@ -4,9 +4,10 @@ import random
 
 import pytest
 
-from captioner.data.annotations import CaptionedImage, read_captions, read_results, read_splits
+from captioner.data.annotations import CaptionedImage, read_captions, read_splits
 from captioner.data.batches import Targets
 from captioner.data.instances import read_instances
+from captioner.data.results import read_results
 from captioner.data.vocabulary import END, UNKNOWN, Vocabulary, split_words
 from captioner.data.word_vectors import read_word_vectors
 from captioner.errors import InputError

@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 
 import ciic
-from captioner.data.annotations import read_results, read_splits
+from captioner.data.annotations import read_splits
+from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
 from ciic.cli import main
 from ciic.primary import PrimaryView
@@ -27,9 +28,10 @@ def metrics_of(run):
 def test_fit_leaves_the_scores_that_evaluate_gives(fitted, scenes, capsys):
     run, _ = fitted
     files = ["--results", run / "results.json", "--references", scenes.karpathy]
-    assert ciic_command("evaluate", *files, "--json") == 0
+    assert ciic_command("evaluate", *files, "--instances", scenes.instances, "--json") == 0
     evaluated, metrics = json.loads(capsys.readouterr().out), metrics_of(run)
-    assert all(metrics[key] == evaluated[key] for key in ("images", "scores", "signature"))
+    for key in ("images", "scores", "diagnostics", "intervals", "hallucinated", "signature"):
+        assert metrics[key] == evaluated[key]
     assert metrics["scores"] == metrics["stages"][metrics["selected"]]["test"]
     assert list(metrics["detector"]) == ["plain", "interventional"]
     assert metrics["detector_overlap"] == {"val": 0, "test": 0}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from captioner.data.vocabulary import END, PAD, START, UNKNOWN
-from captioner.search import beam_search, sample
+from captioner.search import beam_search, ensemble_search, sample
 
 from .support import VARIANTS, batch_of, random_images, small_model, word_log_probabilities
 
@@ -54,6 +54,21 @@ def test_a_narrow_cached_beam_equals_an_uncached_one(preset, size):
         assert first[0].ids == hypotheses[0].ids
         for h in hypotheses:
             assert h.log_probability == pytest.approx(score(model, image, h.ids), abs=1e-4)
+
+
+def test_an_ensemble_searches_the_mean_of_its_models_probabilities():
+    models = [biased(small_model(preset, 7), END, 1) for preset in ("paper", "ablations/base")]
+    views = [random_images((3, 2), (1, 4)), random_images((2, 1), (4, 1))]
+    every = [[*words, END] for n in (1, 2, 3) for words in itertools.product((4, 5, 6), repeat=n)]
+    members = [(model, batch_of(images)) for model, images in zip(models, views, strict=True)]
+    for row, found in enumerate(ensemble_search(members, 120, 4, n_best=5)):
+
+        def mean(caption, row=row):
+            a, b = (word_log_probabilities(models[k], views[k][row], caption) for k in (0, 1))
+            return ((a.exp() + b.exp()) / 2).log().sum().item()
+
+        assert [h.ids for h in found] == sorted(every, key=mean, reverse=True)[:5]
+        assert found[0].log_probability == pytest.approx(mean(found[0].ids), abs=1e-4)
 
 
 def test_alone_equals_batched_while_finished_images_leave():

@@ -1,4 +1,4 @@
-"""Caption files (Karpathy and COCO format) and result files."""
+"""Caption files (Karpathy and COCO format)."""
 
 import hashlib
 from collections import Counter
@@ -32,9 +32,17 @@ class CaptionedImage:
 
 def read_captions(path: str | Path) -> list[CaptionedImage]:
     """The images of a Karpathy or COCO caption file, in file order."""
+    images = read_images(path)
+    if not any(image.captions for image in images):
+        raise InputError(f"{path}: holds no captions. Check that it is the caption file.")
+    return images
+
+
+def read_images(path: str | Path) -> list[CaptionedImage]:
+    """As `read_captions`, but the file may list images alone, as COCO's image-info files do."""
     path = Path(path)
     data = read_json(path)
-    if isinstance(data, dict) and "annotations" in data:
+    if isinstance(data, dict) and ("annotations" in data or _lists_coco_images(data)):
         images = list(_coco_images(data, path))
     elif isinstance(data, dict) and "images" in data:
         entries = enumerate(field(data, "images", list, str(path)))
@@ -44,9 +52,9 @@ def read_captions(path: str | Path) -> list[CaptionedImage]:
             f"{path}: neither Karpathy nor COCO captions, which are a JSON object with 'images'. "
             "docs/data.md shows the formats."
         )
-    _refuse_repeats([image.id for image in images], path)
-    if not any(image.captions for image in images):
-        raise InputError(f"{path}: holds no captions. Check that it is the caption file.")
+    refuse_repeats([image.id for image in images], path)
+    if not images:
+        raise InputError(f"{path}: holds no captions and no images. Check the path.")
     return images
 
 
@@ -66,21 +74,7 @@ def read_splits(path: str | Path) -> dict[str, list[CaptionedImage]]:
     return splits
 
 
-def read_results(path: str | Path) -> dict[str, str]:
-    """Captions by image id, from a list of {"image_id", "caption"}."""
-    path = Path(path)
-    data = read_json(path)
-    if not isinstance(data, list) or not data:
-        raise InputError(f'{path}: results must be a list of {{"image_id", "caption"}} objects.')
-    pairs = []
-    for number, entry in enumerate(data):
-        where = f"{path}, result {number}"
-        pairs.append((id_field(entry, "image_id", where), field(entry, "caption", str, where)))
-    _refuse_repeats([image_id for image_id, _ in pairs], path)
-    return dict(pairs)
-
-
-def _refuse_repeats(ids: Sequence[str], path: Path) -> None:
+def refuse_repeats(ids: Sequence[str], path: Path) -> None:
     if repeated := [image_id for image_id, count in Counter(ids).items() if count > 1]:
         raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
 
@@ -115,9 +109,17 @@ def _karpathy_image(entry: Any, where: str) -> CaptionedImage:
     )
 
 
+def _lists_coco_images(data: dict[str, Any]) -> bool:
+    images = data.get("images")
+    first = images[0] if isinstance(images, list) and images else None
+    return isinstance(first, dict) and "file_name" in first
+
+
 def _coco_images(data: dict[str, Any], path: Path) -> Iterator[CaptionedImage]:
     captions: dict[str, list[str]] = {}
-    for number, entry in enumerate(field(data, "annotations", list, str(path))):
+    for number, entry in enumerate(
+        field({"annotations": []} | data, "annotations", list, str(path))
+    ):
         where = f"{path}, annotations[{number}]"
         caption = field(entry, "caption", str, where)
         found = captions.setdefault(id_field(entry, "image_id", where), [])

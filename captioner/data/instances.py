@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
@@ -38,8 +38,8 @@ class Instances:
         File names decide, since two tools may number the same photos differently. Ids serve
         only where no name agrees, as between COCO's 2014 and 2017 files.
         """
-        by_path = {image.file: image for image in self.images}
-        names = Counter(_name(image.file) for image in self.images)
+        by_path = {image.file: image for image in self.images if image.file}
+        names = Counter(_name(image.file) for image in self.images if image.file)
         wanted = Counter(_name(image.file) for image in captioned)
         by_name = {n: i for i in self.images if names[n := _name(i.file)] == 1 and wanted[n] == 1}
         matched = {i.id: by_path.get(i.file) or by_name.get(_name(i.file)) for i in captioned}
@@ -48,14 +48,24 @@ class Instances:
             matched = {image.id: by_id.get(image.id) for image in captioned}
         return {image_id: image for image_id, image in matched.items() if image}
 
+    def objects(self, captioned: Sequence[CaptionedImage]) -> dict[str, list[str]]:
+        """The class of each object in each captioned image, by its id."""
+        return {
+            image_id: [self.class_names[box.label] for box in image.boxes]
+            for image_id, image in self.match(captioned).items()
+        }
 
-def read_instances(path: str | Path) -> Instances:
-    """Read a COCO instances file, or every `instances_*.json` in a folder."""
+
+def read_instances(path: str | Path, *, boxes: bool = True) -> Instances:
+    """Read a COCO instances file, or every `instances_*.json` in a folder.
+
+    Without `boxes` only the classes are read, so the file needs no boxes, sizes or file names.
+    """
     path = Path(path)
     files = sorted(path.glob("instances_*.json")) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: holds no instances_*.json. Give the file of boxes itself.")
-    parts = [_read_file(file) for file in files]
+    parts = [_read_file(file, boxes) for file in files]
     for file, part in zip(files, parts, strict=True):
         if part.class_names != parts[0].class_names:
             raise InputError(f"{file}: its categories differ from those of {files[0]}.")
@@ -63,14 +73,14 @@ def read_instances(path: str | Path) -> Instances:
 
 
 def _name(file: str) -> str:
-    return PurePosixPath(file).name
+    return file.rpartition("/")[2]
 
 
 def _entries(data: Any, key: str, path: Path) -> list[tuple[str, Any]]:
     return [(f"{path}, {key}[{n}]", e) for n, e in enumerate(field(data, key, list, str(path)))]
 
 
-def _read_file(path: Path) -> Instances:
+def _read_file(path: Path, boxes: bool) -> Instances:
     data = read_json(path)
     names = {
         id_field(entry, "id", where): field(entry, "name", str, where)
@@ -83,11 +93,9 @@ def _read_file(path: Path) -> Instances:
         image_id = id_field(entry, "id", where)
         if image_id in images:
             raise InputError(f"{where}: id {image_id} is repeated. Keep one entry.")
-        width, height = (field(entry, key, (int, float), where) for key in ("width", "height"))
-        if not (0 < width < math.inf and 0 < height < math.inf):
-            raise InputError(f"{where}: {width} x {height} is not a photo's size.")
-        file = field(entry, "file_name", str, where).replace("\\", "/")
-        images[image_id] = BoxedImage(image_id, file, (int(width), int(height)), [])
+        file = field(entry, "file_name", str, where) if boxes or "file_name" in entry else ""
+        size = _size(entry, where) if boxes else (0, 0)
+        images[image_id] = BoxedImage(image_id, file.replace("\\", "/"), size, [])
     for where, entry in _entries(data, "annotations", path):
         image_id, category = (
             id_field(entry, "image_id", where),
@@ -97,10 +105,21 @@ def _read_file(path: Path) -> Instances:
             raise InputError(f"{where}: image_id {image_id} is not in 'images'. Add or remove it.")
         if category not in labels:
             raise InputError(f"{where}: category_id {category} is not in 'categories'. Add it.")
-        box = field(entry, "bbox", list, where)
-        numeric = all(isinstance(value, int | float) and math.isfinite(value) for value in box)
-        if len(box) != 4 or not numeric or min(box[2:]) < 0:
-            raise InputError(f"{where}: 'bbox' must be [x, y, width, height], not {box!r:.60}.")
-        crowd = entry.get("iscrowd") in (1, "1")
-        images[image_id].boxes.append(Box(tuple(map(float, box)), labels[category], crowd))
+        box, crowd = _box(entry, where) if boxes else (), entry.get("iscrowd") in (1, "1")
+        images[image_id].boxes.append(Box(box, labels[category], crowd))
     return Instances([names[key] for key in labels], list(images.values()))
+
+
+def _size(entry: Any, where: str) -> tuple[int, int]:
+    width, height = (field(entry, key, (int, float), where) for key in ("width", "height"))
+    if not (0 < width < math.inf and 0 < height < math.inf):
+        raise InputError(f"{where}: {width} x {height} is not a photo's size.")
+    return int(width), int(height)
+
+
+def _box(entry: Any, where: str) -> tuple[float, ...]:
+    box = field(entry, "bbox", list, where)
+    numeric = all(isinstance(value, int | float) and math.isfinite(value) for value in box)
+    if len(box) != 4 or not numeric or min(box[2:]) < 0:
+        raise InputError(f"{where}: 'bbox' must be [x, y, width, height], not {box!r:.60}.")
+    return tuple(map(float, box))

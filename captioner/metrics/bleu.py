@@ -1,32 +1,42 @@
 """Corpus BLEU-1 to 4 (Papineni et al., 2002), with the COCO tools' closest reference length."""
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 
-ORDERS = 4
-Words = Sequence[str]
+import numpy as np
+
+from .ngrams import ORDERS, Sentence, count_ngrams, find
+from .tally import Array, Tally
+
+# The COCO tools' guards against zero counts.
+_TINY, _SMALL = 1e-15, 1e-9
 
 
-def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    matched, proposed = [0] * ORDERS, [0] * ORDERS
-    length = reference_length = 0
-    for candidate, group in zip(candidates, references, strict=True):
-        length += len(candidate)
-        reference_length += min((abs(len(r) - len(candidate)), len(r)) for r in group)[1]
-        counted = [_ngrams(reference) for reference in group]
-        for gram, count in _ngrams(candidate).items():
-            proposed[len(gram) - 1] += count
-            matched[len(gram) - 1] += min(count, max(each.get(gram, 0) for each in counted))
-    brevity = math.exp(min(0.0, 1 - reference_length / length)) if length else 0.0
-    # The COCO tools' guards against zero counts.
-    precisions = [(m + 1e-15) / (p + 1e-9) for m, p in zip(matched, proposed, strict=True)]
-    return [brevity * math.prod(precisions[:n]) ** (1 / n) for n in range(1, ORDERS + 1)]
+def bleu(candidates: Sequence[Sentence], references: Sequence[Sequence[Sentence]]) -> Tally:
+    images = len(candidates)
+    sentences = [*candidates, *(sentence for group in references for sentence in group)]
+    image_of = np.r_[np.arange(images), np.repeat(np.arange(images), list(map(len, references)))]
+    matched = np.zeros((images, ORDERS))
+    for order, (hashes, sentence, gram, counts) in enumerate(count_ngrams(sentences)):
+        ours = sentence < images
+        if not ours.any():
+            break
+        keys = image_of[sentence] * len(hashes) + gram
+        place, shared = find(keys[ours], keys[~ours])
+        most = np.zeros(ours.sum(), counts.dtype)
+        np.maximum.at(most, place[shared], counts[~ours][shared])
+        matched[:, order] = np.bincount(sentence[ours], np.minimum(counts[ours], most), images)
+    lengths = np.array(list(map(len, candidates)))
+    closest = [
+        min((abs(len(reference) - len(candidate)), len(reference)) for reference in group)[1]
+        for candidate, group in zip(candidates, references, strict=True)
+    ]
+    proposed = np.maximum(0, lengths[:, None] - np.arange(ORDERS))
+    return Tally(np.column_stack([matched, proposed, closest]), _scores)
 
 
-def _ngrams(words: Words) -> Counter[tuple[str, ...]]:
-    return Counter(
-        tuple(words[start : start + n])
-        for n in range(1, ORDERS + 1)
-        for start in range(len(words) - n + 1)
-    )
+def _scores(sums: Array) -> dict[str, Array]:
+    matched, proposed, reference_length = np.hsplit(sums, [ORDERS, 2 * ORDERS])
+    precisions = np.cumprod((matched + _TINY) / (proposed + _SMALL), axis=1)
+    brevity = np.exp(np.minimum(0, 1 - (reference_length + _SMALL) / (proposed[:, :1] + _TINY)))
+    values = 100 * brevity * precisions ** (1 / np.arange(1, ORDERS + 1))
+    return {f"BLEU-{n + 1}": values[:, n] for n in range(ORDERS)}

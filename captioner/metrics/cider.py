@@ -1,18 +1,16 @@
 """CIDEr-D (Vedantam et al., 2015) on word ids, for both the metric and the SCST reward."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-ORDERS = 4
-SIGMA = 6.0
+from .ngrams import ORDERS, Sentence, count_ngrams, find
+from .tally import Array
 
-Sentence = Sequence[int]
-Array = NDArray[Any]
+SIGMA = 6.0
 
 
 class _Order(NamedTuple):
@@ -29,19 +27,28 @@ class _Order(NamedTuple):
 
 
 class CiderD:
-    """Holds each image's references as arrays: COCO's would take gigabytes as dictionaries."""
+    """Holds each image's references as arrays: COCO's would take gigabytes as dictionaries.
 
-    def __init__(self, references: Sequence[Sequence[Sentence]]) -> None:
+    N-grams are weighed by how few images have them: of `references`, or else of `corpus`.
+    """
+
+    def __init__(
+        self, references: Sequence[Sequence[Sentence]], corpus: Sequence[Sequence[Sentence]] = ()
+    ) -> None:
+        first_counted = len(references) if corpus else 0
+        references = [*references, *corpus]
         sentences = [sentence for group in references for sentence in group]
         self.sizes = np.array([len(group) for group in references])
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.lengths = np.array([len(sentence) for sentence in sentences])
-        self.log_images = math.log(len(references))
+        self.log_images = math.log(len(references) - first_counted)
         image_of = np.repeat(np.arange(len(references)), self.sizes)
         self.orders = []
-        for grams, owner, gram, counts in _count_ngrams(sentences):
+        for grams, owner, gram, counts in count_ngrams(sentences):
             in_image, _ = np.unique(image_of[owner] * len(grams) + gram, return_counts=True)
-            idf = self.log_images - np.log(np.bincount(in_image % max(1, len(grams))))
+            counted = in_image[in_image >= first_counted * len(grams)] % max(1, len(grams))
+            images = np.bincount(counted, minlength=len(grams))
+            idf = self.log_images - np.log(np.maximum(1, images))
             norms = np.sqrt(np.bincount(owner, (counts * idf[gram]) ** 2, len(sentences)))
             pairs = owner * len(grams) + gram
             self.orders.append(_Order(grams, idf, pairs, counts.astype(np.int32), norms))
@@ -51,11 +58,11 @@ class CiderD:
         sizes, starts = self.sizes[list(images)], self.starts[list(images)]
         lengths = np.array([len(candidate) for candidate in candidates])
         total = np.zeros(len(candidates))
-        for order, ours in zip(self.orders, _count_ngrams(candidates), strict=True):
+        for order, ours in zip(self.orders, count_ngrams(candidates), strict=True):
             grams, owner, gram, counts = ours
             if not len(order.grams):
                 continue
-            gram, known = _find(order.grams, grams[gram])
+            gram, known = find(order.grams, grams[gram])
             idf = np.where(known, order.idf[gram], self.log_images)
             norms = np.sqrt(np.bincount(owner, (counts * idf) ** 2, len(candidates)))
 
@@ -64,7 +71,7 @@ class CiderD:
             row = np.repeat(np.arange(len(owner)), repeats)
             within = np.arange(len(row)) - (np.cumsum(repeats) - repeats)[row]
             reference = starts[owner[row]] + within
-            pair, held = _find(order.pairs, reference * len(order.grams) + gram[row])
+            pair, held = find(order.pairs, reference * len(order.grams) + gram[row])
             row, reference, theirs = row[held], reference[held], order.counts[pair[held]]
 
             candidate = owner[row]
@@ -76,27 +83,3 @@ class CiderD:
             total += np.bincount(candidate, cosines * penalty, len(candidates))
         scores: NDArray[np.float64] = 10 * total / (ORDERS * sizes)
         return scores
-
-
-def _find(table: Array, keys: Array) -> tuple[Array, Array]:
-    """Where each key is in a sorted table, and whether it is there at all."""
-    places = np.minimum(np.searchsorted(table, keys), len(table) - 1)
-    return places, table[places] == keys
-
-
-def _count_ngrams(sentences: Sequence[Sentence]) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """For each order: the distinct hashes, and (sentence, index of the hash, count) columns."""
-    words = np.fromiter(itertools.chain.from_iterable(sentences), np.uint64)
-    owner = np.repeat(np.arange(len(sentences)), [len(sentence) for sentence in sentences])
-    hashes = np.zeros(len(words) + 1, np.uint64)
-    for n in range(ORDERS):
-        # 64 well-mixed bits: among COCO's few million n-grams, a collision has odds below 1e-6.
-        hashes = hashes[:-1] + words[n:] + np.uint64(1)
-        for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
-            hashes *= np.uint64(multiplier)
-            hashes ^= hashes >> np.uint64(32)
-        inside = owner[: len(hashes)] == owner[n:]
-        grams, gram = np.unique(hashes[inside], return_inverse=True)
-        pairs, counts = np.unique(owner[n:][inside] * len(grams) + gram, return_counts=True)
-        sentence, gram = np.divmod(pairs, max(1, len(grams)))
-        yield grams, sentence, gram, counts

@@ -1,33 +1,50 @@
 """Score any system's captions against references."""
 
 import argparse
+from pathlib import Path
 
 from captioner.errors import InputError
+from captioner.files import refuse_overwrite, write_json, write_text
 
-from .options import add_json, print_json, print_scores
+from .options import print_json
+from .scorer import Scorer, add_scorer_arguments, system_names
+
+_SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "text"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--results", required=True, metavar="F", help='a list of {"image_id", "caption"}')
-    add("--references", required=True, metavar="F", help="captions in Karpathy or COCO format")
-    add("--metrics", default="bleu,rouge,cider", help="default: %(default)s")
-    add_json(parser)
+    add("--results", required=True, nargs="+", metavar="F", help="a result file for each system")
+    add_scorer_arguments(parser)
+    add("--per-image", type=Path, metavar="F", help=f"a file to write: {', '.join(_SUFFIXES)}")
 
 
-def run(args: argparse.Namespace) -> None:
-    from captioner.data.annotations import read_captions, read_results
-    from captioner.metrics import evaluate
+def run(args: argparse.Namespace) -> int:
+    from captioner.metrics.layouts import image_records, images_table, scores_table
 
-    results = read_results(args.results)
-    references = {i.id: i.captions for i in read_captions(args.references) if i.captions}
-    try:
-        evaluation = evaluate(results, references, args.metrics.lower().replace(" ", "").split(","))
-    except InputError as error:
-        raise InputError(f"{args.results} against {args.references}: {error}") from error
-    unused = len(references) - len(results)
-    if args.json:
-        print_json({**evaluation.summary(), "references_without_result": unused})
-        return
-    print_scores(evaluation.scores)
-    print(f"{evaluation.signature} ({unused} referenced images have no result)")
+    if target := args.per_image:
+        if target.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"{target}: the name must end in one of {', '.join(_SUFFIXES)}.")
+        others = (args.references, args.instances, args.chair_synonyms, args.cider_frequencies)
+        refuse_overwrite(target, [*args.results, *others])
+    scorer = Scorer(args)
+    systems = dict(zip(system_names(args.results), map(scorer.read, args.results), strict=True))
+    evaluations = {name: scorer.score(results) for name, results in systems.items()}
+    summaries = {
+        name: {
+            **evaluation.summary(args.resamples),
+            "references_without_result": len(scorer.references) - evaluation.images,
+        }
+        for name, evaluation in evaluations.items()
+    }
+    if args.format == "json":
+        named = [{"system": name, **summary} for name, summary in summaries.items()]
+        print_json(named if len(args.results) > 1 else named[0])
+    else:
+        print(scores_table(summaries, args.format).render(args.format), end="")
+    if target and (style := _SUFFIXES[target.suffix.lower()]) == "json":
+        write_json(target, image_records(evaluations))
+    elif target:
+        # Excel reads a CSV as UTF-8 only after a byte-order mark.
+        write_text(target, "\ufeff" * (style == "csv") + images_table(evaluations).render(style))
+    return int(any(evaluation.unavailable for evaluation in evaluations.values()))

@@ -3,12 +3,16 @@
 import argparse
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
 from ..detector_source import require_detectron2
 from ..run import DEFAULT_RUN, RunFolder
 from .options import PRESETS, add_allow_pickle, add_device, add_overrides
+
+if TYPE_CHECKING:
+    from ..extraction import View
 
 logger = logging.getLogger(__name__)
 
@@ -22,12 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--captions",
         type=Path,
         metavar="F",
-        help="the caption file that lists the photos and gives their ids. With only --images, "
-        "every photo in it is taken, under its relative path",
+        help="the caption or image-info file that lists the photos and gives their ids. With "
+        "only --images, every photo in it is taken, under its relative path",
     )
     add("--out", type=Path, default=DEFAULT_RUN, metavar="RUN", help="default: %(default)s")
     add("--view", choices=("both", "primary", "iod"), default="both", help="default: %(default)s")
     add("--preset", choices=PRESETS, default="paper", help="of the primary view (default: paper)")
+    add("--model", type=Path, metavar="RUN", help="use this trained run's own extractors")
     add("--detector", type=Path, metavar="PATH", help="a folder or weights (default: RUN/detector)")
     add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
     add("--batch-size", type=int, default=4, metavar="N", help="default: %(default)s")
@@ -37,13 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.annotations import read_captions
+    from captioner.data.annotations import read_images
     from captioner.inference import choose_device
 
-    from ..extraction import View, extract
+    from ..extraction import extract
     from ..photos import find_photos, locate_photos
-    from ..presets import load_preset
-    from ..primary import PrimaryView
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
@@ -53,21 +56,10 @@ def run(args: argparse.Namespace) -> int:
     if args.images and not args.captions:
         photos = {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
     else:
-        images = read_captions(args.captions or _COCO / "dataset_coco.json")
+        images = read_images(args.captions or _COCO / "dataset_coco.json")
         photos = locate_photos(images, args.images or _COCO)
 
-    views: dict[str, View] = {}
-    if args.view != "primary":
-        require_detectron2("The IOD view (--view primary leaves it out)")
-        from ..detection import DetectorView
-
-        path = args.detector or folder.detector
-        views["iod"] = DetectorView.load(path, device, args.detector_config, args.allow_pickle)
-    if args.view != "iod":
-        config = load_preset(args.preset, args.overrides).primary
-        views["primary"] = PrimaryView.open(config, folder.extractor("primary"), device)
-
-    status = 0
+    views, status = _open_views(args, folder, device), 0
     for name, view in views.items():
         skipped = len(extract(view, name, photos, folder, args.batch_size))
         print(f"{folder.store(name)}: {len(photos) - skipped} of {len(photos)} photos")
@@ -75,3 +67,29 @@ def run(args: argparse.Namespace) -> int:
             logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
             status = 1
     return status
+
+
+def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:
+    from ..model import load_extractor
+    from ..presets import load_preset
+    from ..primary import PrimaryView
+
+    names = ["iod", "primary"] if args.view == "both" else [args.view]
+    if args.model:
+        if args.detector or args.overrides:
+            raise InputError("--model brings its own extractors. Drop --detector and primary.*.")
+        trained = RunFolder(args.model)
+        if args.view == "both" and not trained.extractor("iod").exists():
+            names = ["primary"]
+        return {name: load_extractor(trained, name, device) for name in names}
+    views: dict[str, View] = {}
+    if "iod" in names:
+        require_detectron2("The IOD view (--view primary leaves it out)")
+        from ..detection import DetectorView
+
+        path = args.detector or folder.detector
+        views["iod"] = DetectorView.load(path, device, args.detector_config, args.allow_pickle)
+    if "primary" in names:
+        config = load_preset(args.preset, args.overrides).primary
+        views["primary"] = PrimaryView.open(config, folder.extractor("primary"), device)
+    return views

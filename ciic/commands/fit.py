@@ -7,7 +7,7 @@ from captioner.files import read_json
 
 from ..detector_source import DetectorSource
 from ..run import RunFolder
-from .options import PRESETS, add_allow_pickle, add_json, add_overrides, print_json, print_scores
+from .options import PRESETS, add_allow_pickle, add_json, add_overrides, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from captioner.metrics.layouts import scores_table
+
     from ..pipeline import run_stages
     from ..presets import load_preset
 
@@ -40,5 +42,5 @@ def run(args: argparse.Namespace) -> None:
     print(
         f"The {metrics['selected'].upper()} model on {metrics['images']} {metrics['split']} photos:"
     )
-    print_scores(metrics["scores"])
+    print(scores_table({metrics["selected"]: metrics}).render("text"), end="")
     print(f"Report: {folder.report}")

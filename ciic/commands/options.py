@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Mapping
 
 PRESETS = ("tiny", "small", "paper")
 
@@ -29,8 +28,3 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=1))
-
-
-def print_scores(scores: Mapping[str, float]) -> None:
-    for name, value in scores.items():
-        print(f"{name:<10}{value:6.1f}")

@@ -1,0 +1,70 @@
+"""Caption a whole split from stored features, with one model or an ensemble."""
+
+import argparse
+from pathlib import Path
+
+from captioner.errors import InputError
+from captioner.files import refuse_overwrite
+
+from .options import add_device
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--model",
+        required=True,
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="a run folder, a captioner's folder or a checkpoint; several make an ensemble",
+    )
+    add("--out", required=True, type=Path, metavar="F", help="the COCO results file to write")
+    add(
+        "--split",
+        choices=("train", "val", "test", "all"),
+        help="default: test, or with --captions that has no splits, all",
+    )
+    add(
+        "--captions",
+        type=Path,
+        metavar="F",
+        help="a caption or image-info file that lists the images (default: the first model's data)",
+    )
+    add(
+        "--features",
+        type=Path,
+        metavar="RUN",
+        help="the run whose stores to read (default: each model's own)",
+    )
+    add("--beam-size", type=int, metavar="N", help="default: the first model's own")
+    add("--batch-size", type=int, metavar="N", help="default: the first model's own")
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from captioner.data.results import write_results
+    from captioner.inference import caption_images, choose_device
+
+    from ..prediction import images_to_caption, load_member
+
+    refuse_overwrite(args.out, [args.captions, *args.model])
+    device = choose_device(args.device)
+    members = [load_member(path, args.features) for path in args.model]
+    config = members[0].checkpoint.config
+    refuse_overwrite(args.out, [config.data.captions])
+    for name in ("beam_size", "batch_size"):
+        if (value := getattr(args, name)) is not None:
+            if value < 1:
+                raise InputError(f"--{name.replace('_', '-')} must be 1 or more, not {value}.")
+            setattr(config.decode, name, value)
+    for path, member in zip(args.model, members, strict=True):
+        if member.checkpoint.vocabulary.words != members[0].checkpoint.vocabulary.words:
+            raise InputError(
+                f"{path}: its vocabulary differs from that of {args.model[0]}. An ensemble's "
+                "models must be trained on the same captions, with the same data.min_count."
+            )
+        member.checkpoint.model.to(device)
+    images = images_to_caption(args.model[0], config, args.captions, args.split)
+    write_results(args.out, caption_images(members, images))
+    print(f"{args.out}: {len(images)} captions")

@@ -1,0 +1,1 @@
+"""Public data, fetched so that a stop loses nothing and a damaged file is never used."""

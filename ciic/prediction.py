@@ -1,0 +1,67 @@
+"""Finding a trained model's checkpoint, features and split, to caption stored images."""
+
+from pathlib import Path
+
+from captioner.checkpoint import Checkpoint, best_checkpoint
+from captioner.config import Config
+from captioner.data.annotations import CaptionedImage, read_images, read_splits
+from captioner.data.batches import Views
+from captioner.data.fields import field
+from captioner.errors import InputError
+from captioner.files import read_json
+from captioner.inference import Member
+
+from .run import RunFolder
+
+
+def load_member(path: Path, features: Path | None = None) -> Member:
+    """From a run folder, a captioner's `out` folder or a checkpoint."""
+    if not path.exists():
+        raise InputError(f"{path}: no such run folder or checkpoint. Check the path.")
+    folder = RunFolder(path).captioner if RunFolder(path).captioner.is_dir() else path
+    checkpoint = Checkpoint.load(best_checkpoint(folder) if path.is_dir() else path)
+    # The paths in a checkpoint go stale when its run is moved, so the run's own stores come first.
+    run, data = RunFolder(features) if features else _run_around(path), checkpoint.config.data
+    if run and (features or run.store("primary").is_file()):
+        data.primary = str(run.store("primary"))
+        data.iod = data.iod and str(run.store("iod"))
+    return Member(checkpoint, Views(checkpoint.config))
+
+
+def images_to_caption(
+    model: Path, config: Config, captions: Path | None, split: str | None
+) -> list[CaptionedImage]:
+    """A split of `captions`, or else of the data that the model was trained with."""
+    run = _run_around(model)
+    if captions is None and run and run.split.is_file():
+        source, saved = run.split, read_json(run.split)
+        images = [
+            CaptionedImage(str(image_id), "", name, (), ())
+            for name in ("train", "val", "test")
+            for image_id in field(saved, name, list, str(source))
+        ]
+    elif captions is None:
+        source = Path(config.data.captions)
+        if not source.is_file():
+            raise InputError(f"{source}: the model's caption file is gone. Give --captions.")
+        images = [image for part in read_splits(source).values() for image in part]
+    else:
+        source, images = captions, read_images(captions)
+        if not any(image.split for image in images):
+            if split is None or split == "all":
+                return images
+            # The same split that training draws.
+            images = read_splits(captions)[split]
+    split = split or "test"
+    if not (chosen := [image for image in images if split in ("all", image.split)]):
+        raise InputError(f"{source}: has no {split} split. Choose another --split.")
+    return chosen
+
+
+def _run_around(path: Path) -> RunFolder | None:
+    """The run of RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
+    path = path.resolve()
+    if RunFolder(path).captioner.is_dir():
+        return RunFolder(path)
+    folder = path.parent.parent if path.is_file() else path
+    return RunFolder(folder.parent) if RunFolder(folder.parent).captioner == folder else None
