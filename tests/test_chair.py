@@ -153,3 +153,9 @@ def test_the_signature_tells_rules_lists_and_objects_apart(words):
         Chair({"1": ["dog"]}, CLASSES, "original", words),
     ]
     assert len({evaluate({"1": "a"}, {"1": ["b"]}, chair=c).signature for c in chairs}) == 4
+
+
+def test_a_header_in_a_word_list_is_pointed_out(words, caplog):
+    words.write_text("class, synonyms\ndog, cafe\u0301 hound")
+    assert named(Chair({}, ["dog"], synonyms=words), "a café hound") == "dog"
+    assert "lack the CHAIR word list's classes class" in caplog.text

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import unicodedata
 
 import pytest
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
@@ -46,9 +47,9 @@ def test_real_captions_get_the_jars_tokens(real_data):
     assert len(mismatches(captions)) <= len(captions) / 10_000
 
 
-@pytest.mark.parametrize("words", ["कुत्ता दौड़ता है", "ಒಂದು ನಾಯಿ", "كَلْب يجري", "cafe\u0301 𠮷"])
+@pytest.mark.parametrize("words", ["कुत्ता दौड़ता है", "ಒಂದು ನಾಯಿ", "كَلْب يجري", "café 𠮷"])
 def test_words_of_any_script_stay_whole(words):
-    assert tokenize(f"{words}.") == words.split()
+    assert tokenize(unicodedata.normalize("NFD", f"{words}.")) == words.split()
 
 
 def test_any_text_gives_tokens_without_plain_spaces():

@@ -65,6 +65,13 @@ def main() -> None:
     pip = (PREFIX / "bin" / "python", "-m", "pip")
     call(*pip, "install", "-q", "--no-deps", "--no-build-isolation", "--editable", ".")
     shutil.copyfile(SPEC, STAMP)
+    # The solver falls back to CPU builds without a word, as when the driver is too old.
+    if shutil.which("nvidia-smi") and not any(PREFIX.glob("conda-meta/pytorch-*cuda*.json")):
+        print(
+            "warning: this machine has an NVIDIA driver, but the environment has no CUDA build of "
+            "PyTorch. See docs/development.md.",
+            file=sys.stderr,
+        )
 
 
 if __name__ == "__main__":

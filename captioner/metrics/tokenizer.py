@@ -120,6 +120,7 @@ def tokenize(caption: str) -> list[str]:
 
 def _scan(caption: str) -> list[str]:
     plain = _ENTITY.sub(lambda found: _ENTITIES[found[0]], caption).replace("\xad", "")
+    plain = unicodedata.normalize("NFC", plain)
     text = re.sub(r"\s", " ", plain.strip()) + " "
     end, tokens = len(text), []
     # The jar peeks into the next caption. A score should not depend on the order of captions, so

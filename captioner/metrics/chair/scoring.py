@@ -49,6 +49,13 @@ class Chair:
                 "The CHAIR word list lacks the classes %s, so only their own names count.",
                 listing(self.rules.unlisted),
             )
+        labelled = set(map(self.rules.class_of, class_names))
+        if class_names and (unlabelled := sorted(set(self.rules.words.values()) - labelled)):
+            logger.warning(
+                "The instances lack the CHAIR word list's classes %s, so only the reference "
+                "captions can show that one is there.",
+                listing(unlabelled),
+            )
 
     def check(self, image_id: str, caption: str, references: Sequence[str]) -> ObjectCheck:
         present = {self.rules.class_of(name) for name in self.objects[image_id]}

@@ -1,6 +1,7 @@
 """Word lists: one class a line, its name first and then its other words."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,7 @@ def plain(term: str) -> str:
 
 def split_caption(caption: str) -> list[str]:
     """Lower-case words, and the punctuation that a phrase cannot run across."""
-    return _TOKEN.findall(caption.lower())
+    return _TOKEN.findall(unicodedata.normalize("NFC", caption).lower())
 
 
 # The range holds the combining marks of most scripts, which \w leaves out.
