@@ -13,6 +13,7 @@ dependencies:
   - safetensors
   - numpy
   - h5py
+  - python-lmdb
   - scikit-learn
   - pillow
   - pyyaml

@@ -18,8 +18,8 @@ import numpy as np
 from captioner.checkpoint import STAGES, Checkpoint
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
-from captioner.files import read_json
 from captioner.inference import score_split
+from captioner.reading import read_json
 from ciic.run import RunFolder
 
 RESAMPLES = 10_000

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import yaml
 
 from .errors import InputError
-from .files import read_text
+from .reading import read_text
 
 # The two numbers are the least and the greatest value allowed.
 Count = Annotated[int, 1, math.inf]
@@ -24,7 +24,7 @@ Amount = Annotated[float, 0, 1e9]
 
 @dataclass
 class DataConfig:
-    # A Karpathy or COCO caption file.
+    # A caption file, in any format of docs/data.md.
     captions: str = "datasets/coco/dataset_coco.json"
     # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
     primary: str = "output/features/primary.h5"
@@ -77,8 +77,10 @@ class StageConfig:
     epochs: Count = 30
     # Stop after this many steps in all, even within an epoch.
     max_steps: Count | None = None
-    # Images in a step, each with all its captions.
+    # Images in a step, over all processes, each with all its captions.
     batch_size: Count = 10
+    # Each process takes its share of a step in this many passes, to need less memory.
+    accumulate: Count = 1
     # The peak rate; null takes Noam's, (width * warmup_steps) ** -0.5.
     lr: Amount | None = None
     # What follows the linear warm-up.
@@ -127,6 +129,8 @@ class Config:
     seed: Annotated[int, 0, 2**32 - 1] = 1
     # "auto" takes CUDA where there is a GPU; otherwise any torch device.
     device: str = "auto"
+    # Of the training passes. The weights and validation stay in float32.
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     dictionaries: DictionaryConfig = field(default_factory=DictionaryConfig)
@@ -201,7 +205,7 @@ def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
         raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
     try:
         values = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path}: a config holds 'key: value' lines; see docs/configuration.md.")
@@ -226,6 +230,9 @@ def _assign(config: Any, key: str, value: Any, source: str) -> None:
     for section in sections:
         config = getattr(config, section)
     kind = typing.get_type_hints(type(config), include_extras=True)[name]
+    if isinstance(value, list):
+        # Not shown: through YAML's aliases, a short file can hold a list of billions.
+        raise InputError(f"{source}: {key} must be one value, not a list.")
     try:
         setattr(config, name, _convert(value, kind))
     except ValueError as error:
@@ -255,6 +262,6 @@ def _convert(value: Any, kind: Any) -> Any:
         if text.lower() not in ("true", "false"):
             raise ValueError("true or false")
         return text.lower() == "true"
-    if value is None or isinstance(value, list) or not text:
+    if value is None or not text:
         raise ValueError("text")
     return text

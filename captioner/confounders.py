@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
@@ -40,10 +39,14 @@ def class_means(store: FeatureStore, ids: Sequence[str]) -> Tensor:
     classes = len(store.provenance.class_names)
     sums = torch.zeros(classes, store.width, dtype=torch.float64)
     counts = torch.zeros(classes, dtype=torch.float64)
-    for image_id in tqdm(ids, desc="dictionary D1", unit="image"):
-        labels = F.one_hot(torch.from_numpy(store.labels(image_id)).long(), classes).float()
-        sums += labels.T @ torch.from_numpy(store.features(image_id)).float()
-        counts += labels.sum(dim=0)
+    with tqdm(
+        desc="dictionary D1", total=sum(map(store.count, ids)), unit="region", delay=1
+    ) as bar:
+        for block in store.labelled_rows(ids):
+            features, labels = map(torch.from_numpy, block)
+            sums.index_add_(0, labels, features.double())
+            counts += labels.bincount(minlength=classes)
+            bar.update(len(labels))
     return (sums / counts[:, None])[counts > 0].float()
 
 

@@ -3,11 +3,13 @@
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
 
 from .errors import InputError, TrainingError
+from .interrupts import Stopped, on_signals, stop_now
 
 
 class _BarSafeHandler(logging.Handler):
@@ -35,10 +37,12 @@ def run_command(command: Callable[[], int | None]) -> int:
         if not logger.handlers:
             logger.addHandler(_BarSafeHandler())
     try:
-        return command() or 0
+        # So that SIGTERM, too, runs the code that cleans up.
+        with on_signals(stop_now):
+            return command() or 0
     except (InputError, TrainingError, FloatingPointError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("Interrupted. Run the command again to go on from what was saved.", file=sys.stderr)
-        return 130
+        return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)

@@ -1,6 +1,6 @@
 """The two losses: cross-entropy (Eq. 10) and self-critical sequence training (Eq. 11)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .config import SCSTConfig
 from .data.batches import Batch
-from .modeling.inputs import CaptionBatch, ImageBatch
+from .modeling.inputs import CaptionBatch, ImageBatch, Tokens
 from .modeling.model import CIIC
 from .reward import CiderReward
 from .search import allowed_words, beam_search, sample
@@ -23,15 +23,20 @@ class StepResult(NamedTuple):
     reward: float | None = None
 
 
+# A model's teacher-forced pass: the model itself, or its DDP wrapper.
+Forward = Callable[[ImageBatch, Tokens], Tensor]
+Objective = Callable[[CIIC, Batch, Forward | None], StepResult]
+
+
 @dataclass(frozen=True)
 class CrossEntropy:
     """Eq. 10, as a mean over the batch's words."""
 
     label_smoothing: float = 0.0
 
-    def __call__(self, model: CIIC, batch: Batch) -> StepResult:
+    def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         assert batch.captions is not None
-        logits = model(batch.images, batch.captions.inputs)
+        logits = (forward or model)(batch.images, batch.captions.inputs)
         targets = batch.captions.targets
         return StepResult(F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing))
 
@@ -44,7 +49,7 @@ class SelfCritical:
     max_words: int
     reward: CiderReward
 
-    def __call__(self, model: CIIC, batch: Batch) -> StepResult:
+    def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         training, count = model.training, self.config.candidates
         model.eval()
         if sampled := self.config.search == "sample":
@@ -52,13 +57,15 @@ class SelfCritical:
         else:
             found = beam_search(model, batch.images, count, self.max_words, n_best=count)
         model.train(training)
+        # Autocast would reuse the weights that it cast for the search, which carry no gradient.
+        torch.clear_autocast_cache()
         candidates = [[hypothesis.ids for hypothesis in image] for image in found]
         counts = [len(image) for image in candidates]
         rewards = self.reward(
             np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
         )
         advantage = advantages(rewards, counts)
-        loss = policy_loss(model, batch.images, candidates, advantage, sampled=sampled)
+        loss = policy_loss(forward or model, batch.images, candidates, advantage, sampled=sampled)
         return StepResult(loss, float(rewards.mean()))
 
 
@@ -71,7 +78,7 @@ def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[n
 
 
 def policy_loss(
-    model: CIIC,
+    model: Forward,
     images: ImageBatch,
     candidates: Sequence[Sequence[Sequence[int]]],
     advantage: NDArray[np.float64],
@@ -79,7 +86,7 @@ def policy_loss(
     sampled: bool = False,
 ) -> Tensor:
     """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11."""
-    captions = CaptionBatch.of(candidates).to(model.device)
+    captions = CaptionBatch.of(candidates).to(images.primary.features.device)
     logits = model(images, captions.inputs)
     if sampled:
         # Score under the distribution that was drawn from, or the gradient is biased.

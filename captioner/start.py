@@ -12,7 +12,9 @@ from .config import Config, flatten
 from .confounders import build_tables
 from .data.annotations import CaptionedImage
 from .data.batches import Views
+from .data.overlap import Splits, count_overlap, describe_overlap
 from .data.vocabulary import Vocabulary
+from .distributed import Group
 from .errors import InputError
 from .modeling.model import CIIC
 
@@ -20,17 +22,58 @@ logger = logging.getLogger(__name__)
 
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"decode.batch_size"}
-_FREE_IN_STAGE = {"epochs", "max_steps", "validate_epochs", "checkpoint_steps", "init"}
+_FREE |= {"decode.batch_size", "precision"}
+_FREE_IN_STAGE = {
+    "epochs",
+    "max_steps",
+    "validate_epochs",
+    "checkpoint_steps",
+    "init",
+    "accumulate",
+}
 # Settings that belong to the weights, and so come from the checkpoint that a stage starts from.
 _INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
 
 
-def data_digest(*splits: Sequence[CaptionedImage]) -> str:
-    digest = hashlib.sha256()
-    for split in splits:
-        digest.update(json.dumps([(image.id, image.tokenized) for image in split]).encode())
-    return digest.hexdigest()
+def open_stage(
+    config: Config, stage: str, splits: Splits, group: Group
+) -> tuple[Checkpoint, Views]:
+    """The state to train from and its features, after every check that can refuse them."""
+    last = Path(config.out, stage, "last.pt")
+    resuming = last.exists()
+    if not resuming and last.with_name("best.pt").exists():
+        raise InputError(
+            f"{last}: missing, and training anew would overwrite best.pt. Restore it, or choose "
+            f"another output folder with {stage}.init={last.with_name('best.pt')}."
+        )
+    path = last if resuming else initial_path(config, stage)
+    start = Checkpoint.load(path) if path else None
+    if path and start and (stage == "scst" or getattr(config, stage).init):
+        config = inherit(config, start, path)
+    views = Views(config)
+    for name, store in views.stores.items():
+        if start:
+            start.require_view(name, store.provenance, store.path)
+        if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
+            logger.warning("%s", leak)
+    views.require([*splits["train"], *splits["val"]])
+    if start is None:
+        return new_checkpoint(config, splits["train"], views, group), views
+    if resuming:
+        require_same_run(config, data_digests(splits, views), start, last)
+        return dataclasses.replace(start, config=config), views
+    # Only the weights carry over: an old optimiser would bring back the old rate.
+    return Checkpoint(config, start.vocabulary, start.views, start.model, stage), views
+
+
+def data_digests(splits: Splits, views: Views) -> dict[str, str]:
+    """Hashes of the training and validation "captions", and of their "features"."""
+    captions, features = hashlib.sha256(), hashlib.sha256()
+    for images in (splits["train"], splits["val"]):
+        captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
+        for store in views.stores.values():
+            features.update(json.dumps([store.check(image.id) for image in images]).encode())
+    return {"captions": captions.hexdigest(), "features": features.hexdigest()}
 
 
 def initial_path(config: Config, stage: str) -> Path | None:
@@ -62,7 +105,9 @@ def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
     )
 
 
-def new_checkpoint(config: Config, train: Sequence[CaptionedImage], views: Views) -> Checkpoint:
+def new_checkpoint(
+    config: Config, train: Sequence[CaptionedImage], views: Views, group: Group
+) -> Checkpoint:
     captions = (caption for image in train for caption in image.tokenized)
     vocabulary = Vocabulary.build(captions, config.data.min_count)
     if not vocabulary.words:
@@ -75,19 +120,22 @@ def new_checkpoint(config: Config, train: Sequence[CaptionedImage], views: Views
         for name, store in views.stores.items()
     }
     widths = {name: info.width for name, info in infos.items()}
-    model = CIIC(config, len(vocabulary), widths, build_tables(config, vocabulary, train))
+    tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
+    model = CIIC(config, len(vocabulary), widths, tables)
     return Checkpoint(config, vocabulary, infos, model)
 
 
-def require_same_run(config: Config, digest: str, last: Checkpoint, path: Path) -> None:
+def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, path: Path) -> None:
     """Refuse to go on from `last` with other data or settings than it was trained with."""
     other_stage = "scst." if last.stage == "xe" else "xe."
     free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
     changed = [
         k for k in _changed(config, last.config) if k not in free and not k.startswith(other_stage)
     ]
-    if last.training is None or last.training["data"] != digest:
+    if last.training is None or last.training["captions"] != digests["captions"]:
         changed.append(f"the captions in {config.data.captions}")
+    elif last.training["features"] != digests["features"]:
+        changed.append("the images behind the feature stores")
     if changed:
         raise InputError(
             f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "

@@ -1,6 +1,7 @@
 """Train the captioner on stored features: cross-entropy first, then SCST."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
 
     best = max(reversed(train(config, args.stage)), key=lambda record: record["scores"]["CIDEr"])
     path = Path(config.out, args.stage, "best.pt")
-    print(f"{path}: CIDEr {best['scores']['CIDEr']:.1f} on val, at step {best['step']}")
+    if os.environ.get("RANK", "0") == "0":
+        print(f"{path}: CIDEr {best['scores']['CIDEr']:.1f} on val, at step {best['step']}")
 
 
 if __name__ == "__main__":

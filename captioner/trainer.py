@@ -1,212 +1,180 @@
 """The training loop of one stage, with validation, checkpoints and resume."""
 
+import contextlib
 import dataclasses
 import logging
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
-from .checkpoint import Checkpoint
 from .config import Config, StageConfig
-from .data.annotations import CaptionedImage, read_splits
-from .data.batches import Batch, Batches, Targets, Views, plan_batches
-from .errors import InputError, TrainingError
+from .data.annotations import read_splits
+from .data.batches import Batches, Targets, plan_batches
+from .data.overlap import Splits
+from .distributed import Group, join_group
+from .errors import TrainingError
 from .files import write_json
-from .inference import choose_device, score_split
-from .modeling.model import CIIC
-from .objectives import CrossEntropy, SelfCritical, StepResult
-from .optimization import build_optimizer, learning_rate
+from .inference import Member, caption_images, choose_device
+from .interrupts import Stopped, deferred_stop
+from .locks import lock_folder
+from .metrics import evaluate
+from .objectives import CrossEntropy, Objective, SelfCritical
+from .optimization import learning_rate
+from .progress import Progress
 from .reward import CiderReward
-from .start import data_digest, inherit, initial_path, new_checkpoint, require_same_run
+from .start import data_digests, open_stage
+from .stepping import Stepper, divide_batch
 
 logger = logging.getLogger(__name__)
-
-# Reading a loss waits for the GPU, so losses are read and checked only this often.
-LOG_STEPS = 20
-
-Splits = Mapping[str, Sequence[CaptionedImage]]
 
 
 def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict[str, Any]]:
     """Train "xe" or "scst" in `config.out`, going on from its last checkpoint if there is one.
 
     Returns one record for each validation. `splits` saves reading the caption file again.
+    Under torchrun, every process calls this.
     """
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("The captioner trains in one process. Start it without torchrun.")
-    return Trainer(config, stage, splits or read_splits(config.data.captions)).run()
+    with join_group(config.device) as group, contextlib.ExitStack() as stack:
+        splits = splits or read_splits(config.data.captions)
+        group.from_leader(lambda: stack.enter_context(lock_folder(Path(config.out))))
+        return Trainer(config, stage, splits, group).run()
 
 
 class Trainer:
-    def __init__(self, config: Config, stage: str, splits: Splits) -> None:
-        self.folder = Path(config.out, stage)
+    def __init__(
+        self, config: Config, stage: str, splits: Splits, group: Group | None = None
+    ) -> None:
+        self.folder, self.splits = Path(config.out, stage), splits
         self.settings: StageConfig = getattr(config, stage)
-        self.device = choose_device(config.device)
-        self.train_images, self.val_images = splits["train"], splits["val"]
-        self.digest = data_digest(self.train_images, self.val_images)
+        self.group = group or Group(choose_device(config.device))
         torch.manual_seed(config.seed)
-        self.state = self._start(config, stage)
-        self.model = self.state.model.to(self.device)
-        self.optimizer = build_optimizer(self.model, self.settings)
+        self.state, self.views = open_stage(config, stage, splits, self.group)
+        self.digests = data_digests(splits, self.views)
+        self.model = self.state.model.to(self.group.device)
+        self.stepper = Stepper(self.model, self.settings, config.precision, self.group)
+        if not self.group.leads:
+            # Its own dropout masks and samples.
+            seed = np.random.SeedSequence([config.seed, self.group.rank, self.state.step])
+            torch.manual_seed(int(seed.generate_state(1)[0]))
         self.history: list[dict[str, Any]] = []
-        self.unread: list[StepResult] = []
         if saved := self.state.training:
-            self.optimizer.load_state_dict(saved["optimizer"])
-            self.history = saved["history"]
-            torch.set_rng_state(saved["cpu_random"])
-            if self.device.type == "cuda" and saved["cuda_random"] is not None:
-                torch.cuda.set_rng_state(saved["cuda_random"], self.device)
-            self.state.training = None
-        self.epoch_steps = math.ceil(len(self.train_images) / self.settings.batch_size)
+            self.stepper.load_state_dict(saved)
+            self.history, self.state.training = saved["history"], None
+        self.epoch_steps = math.ceil(len(splits["train"]) / self.settings.batch_size)
         planned = self.settings.epochs * self.epoch_steps
         self.total_steps = min(planned, self.settings.max_steps or planned)
 
-    def _start(self, config: Config, stage: str) -> Checkpoint:
-        last = self.folder / "last.pt"
-        resuming = last.exists()
-        path = last if resuming else initial_path(config, stage)
-        start = Checkpoint.load(path) if path else None
-        if path and start and (stage == "scst" or self.settings.init):
-            config = inherit(config, start, path)
-        self.views = Views(config)
-        if start and resuming:
-            require_same_run(config, self.digest, start, last)
-        self.views.require([*self.train_images, *self.val_images])
-        if start is None:
-            return new_checkpoint(config, self.train_images, self.views)
-        for name, store in self.views.stores.items():
-            start.require_view(name, store.provenance, store.path)
-        if resuming:
-            return dataclasses.replace(start, config=config)
-        # Only the weights carry over: an old optimiser would bring back the old rate.
-        return Checkpoint(config, start.vocabulary, start.views, start.model, stage)
-
     def run(self) -> list[dict[str, Any]]:
         state = self.state
-        if state.step >= self.total_steps:
+        if state.step >= self.total_steps and not self._validation_is_due():
             logger.info("%s: already trained for %d steps.", self.folder, state.step)
-            if self.history and self.history[-1]["step"] == state.step:
-                return self.history
-        title, first = state.stage.upper(), state.step
-        with (
-            # Points logged after the checkpoint that we resume from are dropped.
-            SummaryWriter(str(self.folder / "tensorboard"), purge_step=first + 1) as self.curves,
-            tqdm(desc=title, initial=first, total=self.total_steps, unit="step") as self.bar,
-        ):
-            try:
-                self._run_epochs()
-            except FloatingPointError as error:
-                raise TrainingError(
-                    f"{title}, by step {state.step}: {error} Checkpoints in {self.folder} are as "
-                    f"they were. Lower {state.stage}.lr or set {state.stage}.clip_norm."
-                ) from error
+            return self.history
+        if self.group.leads:
+            ids = {name: [image.id for image in images] for name, images in self.splits.items()}
+            write_json(self.folder.parent / "split.json", ids)
+        self._prepare_task()
+        self.progress = Progress(self.folder, state.step, self.total_steps, self.group)
+        try:
+            while self._validation_is_due() or state.step < self.total_steps:
+                if self._validation_is_due():
+                    self._validate()
+                else:
+                    with deferred_stop() as stop_requested:
+                        self._train_epoch(stop_requested)
+        except FloatingPointError as error:
+            raise TrainingError(
+                f"{state.stage.upper()}, by step {state.step}: {error} Checkpoints in "
+                f"{self.folder} are as they were. Lower {state.stage}.lr or set "
+                f"{state.stage}.clip_norm."
+            ) from error
+        finally:
+            self.progress.close()
         return self.history
 
-    def _run_epochs(self) -> None:
-        state, settings, config = self.state, self.settings, self.state.config
-        batches, objective = self._task()
-        workers = config.data.workers
-        if workers is None:
-            workers = 4 if self.device.type == "cuda" else 0
-        while state.step < self.total_steps:
-            epoch, position = divmod(state.step, self.epoch_steps)
-            plan = plan_batches(len(self.train_images), settings.batch_size, (config.seed, epoch))
-            plan = plan[position : position + self.total_steps - state.step]
-            self.model.train()
-            for batch in batches.load(plan, workers, self.device):
-                self._step(objective, batch)
-                epoch_ends = state.step % (self.epoch_steps * settings.validate_epochs) == 0
-                if epoch_ends and state.step < self.total_steps:
-                    self._validate()
-                elif state.step % settings.checkpoint_steps == 0 and state.step < self.total_steps:
-                    self._save_last()
-        self._validate()
-
-    def _task(self) -> tuple[Batches, Callable[[CIIC, Batch], StepResult]]:
-        config, vocabulary, images = self.state.config, self.state.vocabulary, self.train_images
+    def _prepare_task(self) -> None:
+        config, vocabulary, images = self.state.config, self.state.vocabulary, self.splits["train"]
+        self.objective: Objective
         if self.state.stage == "xe":
             targets = Targets(images, vocabulary, config.data.max_words)
-            return Batches(images, self.views, targets), CrossEntropy(config.xe.label_smoothing)
-        reward = CiderReward(images, vocabulary)
-        return Batches(images, self.views), SelfCritical(
-            config.scst, config.decode.max_words, reward
-        )
+            self.batches, self.sizes = Batches(images, self.views, targets), targets.words
+            self.objective = CrossEntropy(config.xe.label_smoothing)
+        else:
+            self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
+            reward = CiderReward(images, vocabulary)
+            self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
 
-    def _step(self, objective: Callable[[CIIC, Batch], StepResult], batch: Batch) -> None:
-        state = self.state
-        state.step += 1
-        rate = learning_rate(self.settings, state.config.model.width, state.step, self.total_steps)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        result = objective(self.model, batch)
-        torch.autograd.backward(result.loss)
-        if self.settings.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.unread.append(result._replace(loss=result.loss.detach()))
-        self.bar.update()
-        if state.step % LOG_STEPS == 0:
-            self._log()
+    def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
+        """To the end of the epoch or the stage, or until a process is asked to stop. Then save."""
+        state, settings, config, group = self.state, self.settings, self.state.config, self.group
+        epoch, position = divmod(state.step, self.epoch_steps)
+        plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))
+        steps = [
+            divide_batch(batch, self.sizes, group, settings.accumulate)
+            for batch in plan[position : position + self.total_steps - state.step]
+        ]
+        workers = config.data.workers
+        if workers is None:
+            workers = 4 if group.device.type == "cuda" else 0
+        passes = [part.indices for parts in steps for part in parts]
+        batches = self.batches.load(passes, workers, group.device)
+        self.model.train()
+        for parts in steps:
+            state.step += 1
+            rate = learning_rate(settings, config.model.width, state.step, self.total_steps)
+            result = self.stepper(self.objective, batches, [part.share for part in parts], rate)
+            self.progress.add_step(result, rate)
+            stops = group.any(stop_requested())
+            # Before a validation too, which a stop can then cut short at no loss.
+            if stops or self._validation_is_due() or state.step % settings.checkpoint_steps == 0:
+                self._save_last()
+            if stops:
+                logger.info("Saved step %d in %s.", state.step, self.folder / "last.pt")
+                if not stop_requested():
+                    raise Stopped
+                return
 
-    def _log(self) -> None:
-        if not self.unread:
-            return
-        values = {"loss": float(torch.stack([result.loss for result in self.unread]).mean())}
-        if rewards := [result.reward for result in self.unread if result.reward is not None]:
-            values["reward"] = sum(rewards) / len(rewards)
-        self.unread = []
-        if not math.isfinite(values["loss"]):
-            raise FloatingPointError("The loss is not finite.")
-        self.bar.set_postfix(values, refresh=False)
-        for name, value in {**values, "lr": self.optimizer.param_groups[0]["lr"]}.items():
-            self.curves.add_scalar(f"train/{name}", value, self.state.step)
-
-    def _require_finite(self) -> None:
-        """Before any save, so that a diverged model never replaces a good one."""
-        self._log()
-        if not torch.stack([p.isfinite().all() for p in self.model.parameters()]).all():
-            raise FloatingPointError("The weights are not finite.")
+    def _validation_is_due(self) -> bool:
+        step, period = self.state.step, self.epoch_steps * self.settings.validate_epochs
+        done = self.history[-1]["step"] if self.history else 0
+        return step > done and (step % period == 0 or step >= self.total_steps)
 
     def _validate(self) -> None:
-        state = self.state
-        self._require_finite()
-        evaluation = score_split(state, self.val_images, self.views)[1]
+        state, group, images = self.state, self.group, self.splits["val"]
+        ours = caption_images([Member(state, self.views)], images[group.rank :: group.size])
+        results = {i: caption for part in group.gather(ours) for i, caption in part.items()}
+        evaluation = evaluate(results, {image.id: image.captions for image in images})
         scores = state.val_scores = evaluation.scores
         diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
         best = all(scores["CIDEr"] >= record["scores"]["CIDEr"] for record in self.history)
-        epoch = state.step / self.epoch_steps
+        epoch, values = state.step / self.epoch_steps, scores | diagnostics
         self.history.append(
             {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
         )
-        values = scores | diagnostics
-        for name, value in values.items():
-            self.curves.add_scalar(f"val/{name}", value, state.step)
         shown = ("BLEU-4", "ROUGE-L", "CIDEr", "BadEndings")
         summary = ", ".join(f"{name} {values[name]:.1f}" for name in shown)
         logger.info(
             "%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, " (best)" * best
         )
-        if best:
-            state.save(self.folder / "best.pt")
-        write_json(self.folder / "history.json", self.history)
-        self._save_last()
+        self.progress.plot("val", values)
+        with deferred_stop():
+            if group.leads:
+                if best:
+                    state.save(self.folder / "best.pt")
+                write_json(self.folder / "history.json", self.history)
+            self._save_last()
 
     def _save_last(self) -> None:
-        self._require_finite()
-        on_gpu = self.device.type == "cuda"
-        training = {
-            "optimizer": self.optimizer.state_dict(),
-            "history": self.history,
-            "data": self.digest,
-            "cpu_random": torch.get_rng_state(),
-            "cuda_random": torch.cuda.get_rng_state(self.device) if on_gpu else None,
-        }
-        dataclasses.replace(self.state, training=training).save(self.folder / "last.pt")
+        # So that a diverged model never replaces a good one.
+        self.progress.read_losses()
+        if not torch.stack([p.isfinite().all() for p in self.model.parameters()]).all():
+            raise FloatingPointError("The weights are not finite.")
+        training = {**self.stepper.state_dict(), "history": self.history, **self.digests}
+        if self.group.leads:
+            dataclasses.replace(self.state, training=training).save(self.folder / "last.pt")
+        # torchrun ends every process as soon as one has left.
+        self.group.any(False)

@@ -16,6 +16,8 @@ from .commands import (
     evaluate,
     extract,
     fit,
+    import_features,
+    inspect,
     predict,
     submission,
     train_iod,
@@ -23,6 +25,7 @@ from .commands import (
 
 COMMANDS = {
     "demo": demo,
+    "inspect": inspect,
     "fit": fit,
     "caption": caption,
     "predict": predict,
@@ -32,6 +35,7 @@ COMMANDS = {
     "download": download,
     "train-iod": train_iod,
     "extract": extract,
+    "import-features": import_features,
     "train": train,
 }
 

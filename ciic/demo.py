@@ -8,7 +8,8 @@ from captioner.data.annotations import read_splits
 from captioner.data.instances import read_instances
 from captioner.data.results import read_results
 from captioner.errors import InputError
-from captioner.files import read_json
+from captioner.locks import lock_folder
+from captioner.reading import read_json
 
 from .detector_source import INSTALL_COMMAND, DetectorSource, has_detectron2
 from .pipeline import run_stages
@@ -28,9 +29,10 @@ def run_demo(out: Path, scenes: int, overrides: Sequence[str] = ()) -> str:
     preset = load_preset("tiny", overrides)
     run, files = RunFolder(out), SceneFiles.under(out / "scenes")
     counts = {"train": scenes, "val": max(2, scenes // 15), "test": max(2, scenes // 7)}
-    if not files.karpathy.exists():
-        logger.info("Drawing %d scenes in %s.", sum(counts.values()), files.images)
-        write_scenes(files.images.parent, counts)
+    with lock_folder(out):
+        if not files.karpathy.exists():
+            logger.info("Drawing %d scenes in %s.", sum(counts.values()), files.images)
+            write_scenes(files.images.parent, counts)
     splits = read_splits(files.karpathy)
     if len(splits["train"]) != scenes:
         raise InputError(

@@ -4,6 +4,7 @@ Importing this module imports detectron2; call `require_detectron2` first.
 """
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,14 +12,19 @@ from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
+from detectron2.utils import comm
+from torch.utils.data import get_worker_info
 from tqdm import tqdm
 
 import iod
 from captioner.config import find_config
 from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.instances import read_instances
+from captioner.data.overlap import read_image_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError, listing
+from captioner.interrupts import deferred_stop, shield_worker
+from captioner.locks import lock_folder
 from iod.datasets import Record, make_record, register
 from iod.detector import Detector
 from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
@@ -98,9 +104,22 @@ def _require_sizes(records: Sequence[Record], source: str) -> None:
 
 
 @_as_input_error()
-def train(cfg: CfgNode, *, resume: bool, allow_pickle: bool = False) -> dict[str, Scores]:
-    """Run the missing stages, after `register_data`, and return each stage's AP."""
-    return train_detector(cfg, load_photo, resume=resume, allow_pickle=allow_pickle)
+def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
+    """Run or finish the missing stages, after `register_data`, and return each stage's AP."""
+    with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
+        return train_detector(
+            cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop
+        )
+
+
+def _load_in_loader(path: str) -> Pixels:
+    # detectron2's loader takes no set-up call for its processes.
+    if get_worker_info():
+        _shield_once()
+    return load_photo(path)
+
+
+_shield_once = functools.cache(shield_worker)
 
 
 @_as_input_error()
@@ -139,12 +158,24 @@ class DetectorView:
     @classmethod
     @_as_input_error()
     def load(
-        cls, path: Path, device: str, config: str | Path | None = None, allow_pickle: bool = False
+        cls,
+        path: Path,
+        device: str,
+        config: str | Path | None = None,
+        allow_pickle: bool = False,
+        trained_on: str | Path | None = None,
     ) -> "DetectorView":
         """From a run folder, a detector's folder or file, or any weights with their `config`."""
+        detector = cls._open(path, device, config, allow_pickle)
+        if trained_on:
+            detector.trained_on = read_image_names(Path(trained_on))
+        return cls(detector)
+
+    @staticmethod
+    def _open(path: Path, device: str, config: str | Path | None, allow_pickle: bool) -> Detector:
         if config is not None:
             cfg = load_config(config, ["MODEL.DEVICE", device], allow_pickle=allow_pickle)
-            return cls(Detector.open(path, cfg, allow_pickle=allow_pickle))
+            return Detector.open(path, cfg, allow_pickle=allow_pickle)
         run = RunFolder(path)
         for file in (
             path,
@@ -154,7 +185,7 @@ class DetectorView:
             run.extractor("iod"),
         ):
             if file.is_file():
-                return cls(Detector.load(file, device))
+                return Detector.load(file, device)
         raise InputError(f"{path}: no trained detector there. `ciic train-iod` trains one.")
 
     def save(self, path: Path) -> None:
@@ -185,7 +216,9 @@ def prepare_detector(
 ) -> Callable[[], tuple[DetectorView, dict[str, Scores]]]:
     """Check the detector's inputs now, and return the call that trains it and gives its AP."""
     if source.trained:
-        view = DetectorView.load(Path(source.trained), device, source.config, source.allow_pickle)
+        view = DetectorView.load(
+            Path(source.trained), device, source.config, source.allow_pickle, source.trained_on
+        )
         return lambda: (view, {})
     overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
     cfg = load_config(source.config or preset.detector, overrides, allow_pickle=source.allow_pickle)
@@ -194,7 +227,7 @@ def prepare_detector(
     register_data(cfg, splits)
 
     def obtain() -> tuple[DetectorView, dict[str, Scores]]:
-        scores = train(cfg, resume=True, allow_pickle=source.allow_pickle)
+        scores = train(cfg, allow_pickle=source.allow_pickle)
         logger.info("%s", describe_ap(scores))
         return DetectorView.load(run.detector, device), scores
 

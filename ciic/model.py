@@ -8,7 +8,8 @@ from typing import Self, overload
 import torch
 from PIL import Image
 
-from captioner.checkpoint import Checkpoint, best_checkpoint
+from captioner.checkpoint import Checkpoint
+from captioner.data.store import IMPORTED
 from captioner.errors import InputError
 from captioner.inference import caption_batch, choose_device
 from captioner.modeling.inputs import ImageBatch, ViewBatch
@@ -16,6 +17,7 @@ from captioner.modeling.inputs import ImageBatch, ViewBatch
 from .detector_source import require_detectron2
 from .extraction import BATCH_SIZE, View, batched
 from .photos import Pixels, load_photo, to_pixels
+from .prediction import find_checkpoint, run_around
 from .primary import PrimaryView
 from .run import RunFolder
 
@@ -41,12 +43,12 @@ class Model:
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", beam_size: int | None = None) -> Self:
         """Open a run folder, with whichever of its XE and SCST checkpoints did better on val."""
-        folder, place = RunFolder(Path(run)), str(choose_device(device))
-        if not folder.root.is_dir():
+        folder, place = run_around(Path(run)) or RunFolder(Path(run)), str(choose_device(device))
+        if not Path(run).exists():
             raise InputError(
                 f"{run}: no such run folder. Give the --out of `ciic fit` or `ciic demo`."
             )
-        checkpoint = Checkpoint.load(best_checkpoint(folder.captioner))
+        checkpoint = Checkpoint.load(find_checkpoint(Path(run)))
         checkpoint.model.to(place)
         if beam_size is not None:
             if beam_size < 1:
@@ -54,6 +56,13 @@ class Model:
             checkpoint.config.decode = dataclasses.replace(
                 checkpoint.config.decode, beam_size=beam_size
             )
+        for name, info in checkpoint.views.items():
+            if info.fingerprint.startswith(IMPORTED):
+                raise InputError(
+                    f"{run}: cannot caption a photo. Its {name} view is {info.description}, and "
+                    "the network that made them is not here to read a new one. `ciic predict` "
+                    "captions the images in its stores; for photos, train on `ciic extract`'s."
+                )
         views: dict[str, View] = {}
         for name, info in checkpoint.views.items():
             path = folder.extractor(name)

@@ -1,6 +1,8 @@
 """The one photo loader, for training, extraction, captioning and reports."""
 
 import contextlib
+import warnings
+import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,27 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from captioner import limits
 from captioner.data.annotations import CaptionedImage
+from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.errors import InputError, listing
 
 Pixels = NDArray[np.uint8]
 
-SUFFIXES = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
 # By content, not by name. Pillow would otherwise hand an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _ORIENTATION = 0x0112
+# Our own limit lies between Pillow's warning and its error.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def load_photo(path: str | Path) -> Pixels:
@@ -48,17 +41,35 @@ def photo_size(path: str | Path) -> tuple[int, int]:
         return (height, width) if sideways else (width, height)
 
 
+def photo_check(path: Path) -> int:
+    """A checksum of a file's length, start, middle and end, to notice that it was replaced."""
+    try:
+        size = path.stat().st_size
+        with path.open("rb", buffering=0) as file:
+            check = zlib.crc32(str(size).encode())
+            for start in (0, size // 2, max(0, size - 4096)):
+                file.seek(start)
+                check = zlib.crc32(file.read(4096), check)
+    except OSError:
+        return 0
+    return check
+
+
 @contextlib.contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     Image.init()
     try:
         with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+            if image.width * image.height > limits.PIXELS:
+                raise Image.DecompressionBombError
             yield image
     except UnidentifiedImageError as error:
         raise InputError(
             f"{path}: not a photo in a known format ({', '.join(_FORMATS)})."
         ) from error
-    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path}: has over {limits.PIXELS:,} pixels. Scale it down.") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read as a photo ({cause}).") from error
 
@@ -101,12 +112,12 @@ def find_photos(folder: Path) -> list[Path]:
     found = sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
+        if path.suffix.lower() in PHOTO_SUFFIXES
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     )
     if not found:
-        raise InputError(f"{folder}: no photos there ({', '.join(sorted(SUFFIXES))}).")
+        raise InputError(f"{folder}: no photos there ({', '.join(sorted(PHOTO_SUFFIXES))}).")
     return found
 
 

@@ -2,18 +2,22 @@
 
 import contextlib
 import logging
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from captioner.checkpoint import STAGES
 from captioner.config import Config
 from captioner.data.annotations import read_splits
+from captioner.data.overlap import Splits, count_overlap
 from captioner.errors import InputError, listing
-from captioner.files import read_json, write_json
+from captioner.files import write_json
 from captioner.inference import choose_device
-from captioner.trainer import Splits, train
+from captioner.locks import lock_folder
+from captioner.reading import read_json
+from captioner.trainer import train
 
 from .detector_source import DetectorSource
 from .extraction import View, extract
@@ -38,6 +42,7 @@ def fit(
     detector: str | Path | None = None,
     detector_config: str | Path | None = None,
     allow_pickle: bool = False,
+    trained_on: str | Path | None = None,
     overrides: Sequence[str] = (),
 ) -> Model:
     """Train on the photos in `images` and return the model. Called again, it goes on.
@@ -46,7 +51,7 @@ def fit(
     elsewhere, or with neither the primary view alone. `config` and `detector_config` replace the
     preset's captioner and detector; `overrides` are `key=value` settings.
     """
-    source = DetectorSource(instances, detector, detector_config, allow_pickle)
+    source = DetectorSource(instances, detector, detector_config, allow_pickle, trained_on)
     chosen = load_preset(preset, overrides, config)
     run_stages(Path(captions), Path(images), RunFolder(Path(out)), chosen, source)
     return Model.load(out, device=chosen.captioner.device)
@@ -64,11 +69,16 @@ def run_stages(
     # Whatever can be refused is refused here, before hours of work.
     if run.root.is_file():
         raise InputError(f"{run.root}: is a file. Give a folder for the run.")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError(
+            "`ciic fit` is one process. docs/paper.md runs its stages on several GPUs."
+        )
     source.check(has_overrides=bool(preset.detector_overrides))
     config = _in_run(preset.captioner, run, captions, two_views=source.gives_view)
     device = str(choose_device(config.device))
     splits = read_splits(captions)
     photos = locate_photos([image for split in splits.values() for image in split], images)
+    obtain_detector = None
     if source.gives_view:
         from .detection import prepare_detector
 
@@ -76,21 +86,36 @@ def run_stages(
     else:
         logger.warning("No --instances and no --detector: training on the primary view alone.")
 
+    with lock_folder(run.root):
+        _save_split(run, splits, captions)
+        _run_locked(run, preset, config, splits, photos, obtain_detector, more_scores, source)
+
+
+def _run_locked(
+    run: RunFolder,
+    preset: Preset,
+    config: Config,
+    splits: Splits,
+    photos: Mapping[str, Path],
+    obtain_detector: Callable[[], tuple[View, Any]] | None,
+    more_scores: MoreScores | None,
+    source: DetectorSource,
+) -> None:
     # The primary view comes first: it reads every photo, and so finds the damaged ones early.
     with _timed(run, "primary view"):
+        device = str(choose_device(config.device))
         primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
         _extract(primary, "primary", photos, run)
     details: dict[str, Any] = {}
-    if source.gives_view:
+    if obtain_detector:
         with _timed(run, "detector"):
             view, details["detector"] = obtain_detector()
-        details["detector_overlap"] = _overlap(view, splits)
+        details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
         with _timed(run, "iod view"):
             _extract(view, "iod", photos, run)
     for stage in STAGES:
         with _timed(run, stage):
             train(config, stage, splits)
-    write_json(run.split, {k: [i.id for i in v] for k, v in splits.items()})
     write_scores(run, config, splits, photos, details, more_scores, source.instances)
 
 
@@ -116,17 +141,18 @@ def _extract(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) 
         )
 
 
-def _overlap(view: View, splits: Splits) -> dict[str, int] | None:
-    """How many val and test images the detector was trained on; None if that is unknown."""
-    if view.provenance.trained_on is None:
-        logger.warning("The detector's training images are unknown, and may include val or test.")
-        return None
-    seen = set(view.provenance.trained_on)
-    overlap = {name: sum(image.id in seen for image in splits[name]) for name in ("val", "test")}
-    for name, count in overlap.items():
-        if count:
-            logger.warning("The detector was trained on %d of the %s image ids.", count, name)
-    return overlap
+def _save_split(run: RunFolder, splits: Splits, captions: Path) -> None:
+    """Once a network has been trained on it, train and val must stay as they are."""
+    ids = {name: [image.id for image in images] for name, images in splits.items()}
+    trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
+    saved = read_json(run.split) if trained and run.split.exists() else ids
+    for name in ("train", "val"):
+        if changed := sorted(set(ids[name]).symmetric_difference(saved[name])):
+            raise InputError(
+                f"{captions}: its {name} split differs in {listing(changed, 5)} from the one that "
+                f"{run.root} was trained with. Restore the file, or choose another --out."
+            )
+    write_json(run.split, ids)
 
 
 @contextlib.contextmanager

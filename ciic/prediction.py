@@ -8,23 +8,28 @@ from captioner.data.annotations import CaptionedImage, read_images, read_splits
 from captioner.data.batches import Views
 from captioner.data.fields import field
 from captioner.errors import InputError
-from captioner.files import read_json
 from captioner.inference import Member
+from captioner.reading import read_json
 
 from .run import RunFolder
+
+
+def find_checkpoint(path: Path) -> Path:
+    """`path`, or the best on val of a run folder or a captioner's `out` folder."""
+    folder = RunFolder(path).captioner if RunFolder(path).captioner.is_dir() else path
+    return best_checkpoint(folder) if path.is_dir() else path
 
 
 def load_member(path: Path, features: Path | None = None) -> Member:
     """From a run folder, a captioner's `out` folder or a checkpoint."""
     if not path.exists():
         raise InputError(f"{path}: no such run folder or checkpoint. Check the path.")
-    folder = RunFolder(path).captioner if RunFolder(path).captioner.is_dir() else path
-    checkpoint = Checkpoint.load(best_checkpoint(folder) if path.is_dir() else path)
+    checkpoint = Checkpoint.load(find_checkpoint(path))
     # The paths in a checkpoint go stale when its run is moved, so the run's own stores come first.
-    run, data = RunFolder(features) if features else _run_around(path), checkpoint.config.data
-    if run and (features or run.store("primary").is_file()):
-        data.primary = str(run.store("primary"))
-        data.iod = data.iod and str(run.store("iod"))
+    run, data = RunFolder(features) if features else run_around(path), checkpoint.config.data
+    for view in checkpoint.views:
+        if run and (features or _is_own(run, view, checkpoint)):
+            setattr(data, view, str(run.store(view)))
     return Member(checkpoint, Views(checkpoint.config))
 
 
@@ -32,9 +37,10 @@ def images_to_caption(
     model: Path, config: Config, captions: Path | None, split: str | None
 ) -> list[CaptionedImage]:
     """A split of `captions`, or else of the data that the model was trained with."""
-    run = _run_around(model)
-    if captions is None and run and run.split.is_file():
-        source, saved = run.split, read_json(run.split)
+    run = run_around(model)
+    source = run.split if run and run.split.is_file() else model / "split.json"
+    if captions is None and source.is_file():
+        saved = read_json(source)
         images = [
             CaptionedImage(str(image_id), "", name, (), ())
             for name in ("train", "val", "test")
@@ -58,7 +64,14 @@ def images_to_caption(
     return chosen
 
 
-def _run_around(path: Path) -> RunFolder | None:
+def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:
+    """False if the model was trained on a store elsewhere, such as an imported one."""
+    return Path(getattr(checkpoint.config.data, view)).parts[-2:] == run.store(view).parts[
+        -2:
+    ] and (run.store(view).parent.is_dir())
+
+
+def run_around(path: Path) -> RunFolder | None:
     """The run of RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
     path = path.resolve()
     if RunFolder(path).captioner.is_dir():

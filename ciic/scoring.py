@@ -10,11 +10,11 @@ from captioner.config import Config
 from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Views
 from captioner.data.instances import read_instances
+from captioner.data.overlap import Splits
 from captioner.data.results import write_results
 from captioner.files import write_json
 from captioner.inference import choose_device, score_split
 from captioner.metrics import Chair
-from captioner.trainer import Splits
 
 from .report import write_report
 from .run import RunFolder

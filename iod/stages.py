@@ -22,7 +22,7 @@ from .detector import Detector
 from .dictionary import class_means
 from .errors import DetectorInputError
 from .predictor import InterventionalOutputLayers
-from .trainer import Trainer, coco_ap, single_pass
+from .trainer import DeferStop, Trainer, coco_ap, single_pass
 from .weights import load_initial_weights, load_state, read_checkpoint, save_atomically
 
 logger = logging.getLogger(__name__)
@@ -45,12 +45,16 @@ _INCIDENTAL = (
 
 
 def train_detector(
-    cfg: CfgNode, load_photo: PhotoLoader, *, resume: bool = True, allow_pickle: bool = False
+    cfg: CfgNode,
+    load_photo: PhotoLoader,
+    *,
+    allow_pickle: bool = False,
+    defer_stop: DeferStop | None = None,
 ) -> dict[str, Scores]:
     """Run the stages that OUTPUT_DIR lacks, and return each detector's AP on DATASETS.TEST.
 
-    Leaves a `detector.pth` in `plain/` and in `interventional/`. With `resume`, an unfinished
-    stage goes on from its last checkpoint.
+    Leaves a `detector.pth` in `plain/` and in `interventional/`. An unfinished stage goes on from
+    its last checkpoint. With `defer_stop`, training saves one before it obeys a signal.
     """
     records = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
     class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
@@ -66,9 +70,9 @@ def train_detector(
         if not plain_file.exists():
             _seed(first, "weights")
             model = build_detector(first)
-            if not (resume and Path(first.OUTPUT_DIR, "last_checkpoint").exists()):
+            if not Path(first.OUTPUT_DIR, "last_checkpoint").exists():
                 load_initial_weights(model, first, allow_pickle=allow_pickle)
-            _train(Detector(first, model, class_names, ids), plain_file, load_photo, resume)
+            _train(Detector(first, model, class_names, ids), plain_file, load_photo, defer_stop)
 
         _claim(last, final_file, digest, ())
         if not final_file.exists():
@@ -77,7 +81,7 @@ def train_detector(
                 _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, load_photo)
             model = build_detector(last)
             load_state(model, read_checkpoint(start)["model"], start)
-            _train(Detector(last, model, class_names, ids), final_file, load_photo, resume)
+            _train(Detector(last, model, class_names, ids), final_file, load_photo, defer_stop)
 
     return {
         Path(stage.OUTPUT_DIR).name: json.loads(Path(stage.OUTPUT_DIR, "ap.json").read_text())
@@ -108,15 +112,17 @@ def _seed(cfg: CfgNode, occasion: str) -> None:
     seed_all_rng(None if cfg.SEED < 0 else seed)
 
 
-def _train(detector: Detector, path: Path, load_photo: PhotoLoader, resume: bool) -> None:
+def _train(
+    detector: Detector, path: Path, load_photo: PhotoLoader, defer_stop: DeferStop | None
+) -> None:
     # detectron2's sampler starts anew on resume; with one seed it would repeat the same photos.
     tag = Path(detector.cfg.OUTPUT_DIR, "last_checkpoint")
-    _seed(detector.cfg, f"{tag.parent.name} {tag.read_text() if resume and tag.exists() else ''}")
+    _seed(detector.cfg, f"{tag.parent.name} {tag.read_text() if tag.exists() else ''}")
     trainer = Trainer(detector.cfg, detector.model, load_photo)
-    if resume and trainer.checkpointer.has_checkpoint():
+    if trainer.checkpointer.has_checkpoint():
         trainer.resume_or_load(resume=True)
     if trainer.start_iter < trainer.max_iter:
-        trainer.train()
+        trainer.train_until_stopped(defer_stop)
     scores = coco_ap(detector.cfg, detector.model, load_photo)
     if comm.is_main_process():
         Path(detector.cfg.OUTPUT_DIR, "ap.json").write_text(json.dumps(scores, indent=1))

@@ -5,7 +5,7 @@ import io
 import math
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,25 @@ from tqdm import tqdm
 
 from .datasets import PhotoLoader, PhotoMapper, Record, register
 from .weights import SafeCheckpointer
+
+# Opens a block that puts off signals, and yields a call that says whether one has come.
+DeferStop = Callable[[], contextlib.AbstractContextManager[Callable[[], bool]]]
+
+
+class SaveAndStop(HookBase):
+    def __init__(self, stop_requested: Callable[[], bool]) -> None:
+        self.stop_requested = stop_requested
+
+    def after_step(self) -> None:
+        if any(comm.all_gather(self.stop_requested())):
+            step = self.trainer.iter
+            self.trainer.checkpointer.save(f"model_{step:07d}", iteration=step)
+            comm.synchronize()
+            raise _Halt
+
+
+class _Halt(BaseException):
+    """Not an Exception, which detectron2 would log as a crash."""
 
 
 class ProgressBar(HookBase):
@@ -54,6 +73,17 @@ class Trainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader) -> None:
         self.detector, self.load_photo = model, load_photo
         super().__init__(cfg)
+
+    def train_until_stopped(self, defer_stop: DeferStop | None) -> None:
+        if defer_stop is None:
+            self.train()
+            return
+        with defer_stop() as stop_requested, contextlib.suppress(_Halt):
+            self.register_hooks([SaveAndStop(stop_requested)])
+            self.train()
+            return
+        # Only another process got the signal.
+        raise KeyboardInterrupt
 
     def build_model(self, cfg: CfgNode) -> GeneralizedRCNN:
         return self.detector

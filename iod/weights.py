@@ -28,6 +28,11 @@ def save_atomically(payload: dict[str, Any], path: Path) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise OSError(
+            f"{path}: could not be written ({error.__context__ or error}). Earlier checkpoints "
+            "are whole. Check the free space there, and run again."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 

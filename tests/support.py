@@ -1,6 +1,7 @@
 """Small models and inputs that several test files build."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -66,3 +67,11 @@ def save_json(path, value):
 def python(*arguments, cwd=ROOT, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False, **options)
+
+
+def torchrun(processes):
+    """Arguments for `python` that start this many processes, which meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    meeting = ["--master-addr", "127.0.0.1", "--master-port", port]
+    return ["-m", "torch.distributed.run", "--nproc-per-node", processes, *meeting]

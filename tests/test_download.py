@@ -5,7 +5,9 @@ import io
 import random
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -83,7 +85,7 @@ def test_a_wrong_file_is_never_kept(cli, server, cache):
     server.files["synonyms.txt"] = b"<html>Please log in</html>"
     done = cli("download", "chair", "--mirror", server.url)
     assert (done.status, "checksum" in done.err) == (1, True)
-    assert not list((cache / "chair").iterdir())
+    assert not list((cache / "chair").glob("[!.]*"))
 
 
 def test_the_authors_word_list_has_the_pinned_checksum(cli, server, cache, real_data):
@@ -118,3 +120,34 @@ def test_a_damaged_member_is_not_unpacked(tmp_path):
     with pytest.raises(DownloadError, match=r"a\.zip: damaged"):
         unpack(tmp_path / "a.zip", ["*"], tmp_path)
     assert not (tmp_path / "member").exists()
+
+
+@pytest.mark.parametrize(
+    ("what", "paths"),
+    [
+        ("glove", ["glove/glove.6B.300d.txt"]),
+        (
+            "coco",
+            [
+                "coco/dataset_coco.json",
+                "coco/annotations/captions_x.json",
+                "coco/annotations/instances_x.json",
+                "coco/train2014/x.jpg",
+                "coco/val2014/x.jpg",
+            ],
+        ),
+    ],
+)
+def test_datasets_land_where_training_looks(cli, server, tmp_path, monkeypatch, what, paths):
+    stand_ins = []
+    for source in SOURCES[what]:
+        content = zipped({name.replace("*", "x"): "data" for name in (*source.members, "unused")})
+        server.files[source.name] = content
+        stand_ins.append(replace(source, checksum=f"md5:{hashlib.md5(content).hexdigest()}"))
+    monkeypatch.chdir(tmp_path)
+    assert "checksum" in cli("download", what, "--mirror", server.url).err
+    monkeypatch.setitem(SOURCES, what, stand_ins)
+    server.most = 150
+    assert cli("download", what, "--mirror", server.url).status == 0
+    found = {path for path in Path("datasets").rglob("[!.]*") if path.is_file()}
+    assert found == {Path("datasets", path) for path in paths}

@@ -171,7 +171,10 @@ def test_regions_are_in_the_photos_pixels_and_ignore_batch_mates():
         assert alone.boxes.max() > max(photo.shape) / 2
 
 
-@pytest.mark.parametrize(("name", "resnet"), [("iod_small", "resnet18"), ("iod_R101", "resnet101")])
+@pytest.mark.parametrize(
+    ("name", "resnet"),
+    [("iod_small", "resnet18"), ("iod_R101", "resnet101"), ("iod_X101", "resnext101_32x8d")],
+)
 @torch.no_grad()
 def test_imagenet_weights_give_timms_features(tmp_path, name, resnet):
     theirs = timm.create_model(resnet, zero_init_last=False).eval()

@@ -60,9 +60,9 @@ def test_resume_restores_the_optimiser_and_runs_only_what_is_missing(
 
     monkeypatch.setattr(Trainer, "run_step", step_or_kill)
     assert train_iod() == 130
-    assert train_iod("--resume") == 0
-    assert steps[4:] == [(2, True), (3, True), (4, True), (5, True), (0, False)]
     assert train_iod() == 0
+    assert steps[4:] == [(2, True), (3, True), (4, True), (5, True), (0, False)]
+    assert train_iod("--resume") == 0
     assert len(steps) == 9
 
     # Another prior needs only the last two stages again.

@@ -170,8 +170,8 @@ def test_a_nan_loss_keeps_the_last_good_checkpoint(configure, monkeypatch):
     config, plain = configure(), CrossEntropy.__call__
     files = {path: path.read_bytes() for path in Path(config.out, "xe").glob("*.pt")}
 
-    def poisoned(self, model, batch):
-        result = plain(self, model, batch)
+    def poisoned(*arguments):
+        result = plain(*arguments)
         return result._replace(loss=result.loss * math.nan)
 
     monkeypatch.setattr(CrossEntropy, "__call__", poisoned)
@@ -202,7 +202,7 @@ def test_missing_features_are_listed_before_training(configure):
     splits["val"].append(replace(splits["val"][0], id="stranger"))
     with pytest.raises(InputError, match="no features for 1 captioned images: stranger"):
         train(config, "xe", splits)
-    assert not Path(config.out).exists()
+    assert not Path(config.out, "xe").exists()
 
 
 def test_a_run_does_not_go_on_with_other_settings_captions_or_features(configure, tmp_path):

@@ -1,37 +1,31 @@
-"""Caption files (Karpathy and COCO format)."""
+"""Caption files in any format, recognised by content, and their splits."""
 
 import hashlib
+import logging
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, listing
-from ..files import read_json
-from .fields import field, id_field
-from .vocabulary import split_words
+from ..reading import json_records, read_text
+from .captions.datasets import read_dataset
+from .captions.images import SPLITS, UNUSED, CaptionedImage, CaptionFile, known_split
+from .captions.records import find_fields, gather
+from .captions.tables import read_table
 
-SPLITS = ("train", "val", "test")
-_SPLIT_NAMES = {"restval": "train", "validation": "val", "dev": "val"} | {s: s for s in SPLITS}
+__all__ = ["CaptionedImage", "read_caption_file", "read_captions", "read_images", "read_splits"]
+
+logger = logging.getLogger(__name__)
+
 _HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 5000
-
-
-@dataclass(frozen=True, slots=True)
-class CaptionedImage:
-    id: str
-    # Relative to the photo folder; empty if the caption file names none.
-    file: str
-    # "train", "val" or "test"; empty if the caption file has no splits.
-    split: str
-    # As people wrote them, for scoring.
-    captions: tuple[str, ...]
-    # As the model learns them: lower-case words joined by spaces.
-    tokenized: tuple[str, ...]
+_METADATA = ("metadata.jsonl", "metadata.csv")
 
 
 def read_captions(path: str | Path) -> list[CaptionedImage]:
-    """The images of a Karpathy or COCO caption file, in file order."""
+    """The images of a caption file, in file order."""
     images = read_images(path)
     if not any(image.captions for image in images):
         raise InputError(f"{path}: holds no captions. Check that it is the caption file.")
@@ -40,33 +34,44 @@ def read_captions(path: str | Path) -> list[CaptionedImage]:
 
 def read_images(path: str | Path) -> list[CaptionedImage]:
     """As `read_captions`, but the file may list images alone, as COCO's image-info files do."""
-    path = Path(path)
-    data = read_json(path)
-    if isinstance(data, dict) and ("annotations" in data or _lists_coco_images(data)):
-        images = list(_coco_images(data, path))
-    elif isinstance(data, dict) and "images" in data:
-        entries = enumerate(field(data, "images", list, str(path)))
-        images = [_karpathy_image(entry, f"{path}, images[{n}]") for n, entry in entries]
+    return read_caption_file(Path(path)).images
+
+
+def read_caption_file(path: Path) -> CaptionFile:
+    if path.is_dir():
+        found = _read_image_folder(path)
+    elif re.match(r'\s*(\{\s*["}]|\[\s*[]["{\d]|[{[]\s*$)', text := read_text(path)):
+        records = json_records(text, path)
+        del text
+        found = _read_json(records, path)
     else:
-        raise InputError(
-            f"{path}: neither Karpathy nor COCO captions, which are a JSON object with 'images'. "
-            "docs/data.md shows the formats."
-        )
-    refuse_repeats([image.id for image in images], path)
-    if not images:
+        found = read_table(text, path)
+    refuse_repeats([image.id for image in found.images], path)
+    if not found.images:
         raise InputError(f"{path}: holds no captions and no images. Check the path.")
-    return images
+    return found
 
 
 def read_splits(path: str | Path) -> dict[str, list[CaptionedImage]]:
     """The captioned images of each split. A file without splits gets a fixed 80/10/10 one."""
-    images = [image for image in read_captions(path) if any(image.tokenized)]
-    if not any(image.split for image in images):
-        images = _assign_splits(images)
-    elif unassigned := [image.id for image in images if not image.split]:
+    return make_splits(read_captions(path), path)
+
+
+def make_splits(
+    images: Sequence[CaptionedImage], path: str | Path
+) -> dict[str, list[CaptionedImage]]:
+    images = [image for image in images if any(image.tokenized) and image.split != UNUSED]
+    named = {image.split for image in images}
+    if named <= {""}:
+        images = _hold_out(images, "", ("val", "test"))
+    elif "" in named:
         raise InputError(
-            f"{path}: no 'split' for {listing(unassigned)}. Give every image one, or none."
+            f"{path}: no 'split' for {listing([image.id for image in images if not image.split])}. "
+            "Give every image one, or none."
         )
+    elif "val" not in named:
+        logger.warning("%s has no val split, so a tenth of train is held out for it.", path)
+        images = _hold_out(images, "train", ("val",))
     splits = {name: [image for image in images if image.split == name] for name in SPLITS}
     for name in ("train", "val"):
         if not splits[name]:
@@ -79,72 +84,48 @@ def refuse_repeats(ids: Sequence[str], path: Path) -> None:
         raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
 
 
-def _relative(*parts: str) -> str:
-    return str(PurePosixPath(*(part.replace("\\", "/") for part in parts)))
+def _read_json(records: list[tuple[str, Any]], path: Path) -> CaptionFile:
+    whole = records[0][1] if len(records) == 1 else None
+    if isinstance(whole, dict) and ("images" in whole or "annotations" in whole):
+        return read_dataset(whole, path)
+    if isinstance(whole, list):
+        records = [(f"{path}, record {number}", entry) for number, entry in enumerate(whole)]
+    names = {name: None for _, record in records if isinstance(record, dict) for name in record}
+    if not (fields := find_fields(list(names), str(path))):
+        raise InputError(
+            f"{path}: neither Karpathy nor COCO captions, nor records with 'file_name' and "
+            "'caption' or 'text'. docs/data.md shows the formats."
+        )
+    return CaptionFile("JSON records", gather(records, fields), [f"Read {fields.describe()}."])
 
 
-def _karpathy_image(entry: Any, where: str) -> CaptionedImage:
-    name = field(entry, "filename", str, where)
-    file = _relative(field(entry, "filepath", str, where) if entry.get("filepath") else "", name)
-    split = field(entry, "split", str, where).strip().lower() if entry.get("split") else ""
-    if split and split not in _SPLIT_NAMES:
-        raise InputError(f"{where}: unknown split {split!r}. Use train, restval, val or test.")
-    captions, tokenized = [], []
-    for number, sentence in enumerate(field(entry, "sentences", list, where)):
-        place = f"{where}.sentences[{number}]"
-        # The file's own tokens keep the vocabulary equal to that of published work.
-        if isinstance(sentence, dict) and sentence.get("tokens"):
-            words = " ".join(map(str, field(sentence, "tokens", list, place))).lower()
-            raw = field(sentence, "raw", str, place) if "raw" in sentence else words
-        else:
-            raw = field(sentence, "raw", str, place)
-            words = " ".join(split_words(raw))
-        if raw.strip():
-            captions.append(raw)
-            tokenized.append(words)
-    # `imgid` is only a running index, so without a COCO id the file's name serves.
-    image_id = id_field(entry, "cocoid", where) if "cocoid" in entry else file
-    return CaptionedImage(
-        image_id, file, _SPLIT_NAMES.get(split, ""), tuple(captions), tuple(tokenized)
-    )
+def _read_image_folder(folder: Path) -> CaptionFile:
+    """Hugging Face's layout: a metadata file in the folder, or one in each split's subfolder."""
+    files = [file for name in _METADATA for part in ("", "*/") for file in folder.glob(part + name)]
+    if not files:
+        raise InputError(f"{folder}: holds no {' or '.join(_METADATA)}. Give the caption file.")
+    images = []
+    for file in sorted(files):
+        prefix = "" if file.parent == folder else f"{file.parent.name}/"
+        for image in read_images(file):
+            image_id = prefix + image.id if image.id == image.file else image.id
+            split = image.split or known_split(prefix[:-1]) or ""
+            images.append(replace(image, id=image_id, file=prefix + image.file, split=split))
+    return CaptionFile("image folder", images, [f"Read {listing(list(map(str, sorted(files))))}."])
 
 
-def _lists_coco_images(data: dict[str, Any]) -> bool:
-    images = data.get("images")
-    first = images[0] if isinstance(images, list) and images else None
-    return isinstance(first, dict) and "file_name" in first
-
-
-def _coco_images(data: dict[str, Any], path: Path) -> Iterator[CaptionedImage]:
-    captions: dict[str, list[str]] = {}
-    for number, entry in enumerate(
-        field({"annotations": []} | data, "annotations", list, str(path))
-    ):
-        where = f"{path}, annotations[{number}]"
-        caption = field(entry, "caption", str, where)
-        found = captions.setdefault(id_field(entry, "image_id", where), [])
-        if caption.strip():
-            found.append(caption)
-    files = [(image_id, "") for image_id in captions]
-    if "images" in data:
-        files = []
-        for number, entry in enumerate(field(data, "images", list, str(path))):
-            where = f"{path}, images[{number}]"
-            image_id = id_field(entry, "id", where)
-            name = _relative(field(entry, "file_name", str, where)) if "file_name" in entry else ""
-            files.append((image_id, name))
-    if unknown := sorted(captions.keys() - {image_id for image_id, _ in files}):
-        raise InputError(f"{path}: captions for ids that 'images' lacks: {listing(unknown)}.")
-    for image_id, name in files:
-        raw = tuple(captions.get(image_id, ()))
-        yield CaptionedImage(image_id, name, "", raw, tuple(" ".join(split_words(c)) for c in raw))
-
-
-def _assign_splits(images: list[CaptionedImage]) -> list[CaptionedImage]:
-    """Ordered by a hash of the id, so that every tool and machine draws the same split."""
-    count = min(_HELD_OUT_MOST, max(1, round(len(images) * _HELD_OUT_SHARE)))
+def _hold_out(
+    images: Sequence[CaptionedImage], source: str, splits: Sequence[str]
+) -> list[CaptionedImage]:
+    """Move a share of the split `source` to each of `splits`, and the rest of it to train."""
+    # Ordered by a hash of the id, so that every tool and machine draws the same split.
     order = sorted(
-        (image.id for image in images), key=lambda i: hashlib.sha256(i.encode()).digest()
+        (image.id for image in images if image.split == source),
+        key=lambda i: hashlib.sha256(i.encode(errors="surrogatepass")).digest(),
     )
-    held_out = dict.fromkeys(order[:count], "val") | dict.fromkeys(order[count : 2 * count], "test")
-    return [replace(image, split=held_out.get(image.id, "train")) for image in images]
+    count = min(_HELD_OUT_MOST, max(1, round(len(order) * _HELD_OUT_SHARE)))
+    held_out = {i: name for k, name in enumerate(splits) for i in order[k * count :][:count]}
+    return [
+        replace(image, split=held_out.get(image.id, "train")) if image.split == source else image
+        for image in images
+    ]

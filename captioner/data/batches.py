@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..config import Config
 from ..errors import InputError, listing
+from ..interrupts import shield_worker
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from .annotations import CaptionedImage
 from .store import FeatureStore
@@ -53,7 +54,8 @@ def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> N
     if missing := [image.id for image in images if image.id not in store]:
         raise InputError(
             f"{store.path}: no features for {len(missing)} captioned images: {listing(missing)}. "
-            "Run `ciic extract` with this caption file."
+            f"Its own ids are such as {listing(store.ids[:2])}. Run `ciic extract` or `ciic "
+            "import-features` with this file as --captions."
         )
 
 
@@ -71,6 +73,8 @@ class Targets:
                 ends.append(len(ids))
             counts.append(len(ends) - 1)
         self.ids, self.ends, self.counts = np.array(ids, np.int32), np.array(ends), np.array(counts)
+        # How many words each image's captions have in all.
+        self.words = np.diff(self.ends[self.counts])
 
     def __getitem__(self, image: int) -> list[list[int]]:
         captions = range(self.counts[image], self.counts[image + 1])
@@ -93,7 +97,12 @@ class Batches(Dataset[Batch]):
     def load(self, plan: list[list[int]], workers: int, device: torch.device) -> Iterator[Batch]:
         # A generator of its own keeps the loader from drawing on the model's random state.
         loader = DataLoader(
-            self, batch_size=None, sampler=plan, num_workers=workers, generator=torch.Generator()
+            self,
+            batch_size=None,
+            sampler=plan,
+            num_workers=workers,
+            generator=torch.Generator(),
+            worker_init_fn=shield_worker,
         )
         return (batch.to(device) for batch in loader)
 

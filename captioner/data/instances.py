@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..files import read_json
+from ..reading import read_json
 from .annotations import CaptionedImage
 from .fields import field, id_field
 
@@ -80,8 +80,14 @@ def _entries(data: Any, key: str, path: Path) -> list[tuple[str, Any]]:
     return [(f"{path}, {key}[{n}]", e) for n, e in enumerate(field(data, key, list, str(path)))]
 
 
+def _without_polygons(entry: dict[str, Any]) -> dict[str, Any]:
+    # They are most of COCO's files, and would take gigabytes.
+    entry.pop("segmentation", None)
+    return entry
+
+
 def _read_file(path: Path, boxes: bool) -> Instances:
-    data = read_json(path)
+    data = read_json(path, _without_polygons)
     names = {
         id_field(entry, "id", where): field(entry, "name", str, where)
         for where, entry in _entries(data, "categories", path)

@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import InputError
-from ..files import read_json_records, write_json
+from ..files import write_json
+from ..reading import json_records, read_text
 from .annotations import CaptionedImage, refuse_repeats
 from .fields import field, id_field
 
@@ -44,7 +45,7 @@ def is_integer(image_id: str) -> bool:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, Any]]:
-    records = read_json_records(path)
+    records = json_records(read_text(path), path)
     whole = records[0][1] if len(records) == 1 else None
     if isinstance(whole, dict) and isinstance(whole.get("imgToEval"), dict):
         yield from ((f"{path}, imgToEval[{key!r}]", e) for key, e in whole["imgToEval"].items())

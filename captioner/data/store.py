@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from ..errors import InputError, check_format
 
 FORMAT = "ciic-features"
 VERSION = 1
+# The start of the fingerprint of features whose extractor we do not have.
+IMPORTED = "imported-"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Regions:
     size: tuple[int, int]
     scores: NDArray[Any] | None = None
     labels: NDArray[Any] | None = None
+    # A checksum of what they were made from; 0 if unknown.
+    check: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,16 @@ class FeatureStore:
         self._datasets: dict[str, h5py.Dataset] = {}
         self._pid = -1
         if not self.path.is_file():
+            if Path(f"{path}.shards").exists():
+                raise InputError(f"{path}: not finished. Run again the command that writes it.")
             raise InputError(f"{self.path}: no such feature store. `ciic extract` writes one.")
         try:
             with h5py.File(self.path, "r") as file:
                 self._read_index(file)
         except (OSError, KeyError) as error:
             raise InputError(
-                f"{self.path}: not a whole feature store ({error}). Copy or extract it again."
+                f"{self.path}: not a whole feature store ({error}). Copy it again, or remove it "
+                "and run again the command that wrote it."
             ) from error
 
     def _read_index(self, file: h5py.File) -> None:
@@ -72,6 +80,7 @@ class FeatureStore:
         )
         self._offsets = file["offsets"][:]
         self._sizes = file["image_sizes"][:]
+        self._checks = file["checks"][:] if "checks" in file else np.zeros(len(self.ids), int)
         self._rows = {image_id: row for row, image_id in enumerate(self.ids)}
 
     def __contains__(self, image_id: str) -> bool:
@@ -85,6 +94,19 @@ class FeatureStore:
         row = self._rows[image_id]
         return int(self._offsets[row + 1] - self._offsets[row])
 
+    def check(self, image_id: str) -> int:
+        return int(self._checks[self._rows[image_id]])
+
+    def labelled_rows(self, ids: Collection[str]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """The features and labels of these images' regions, in large blocks and in file order."""
+        wanted = np.zeros(len(self.ids), bool)
+        wanted[[self._rows[image_id] for image_id in ids]] = True
+        rows, block = np.repeat(wanted, np.diff(self._offsets)), max(1, 2**23 // self.width)
+        for start in range(0, len(rows), block):
+            part = slice(start, start + block)
+            if (kept := rows[part]).any():
+                yield self._open()["features"][part][kept], self._open()["labels"][part][kept]
+
     def features(self, image_id: str, most: int | None = None) -> NDArray[np.float16]:
         """The features [N, D] of the image's first `most` regions."""
         return self._read("features", image_id, most)
@@ -95,7 +117,7 @@ class FeatureStore:
     def regions(self, image_id: str) -> Regions:
         columns = {name: self._read(name, image_id, None) for name in self._open()}
         width, height = self._sizes[self._rows[image_id]].tolist()
-        return Regions(size=(width, height), **columns)
+        return Regions(size=(width, height), check=self.check(image_id), **columns)
 
     def close(self) -> None:
         if self._file is not None and self._pid == os.getpid():

@@ -1,20 +1,31 @@
 """Writing a feature store in shards, so that a kill loses only the shard in progress."""
 
+import contextlib
+import io
 import json
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
+from .. import limits
 from ..errors import InputError
 from ..files import atomic_write
+from ..locks import lock
 from .store import FORMAT, VERSION, FeatureStore, Provenance, Regions
 
 _COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}
+_SHARD_BYTES = 128 << 20
+
+
+def lock_store(path: Path, *, shared: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Writers hold this; those that only add shards may share it."""
+    return lock(path.with_name(f".{path.name}.lock"), str(path), shared=shared)
 
 
 class StoreWriter:
@@ -24,6 +35,7 @@ class StoreWriter:
         self.path, self.provenance, self.shard_images = path, provenance, shard_images
         self.shards = path.with_name(path.name + ".shards")
         self._pending: dict[str, Regions] = {}
+        self._pending_bytes = 0
         self._homes: dict[str, FeatureStore] = {}
         for piece in [path] * path.exists() + sorted(self.shards.glob("*.h5")):
             self._adopt(piece)
@@ -31,16 +43,27 @@ class StoreWriter:
     def __contains__(self, image_id: str) -> bool:
         return image_id in self._homes or image_id in self._pending
 
+    def check(self, image_id: str) -> int:
+        """The checksum stored with a finished image; 0 if there is none."""
+        return self._homes[image_id].check(image_id) if image_id in self._homes else 0
+
     def add(self, image_id: str, regions: Regions) -> None:
-        with np.errstate(over="ignore"):
-            features = regions.features.astype(np.float16)
-        if not len(features) or not np.isfinite(features).all():
-            raise InputError(
-                f"{self.path}: image {image_id} has no regions, or features that are not finite "
-                f"in float16. The extractor ({self.provenance.description}) may have diverged."
-            )
-        self._pending[image_id] = replace(regions, features=features)
-        if len(self._pending) >= self.shard_images:
+        self.add_all({image_id: regions})
+
+    def add_all(self, images: Mapping[str, Regions]) -> None:
+        """Add images that land in one shard."""
+        for image_id, regions in images.items():
+            with np.errstate(over="ignore"):
+                features = regions.features.astype(np.float16)
+            if not 0 < len(features) <= limits.REGIONS or not np.isfinite(features).all():
+                raise InputError(
+                    f"{self.path}: image {image_id} has no regions, over {limits.REGIONS:,}, or "
+                    f"features that are not finite in float16. Check the extractor "
+                    f"({self.provenance.description}), which may have diverged."
+                )
+            self._pending[image_id] = replace(regions, features=features)
+            self._pending_bytes += features.nbytes
+        if len(self._pending) >= self.shard_images or self._pending_bytes >= _SHARD_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -52,7 +75,7 @@ class StoreWriter:
         # The list of training ids is long, and only the merged store needs it.
         provenance = replace(self.provenance, trained_on=None)
         _write(shard, provenance, list(self._pending), counts, self._pending.values())
-        self._pending = {}
+        self._pending, self._pending_bytes = {}, 0
         self._adopt(shard)
 
     def finish(self, order: Sequence[str] = ()) -> None:
@@ -86,12 +109,42 @@ class StoreWriter:
         self._homes.update(dict.fromkeys(piece.ids, piece))
 
 
+class _Sink(io.FileIO):
+    """Keeps a write's error until the end. If HDF5 sees one, it crashes the process at exit."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        with self._noting_error():
+            while rest:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        with self._noting_error():
+            return super().truncate(size)
+        return size or 0
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self.error:
+            raise self.error
+
+    @contextlib.contextmanager
+    def _noting_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+
+
 def _write(
     path: Path, origin: Provenance, ids: list[str], counts: list[int], images: Iterable[Regions]
 ) -> None:
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     text = h5py.string_dtype()
-    with atomic_write(path) as partial, h5py.File(partial, "w") as file:
+    with atomic_write(path) as partial, _Sink(partial, "w+") as sink, h5py.File(sink, "w") as file:
         file.attrs.update(
             format=FORMAT,
             version=VERSION,
@@ -104,9 +157,12 @@ def _write(
         if origin.trained_on is not None:
             file.create_dataset("trained_on", data=np.array(origin.trained_on, object), dtype=text)
         columns: dict[str, h5py.Dataset] = {}
-        sizes = []
+        sizes, checks = [], []
         for row, regions in enumerate(images):
+            if sink.error:
+                return
             sizes.append(regions.size)
+            checks.append(regions.check)
             for name, dtype in _COLUMNS.items():
                 if (values := getattr(regions, name)) is None:
                     continue
@@ -115,3 +171,4 @@ def _write(
                     columns[name] = file.create_dataset(name, shape, dtype)
                 columns[name][offsets[row] : offsets[row + 1]] = values
         file["image_sizes"] = np.array(sizes, dtype=np.int32)
+        file["checks"] = np.array(checks, dtype=np.uint32)

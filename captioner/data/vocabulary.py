@@ -14,8 +14,9 @@ class _Punctuation(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         char = chr(code)
-        in_word = unicodedata.category(char)[0] in "LMN"
-        self[code] = char if in_word else "" if char in "'\u2019" else " "
+        # Persian and Indic words hold zero-width joiners.
+        in_word = unicodedata.category(char)[0] in "LMN" or char in "\u200c\u200d"
+        self[code] = char if in_word else "" if char in "'\u2019\xad" else " "
         return self[code]
 
 

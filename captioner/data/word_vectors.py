@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..files import encoding_of
+from ..reading import encoding_of
 from .vocabulary import PAD, Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,8 @@
 
 import argparse
 import logging
+import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,10 +11,10 @@ from captioner.errors import InputError
 
 from ..detector_source import require_detectron2
 from ..run import DEFAULT_RUN, RunFolder
-from .options import PRESETS, add_allow_pickle, add_device, add_overrides
+from .options import PRESETS, add_allow_pickle, add_device, add_overrides, add_trained_on
 
 if TYPE_CHECKING:
-    from ..extraction import View
+    from ..extraction import Shard, View
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--detector", type=Path, metavar="PATH", help="a folder or weights (default: RUN/detector)")
     add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
     add("--batch-size", type=int, default=4, metavar="N", help="default: %(default)s")
+    add("--shard", metavar="K/N", help="do part K of N, from 0. torchrun sets it by itself")
+    add_trained_on(parser)
     add_device(parser)
     add_allow_pickle(parser)
     add_overrides(parser, "primary.backbone=resnet101.a1_in1k, primary.size=448, primary.grid=7")
@@ -43,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from captioner.data.annotations import read_images
-    from captioner.inference import choose_device
+    from captioner.distributed import local_device
 
     from ..extraction import extract
     from ..photos import find_photos, locate_photos
@@ -52,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
     if args.batch_size < 1:
         raise InputError(f"--batch-size must be 1 or more, not {args.batch_size}.")
-    folder, device = RunFolder(args.out), str(choose_device(args.device))
+    shard = _shard(args.shard)
+    folder, device = RunFolder(args.out), str(local_device(args.device))
     if args.images and not args.captions:
         photos = {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
     else:
@@ -61,12 +66,29 @@ def run(args: argparse.Namespace) -> int:
 
     views, status = _open_views(args, folder, device), 0
     for name, view in views.items():
-        skipped = len(extract(view, name, photos, folder, args.batch_size))
-        print(f"{folder.store(name)}: {len(photos) - skipped} of {len(photos)} photos")
+        skipped = len(extract(view, name, photos, folder, args.batch_size, shard))
+        done = (
+            f"shard {shard.number}/{shard.total} is done"
+            if shard
+            else f"{len(photos) - skipped} of {len(photos)} photos"
+        )
+        print(f"{folder.store(name)}: {done}")
         if skipped:
             logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
-            status = 1
+            # torchrun would end the other shards if this one failed.
+            status = int(shard is None or args.shard is not None)
     return status
+
+
+def _shard(text: str | None) -> "Shard | None":
+    from ..extraction import Shard
+
+    if text is None:
+        total = int(os.environ.get("WORLD_SIZE", "1"))
+        return Shard(int(os.environ["RANK"]), total) if total > 1 else None
+    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)) or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard must be K/N with K from 0 to N - 1, as in 0/4, not {text!r}.")
+    return Shard(int(found[1]), int(found[2]))
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:
@@ -88,7 +110,9 @@ def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dic
         from ..detection import DetectorView
 
         path = args.detector or folder.detector
-        views["iod"] = DetectorView.load(path, device, args.detector_config, args.allow_pickle)
+        views["iod"] = DetectorView.load(
+            path, device, args.detector_config, args.allow_pickle, args.trained_on
+        )
     if "primary" in names:
         config = load_preset(args.preset, args.overrides).primary
         views["primary"] = PrimaryView.open(config, folder.extractor("primary"), device)

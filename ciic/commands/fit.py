@@ -3,16 +3,16 @@
 import argparse
 from pathlib import Path
 
-from captioner.files import read_json
+from captioner.reading import read_json
 
 from ..detector_source import DetectorSource
 from ..run import RunFolder
-from .options import PRESETS, add_allow_pickle, add_json, add_overrides, print_json
+from .options import PRESETS, add_allow_pickle, add_json, add_overrides, add_trained_on, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--captions", required=True, type=Path, metavar="F", help="in Karpathy or COCO format")
+    add("--captions", required=True, type=Path, metavar="F", help="a caption file")
     add("--images", required=True, type=Path, metavar="DIR", help="the folder of photos")
     add("--out", required=True, type=Path, metavar="RUN", help="the run folder")
     add("--instances", metavar="F", help="boxes in COCO format, to train the detector on")
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", choices=PRESETS, default="small", help="default: %(default)s")
     add("--config", metavar="F", help="a captioner config, in place of the preset's")
     add("--detector-config", metavar="F", help="a detector config: to train, or for bare weights")
+    add_trained_on(parser)
     add_allow_pickle(parser)
     add_json(parser)
     add_overrides(parser, "xe.epochs=5, primary.size=224, SOLVER.MAX_ITER=500")
@@ -32,7 +33,9 @@ def run(args: argparse.Namespace) -> None:
     from ..presets import load_preset
 
     folder = RunFolder(args.out)
-    source = DetectorSource(args.instances, args.detector, args.detector_config, args.allow_pickle)
+    source = DetectorSource(
+        args.instances, args.detector, args.detector_config, args.allow_pickle, args.trained_on
+    )
     preset = load_preset(args.preset, args.overrides, args.config)
     run_stages(args.captions, args.images, folder, preset, source)
     metrics = read_json(folder.metrics)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 PRESETS = ("tiny", "small", "paper")
 
@@ -19,6 +20,16 @@ def add_allow_pickle(parser: argparse.ArgumentParser) -> None:
         "--allow-pickle",
         action="store_true",
         help="read detectron2's .pkl weights and Python tags in YAML, which can run code",
+    )
+
+
+def add_trained_on(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trained-on",
+        type=Path,
+        metavar="F",
+        help="the images that an outside detector was trained on, to report overlap with val and "
+        "test: a COCO file, or one name or id a line",
     )
 
 

@@ -1,8 +1,11 @@
 """Train the interventional detector: whichever of its three stages are missing."""
 
 import argparse
+import multiprocessing
+import signal
 
 from captioner.console import run_command
+from captioner.interrupts import on_signals
 
 from ..detector_source import require_detectron2
 from .options import add_allow_pickle, add_json, print_json
@@ -12,7 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # detectron2's own flags, written out so that the help needs no detectron2.
     add = parser.add_argument
     add("--config-file", required=True, metavar="F", help="a YAML file, or a name such as iod_R101")
-    add("--resume", action="store_true", help="go on from an unfinished stage's last checkpoint")
+    add(
+        "--resume",
+        action="store_true",
+        help="accepted, but not needed: an unfinished stage always goes on",
+    )
     add(
         "--eval-only", action="store_true", help="only score MODEL.WEIGHTS, or the trained detector"
     )
@@ -29,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2("Training the detector")
     import torch
     from detectron2.engine import launch
+    from torch.multiprocessing.spawn import ProcessExitedException
 
     from captioner.errors import InputError
 
@@ -37,7 +45,20 @@ def run(args: argparse.Namespace) -> None:
     if torch.cuda.device_count() < args.num_gpus:
         found = torch.cuda.device_count()
         raise InputError(f"--num-gpus is {args.num_gpus}, but this machine has {found}.")
-    launch(_worker, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,))
+    machines = (args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+    try:
+        with on_signals(_pass_on):
+            launch(_worker, *machines, (args,))
+    except ProcessExitedException as error:
+        # The worker has said why.
+        raise SystemExit(error.exit_code if error.exit_code > 0 else str(error)) from None
+
+
+def _pass_on(number: int) -> None:
+    # The terminal sends Ctrl-C to the workers itself.
+    if number == signal.SIGTERM:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
 
 
 def _worker(args: argparse.Namespace) -> None:
@@ -55,7 +76,7 @@ def _work(args: argparse.Namespace) -> None:
     if args.eval_only:
         scores = {"detector": detection.score(cfg, allow_pickle=args.allow_pickle)}
     else:
-        scores = detection.train(cfg, resume=args.resume, allow_pickle=args.allow_pickle)
+        scores = detection.train(cfg, allow_pickle=args.allow_pickle)
     if comm.is_main_process():
         if args.json:
             print_json(scores)

@@ -27,7 +27,42 @@ class Source:
 
 _CORENLP = "stanford-corenlp-full-2015-12-09"
 
+# COCO's own host name has no certificate, so this is its bucket's.
+_COCO = "https://s3.amazonaws.com/images.cocodataset.org"
+
+
+def _coco(path: str, md5: str, *members: str) -> Source:
+    return Source(f"{_COCO}/{path}.zip", f"md5:{md5}", members)
+
+
 SOURCES = {
+    "coco-annotations": [
+        Source(
+            "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip",
+            "sha256:4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
+            ("dataset_coco.json",),
+        ),
+        _coco(
+            "annotations/annotations_trainval2014",
+            "0a379cfc70b0e71301e0f377548639bd",
+            *("annotations/captions_*.json", "annotations/instances_*.json"),
+        ),
+    ],
+    "coco-test": [
+        _coco(
+            "annotations/image_info_test2014",
+            "25304cbbafb2117fb801c0f7218fdbba",
+            "annotations/image_info_test2014.json",
+        ),
+        _coco("zips/test2014", "04127eef689ceac55e3a572c2c92f264", "test2014/*.jpg"),
+    ],
+    "glove": [
+        Source(
+            "https://nlp.stanford.edu/data/glove.6B.zip",
+            "md5:056ea991adb4740ac6bf1b6d9b50408b",
+            ("glove.6B.300d.txt",),
+        )
+    ],
     "chair": [
         Source(
             "https://raw.githubusercontent.com/LisaAnne/Hallucination/"
@@ -43,10 +78,16 @@ SOURCES = {
         )
     ],
 }
+SOURCES["coco"] = [
+    *SOURCES["coco-annotations"],
+    _coco("zips/train2014", "0da8c0bd3d6becc4dcb32757491aca88", "train2014/*.jpg"),
+    _coco("zips/val2014", "a3d79f5ed8d289b7a7554ce06a5782b3", "val2014/*.jpg"),
+]
 
 
 def download(sources: Sequence[Source], folder: Path, mirror: str | None = None) -> None:
     """Fetch and unpack what `folder` lacks. `mirror` serves the same files under one address."""
+    folder.mkdir(parents=True, exist_ok=True)
     for source in sources:
         target, done = folder / source.name, folder / f".{source.name}.unpacked"
         kept = (any(folder.glob(pattern.removeprefix(source.strip))) for pattern in source.members)
@@ -54,11 +95,14 @@ def download(sources: Sequence[Source], folder: Path, mirror: str | None = None)
             continue
         done.unlink(missing_ok=True)
         # A zip that the user put there stays.
-        ours = not target.exists()
+        ours = folder / f".{source.name}.fetched"
+        if source.members and not target.exists():
+            ours.touch()
         url = f"{mirror.rstrip('/')}/{source.name}" if mirror else source.url
         fetch(url, target, source.checksum)
         if source.members:
             unpack(target, source.members, folder, source.strip)
             done.touch()
-            if ours:
+            if ours.exists():
                 target.unlink()
+                ours.unlink()

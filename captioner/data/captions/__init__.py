@@ -1,0 +1,1 @@
+"""The caption formats. `annotations.read_captions` tells them apart."""

@@ -1,0 +1,79 @@
+"""What every caption format is read into."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from ... import limits
+from ...errors import InputError
+from ..vocabulary import split_words
+
+SPLITS = ("train", "val", "test")
+# The split of an image that its dataset leaves out.
+UNUSED = "unused"
+PHOTO_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
+    *(".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
+
+_SPLIT_NAMES = {name: name for name in (*SPLITS, "")} | {"restval": "train", "training": "train"}
+_SPLIT_NAMES |= {"validation": "val", "valid": "val", "dev": "val", "testing": "test"}
+
+
+@dataclass(frozen=True, slots=True)
+class CaptionedImage:
+    id: str
+    # Relative to the photo folder; empty if the caption file names none.
+    file: str
+    # "train", "val", "test" or "unused"; empty if the caption file has no splits.
+    split: str
+    # As people wrote them, for scoring.
+    captions: tuple[str, ...]
+    # As the model learns them: lower-case words joined by spaces.
+    tokenized: tuple[str, ...]
+
+
+@dataclass
+class CaptionFile:
+    format: str
+    images: list[CaptionedImage]
+    # What the reader decided or passed over, for `ciic inspect`.
+    notes: list[str] = field(default_factory=list)
+
+
+def captioned(image_id: str, file: str, split: str, captions: list[str]) -> CaptionedImage:
+    tokenized = tuple(" ".join(split_words(caption)) for caption in captions)
+    return CaptionedImage(image_id, file, split, tuple(captions), tokenized)
+
+
+def checked_caption(caption: str, where: str) -> str:
+    if len(caption) > limits.CAPTION_CHARACTERS:
+        raise InputError(
+            f"{where}: a caption of {len(caption):,} characters, and the limit is "
+            f"{limits.CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is not closed."
+        )
+    return caption
+
+
+def split_name(text: str, where: str) -> str:
+    if (name := known_split(text)) is None:
+        raise InputError(f"{where}: unknown split {text!r:.60}. Use train, restval, val or test.")
+    return name
+
+
+def known_split(text: str) -> str | None:
+    return _SPLIT_NAMES.get(text.strip().lower())
+
+
+def relative_path(*parts: str) -> str:
+    path = "/".join(filter(None, parts)).replace("\\", "/")
+    return str(PurePosixPath(path)) if "./" in path or "//" in path else path
+
+
+def photo_key(name: str) -> str:
+    """What stays of a photo's id or file name across tools: COCO's number, or the bare name."""
+    base = name.rpartition("/")[2]
+    if base.lower().endswith(PHOTO_SUFFIXES):
+        base = base.rpartition(".")[0]
+    coco = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?([0-9]{12})", base)
+    return str(int(coco[1])) if coco else base

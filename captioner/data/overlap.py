@@ -1,0 +1,60 @@
+"""Whether an extractor was trained on the images that a captioner is scored on."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from ..errors import InputError
+from ..reading import json_records, read_text
+from .annotations import CaptionedImage
+from .captions.images import photo_key
+from .fields import field, id_field
+
+Splits = Mapping[str, Sequence[CaptionedImage]]
+
+
+def read_image_names(path: Path) -> list[str]:
+    """The images of a COCO file, or of a text file with a name or id first on each line."""
+    text = read_text(path)
+    if text.lstrip().startswith("{"):
+        where, data = json_records(text, path)[0]
+        names = [
+            id_field(entry, "file_name" if "file_name" in entry else "id", f"{where}, images[{n}]")
+            for n, entry in enumerate(field(data, "images", list, where))
+            if isinstance(entry, dict)
+        ]
+    else:
+        names = [line.split()[0] for line in text.splitlines() if line.strip()]
+    if not names:
+        raise InputError(f"{path}: lists no images. Give a COCO file, or one name or id a line.")
+    return names
+
+
+def count_overlap(trained_on: Collection[str] | None, splits: Splits) -> dict[str, int] | None:
+    """How many val and test images are among `trained_on`; None if that is unknown."""
+    if trained_on is None:
+        return None
+    seen = set(trained_on)
+    # Under our own ids nothing need be guessed, and two folders' a.jpg stay two photos.
+    if not seen <= {image.id for images in splits.values() for image in images}:
+        seen |= set(map(photo_key, trained_on))
+        return {
+            name: sum(
+                i.id in seen or photo_key(i.file or i.id) in seen for i in splits.get(name, ())
+            )
+            for name in ("val", "test")
+        }
+    return {name: sum(i.id in seen for i in splits.get(name, ())) for name in ("val", "test")}
+
+
+def describe_overlap(overlap: Mapping[str, int] | None, source: str | Path) -> str | None:
+    if overlap is None:
+        return (
+            f"{source}: the extractor's training images are unknown, and may include val or test. "
+            "Name them with --trained-on."
+        )
+    if not any(overlap.values()):
+        return None
+    return (
+        f"{source}: the extractor was trained on {overlap['val']} of the val and "
+        f"{overlap['test']} of the test images, so scores on those are too good."
+    )

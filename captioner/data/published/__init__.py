@@ -1,0 +1,1 @@
+"""Region features in the layouts of other projects. Nothing here unpickles."""

@@ -1,0 +1,89 @@
+"""One image's arrays, checked and turned into regions. A fault is a ValueError."""
+
+import math
+import zipfile
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import limits
+from ..store import Regions
+
+Arrays = dict[str, NDArray[Any]]
+
+# What each project calls a thing. No other member of an .npz is ever read.
+_NAMES = {
+    "features": ("feat", "features", "x", "z", "arr_0"),
+    "boxes": ("boxes", "bbox"),
+    "cls_prob": ("cls_prob",),
+    "width": ("image_w",),
+    "height": ("image_h",),
+}
+
+
+def read_numpy(file: IO[bytes]) -> Arrays:
+    """An .npz or .npy file, told apart by content."""
+    is_zip = file.read(2) == b"PK"
+    file.seek(0)
+    if not is_zip:
+        return {"features": _read_array(file)}
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        held = [name.removesuffix(".npy") for name in archive.namelist()]
+        for role, names in _NAMES.items():
+            if name := next((name for name in names if name in held), None):
+                with archive.open(f"{name}.npy") as member:
+                    arrays[role] = _read_array(member)
+    if not arrays.keys() & {"features", "boxes"}:
+        raise ValueError(f"it holds {held!r:.80}, and none of {', '.join(_NAMES['features'])}")
+    return arrays
+
+
+def check_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """From the header alone, so that nothing huge is allocated."""
+    if dtype.kind not in "fiu":
+        raise ValueError("it holds pickled objects or text, which are never read, and not numbers")
+    if math.prod(shape[:-1]) > limits.REGIONS or math.prod(shape[-1:]) > limits.FEATURE_WIDTH:
+        raise ValueError(
+            f"an array of {shape}, past the limit of {limits.REGIONS:,} regions of "
+            f"{limits.FEATURE_WIDTH:,} values"
+        )
+
+
+def to_regions(arrays: Mapping[str, NDArray[Any]]) -> Regions:
+    """Boxes and the photo's size are zero where the layout has none."""
+    if "features" not in arrays or not arrays["features"].ndim or not arrays["features"].size:
+        raise ValueError("it has no regions")
+    # A grid [H, W, D] and a single vector [D] are regions too.
+    features = arrays["features"].reshape(-1, arrays["features"].shape[-1])
+    with np.errstate(over="ignore"):
+        features = features.astype(np.float16)
+    boxes = arrays.get("boxes", np.zeros((len(features), 4)))
+    if boxes.shape != (len(features), 4):
+        raise ValueError(f"it has {len(features)} regions, but boxes of {boxes.shape}")
+    if not np.isfinite(features).all() or not np.isfinite(boxes).all():
+        raise ValueError("its values are not finite in float16")
+    sides = [float(arrays[side].item()) if side in arrays else 0 for side in ("width", "height")]
+    if not all(0 <= side < 2**31 for side in sides):
+        raise ValueError(f"{sides[0]} x {sides[1]} is not a photo's size")
+    size = int(sides[0]), int(sides[1])
+    if (classes := arrays.get("cls_prob")) is None:
+        return Regions(features, boxes, size)
+    if classes.ndim != 2 or len(classes) != len(features) or classes.shape[1] < 2:
+        raise ValueError(f"it has {len(features)} regions, but cls_prob of {classes.shape}")
+    # Column 0 is the background.
+    return Regions(features, boxes, size, classes[:, 1:].max(axis=1), classes[:, 1:].argmax(axis=1))
+
+
+def _read_array(file: IO[bytes]) -> NDArray[Any]:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (
+        npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    )(file)
+    check_array(shape, dtype)
+    file.seek(0)
+    array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+    return array

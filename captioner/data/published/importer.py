@@ -1,0 +1,222 @@
+"""Streaming published features into a feature store."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+import tokenize
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from ...errors import InputError, listing
+from ...interrupts import deferred_stop
+from ..annotations import CaptionedImage
+from ..captions.images import photo_key
+from ..store import IMPORTED, FeatureStore, Provenance, Regions
+from ..store_writer import StoreWriter, lock_store
+from .arrays import to_regions
+from .layouts import Entry, open_source
+
+_DAMAGE = (
+    *(EOFError, KeyError, OSError, RuntimeError, SyntaxError, TypeError, ValueError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
+# This many bad images before a good one mean the wrong layout, not damage.
+_HOPELESS = 100
+# The width is that of most of the first images, since a row that is cut short can look narrower.
+_WITNESSES = 9
+
+
+@dataclass
+class ImportReport:
+    images: int = 0
+    repeats: int = 0
+    # Images that the caption file does not list.
+    unlisted: int = 0
+    # The place and cause, for each id without a good copy.
+    failed: dict[str, str] = field(default_factory=dict)
+
+
+def import_features(
+    sources: Sequence[Path],
+    out: Path,
+    *,
+    boxes: Path | None = None,
+    images: Sequence[CaptionedImage] = (),
+    like: Path | None = None,
+    trained_on: Sequence[str] | None = None,
+) -> ImportReport:
+    """Add to `out` the images that it lacks. The first good copy of an id is used.
+
+    With `images`, only those are taken, under their ids. `like` is a store of the same extractor.
+    """
+    report, order = ImportReport(), dict[str, None]()
+    with lock_store(out), contextlib.ExitStack() as stack:
+        entries = _entries(sources, boxes, _Ids(images), report, stack)
+        first, entries = _first_good(entries, sources)
+        provenance, shape = _provenance(first, sources[0]), first.shape
+        if like:
+            other = FeatureStore(like)
+            provenance, shape = other.provenance, (other.width, len(other.provenance.class_names))
+        if trained_on is not None:
+            provenance = replace(provenance, trained_on=tuple(trained_on))
+        try:
+            writer = StoreWriter(out, provenance)
+        except InputError as error:
+            hint = f"If they do come from one extractor, add --like {out}." * out.exists()
+            raise InputError(f"{error} {hint}") from error
+        with (
+            deferred_stop() as stop_requested,
+            tqdm(entries, desc="importing", unit="image") as bar,
+        ):
+            for image_id, where, read in bar:
+                if stop_requested():
+                    break
+                if image_id in order:
+                    report.repeats += 1
+                    continue
+                if image_id not in writer:
+                    try:
+                        regions = read().require(shape)
+                    except _DAMAGE as error:
+                        report.failed.setdefault(image_id, f"{where}: {error}")
+                        continue
+                    writer.add(image_id, regions)
+                order[image_id] = None
+                report.failed.pop(image_id, None)
+            writer.flush()
+        writer.finish(list(order))
+    report.images = len(order)
+    return report
+
+
+class _Image(NamedTuple):
+    regions: Regions
+    # 0 without labels.
+    classes: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.regions.features.shape[1], self.classes
+
+    def require(self, shape: tuple[int, int]) -> Regions:
+        if self.shape != shape:
+            raise ValueError(
+                "it has {} values a region and {} classes, and the others {} and {}".format(
+                    *self.shape, *shape
+                )
+            )
+        return self.regions
+
+
+# An image's id, its place, and the call that reads it.
+_Found = tuple[str, str, Callable[[], _Image]]
+
+
+class _Ids:
+    """From a source's name for an image to its id; None if the caption file lacks it."""
+
+    def __init__(self, images: Sequence[CaptionedImage]) -> None:
+        self.exact = {image.id for image in images}
+        keys = Counter(photo_key(image.file) for image in images)
+        self.by_file = {key: i.id for i in images if keys[key := photo_key(i.file)] == 1}
+
+    def __call__(self, name: str) -> str | None:
+        key = photo_key(name)
+        if not self.exact:
+            # COCO's file names become its ids, and other names stay as they are.
+            return key if re.match(r"COCO_|\d{12}(\.|$)", name) else name
+        return (
+            name
+            if name in self.exact
+            else self.by_file.get(key, key if key in self.exact else None)
+        )
+
+
+def _entries(
+    sources: Sequence[Path],
+    boxes: Path | None,
+    ids: _Ids,
+    report: ImportReport,
+    stack: contextlib.ExitStack,
+) -> Iterator[_Found]:
+    pairs = [(path, boxes or _boxes_beside(path)) for path in sources]
+    box_sources = {found.resolve(): found for _, found in pairs if found}
+    pairs = [(path, found) for path, found in pairs if path.resolve() not in box_sources]
+    # All are opened first, so that a wrong path is refused before hours of work.
+    listings = [stack.enter_context(open_source(path)) for path, _ in pairs]
+    box_entries = {
+        key: {entry.name: entry for entry in stack.enter_context(open_source(path))}
+        for key, path in box_sources.items()
+    }
+
+    def walk() -> Iterator[_Found]:
+        for (_, found), entries in zip(pairs, listings, strict=True):
+            others = box_entries[found.resolve()] if found else None
+            for entry in entries:
+                if (image_id := ids(entry.name)) is None:
+                    report.unlisted += 1
+                else:
+                    yield image_id, entry.where, _reader(entry, others)
+
+    return walk()
+
+
+def _boxes_beside(path: Path) -> Path | None:
+    """ImageCaptioning.pytorch keeps the boxes of NAME_att in NAME_box."""
+    path = path.resolve()
+    name = re.sub(r"_att(?=$|\.)", "_box", path.name)
+    return path.with_name(name) if name != path.name and path.with_name(name).exists() else None
+
+
+def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image]:
+    def read() -> _Image:
+        entry.name.encode()  # A name that is not UTF-8 cannot be stored.
+        arrays = entry.read()
+        if boxes is not None:
+            if entry.name not in boxes:
+                raise ValueError("the source of boxes lacks it")
+            found = boxes[entry.name].read()
+            arrays["boxes"] = found["boxes"] if "boxes" in found else found["features"]
+        regions = to_regions(arrays)
+        classes = arrays["cls_prob"].shape[1] - 1 if "cls_prob" in arrays else 0
+        return _Image(replace(regions, check=zlib.crc32(regions.features.tobytes())), classes)
+
+    return read
+
+
+def _first_good(
+    entries: Iterator[_Found], sources: Sequence[Path]
+) -> tuple[_Image, Iterator[_Found]]:
+    """The first image of the usual shape, and the entries as they were."""
+    seen, good, faults = [], [], []
+    for found in entries:
+        seen.append(found)
+        try:
+            good.append(found[2]())
+        except _DAMAGE as error:
+            faults.append(f"{found[1]}: {error}")
+        if len(good) == _WITNESSES or len(faults) == _HOPELESS:
+            break
+    if not good:
+        cause = listing(faults, 3) or "none there, or none that the caption file lists"
+        raise InputError(f"{listing(list(map(str, sources)))}: no usable features ({cause}).")
+    # On a tie the wider wins.
+    shapes = Counter(image.shape for image in good)
+    usual = max(shapes, key=lambda shape: (shapes[shape], shape))
+    return next(image for image in good if image.shape == usual), itertools.chain(seen, entries)
+
+
+def _provenance(first: _Image, source: Path) -> Provenance:
+    """The extractor is unknown, so the first image's features stand for it."""
+    digest = hashlib.sha256(first.regions.features.tobytes()).hexdigest()[:16]
+    names = tuple(map(str, range(first.classes)))
+    name = source.resolve().name.encode(errors="replace").decode()
+    return Provenance(IMPORTED + digest, f"features imported from {name}", names, trained_on=None)
