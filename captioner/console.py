@@ -1,10 +1,12 @@
 """What every command shares: messages and progress on standard error, and exit statuses."""
 
+import errno
 import io
 import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 
@@ -18,6 +20,15 @@ class _BarSafeHandler(logging.Handler):
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def _is_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _unless_disk_is_full(failure: threading.ExceptHookArgs) -> None:
+    if not _is_full(failure.exc_value):
+        threading.__excepthook__(failure)
 
 
 def run_command(command: Callable[[], int | None]) -> int:
@@ -36,12 +47,16 @@ def run_command(command: Callable[[], int | None]) -> int:
         logger.setLevel(logging.INFO)
         if not logger.handlers:
             logger.addHandler(_BarSafeHandler())
+    # TensorBoard's thread hands a failed write to its caller, and would print it as well.
+    threading.excepthook = _unless_disk_is_full
+    logging.raiseExceptions = False
     try:
         # So that SIGTERM, too, runs the code that cleans up.
         with on_signals(stop_now):
             return command() or 0
     except (InputError, TrainingError, FloatingPointError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        remedy = ". What was saved is whole: make room, and run again." * _is_full(error)
+        print(f"error: {error}{remedy}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         print("Interrupted. Run the command again to go on from what was saved.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """A stage's progress bar and TensorBoard curves."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,8 @@ from tqdm import tqdm
 from .distributed import Group
 from .objectives import StepResult
 
+logger = logging.getLogger(__name__)
+
 # Reading a loss waits for the GPU, so losses are read and checked only this often.
 LOG_STEPS = 20
 
@@ -20,7 +23,7 @@ class Progress:
     """All processes make the same calls, and the first one shows and writes."""
 
     def __init__(self, folder: Path, step: int, total_steps: int, group: Group) -> None:
-        self.step, self.group, self.rate = step, group, 0.0
+        self.folder, self.step, self.group, self.rate = folder, step, group, 0.0
         self.unread: list[StepResult] = []
         self.bar = tqdm(
             desc=folder.name.upper(),
@@ -57,9 +60,14 @@ class Progress:
         self.plot("train", {**values, "lr": self.rate})
 
     def plot(self, section: str, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            if self.curves:
-                self.curves.add_scalar(f"{section}/{name}", value, self.step)
+        try:
+            for name, value in values.items():
+                if self.curves:
+                    self.curves.add_scalar(f"{section}/{name}", value, self.step)
+        except OSError as error:
+            # There may be room again by the next checkpoint, so training goes on.
+            logger.warning("%s: the curves end here (%s).", self.folder, error.strerror)
+            self.curves = None
 
     def close(self) -> None:
         self.bar.close()
