@@ -131,6 +131,8 @@ class Config:
     device: str = "auto"
     # Of the training passes. The weights and validation stay in float32.
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    # Whether the training passes go through torch.compile.
+    compile: bool = False
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     dictionaries: DictionaryConfig = field(default_factory=DictionaryConfig)

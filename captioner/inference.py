@@ -12,6 +12,7 @@ from .data.batches import Views, plan_batches
 from .errors import InputError
 from .metrics import Chair, Evaluation, evaluate
 from .modeling.inputs import ImageBatch
+from .modeling.products import HAS_INT8, use_int8
 from .search import ensemble_search
 
 
@@ -31,6 +32,15 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError(
             f"Device {name!r} is not available here. Use auto, cpu or cuda."
         ) from error
+
+
+def place_model(checkpoint: Checkpoint, device: torch.device, *, int8: bool = False) -> None:
+    """Make a checkpoint's model ready to caption on `device`."""
+    if int8 and (device.type != "cpu" or not HAS_INT8):
+        raise InputError("int8 needs --device cpu, and a torch with quantized kernels.")
+    checkpoint.model.to(device)
+    if int8:
+        use_int8(checkpoint.model)
 
 
 def caption_batch(members: Sequence[tuple[Checkpoint, ImageBatch]]) -> list[str]:

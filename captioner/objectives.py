@@ -36,7 +36,8 @@ class CrossEntropy:
 
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         assert batch.captions is not None
-        logits = (forward or model)(batch.images, batch.captions.inputs)
+        forward = model if forward is None else forward
+        logits = forward(batch.images, batch.captions.inputs)
         targets = batch.captions.targets
         return StepResult(F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing))
 
@@ -65,7 +66,8 @@ class SelfCritical:
             np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
         )
         advantage = advantages(rewards, counts)
-        loss = policy_loss(forward or model, batch.images, candidates, advantage, sampled=sampled)
+        forward = model if forward is None else forward
+        loss = policy_loss(forward, batch.images, candidates, advantage, sampled=sampled)
         return StepResult(loss, float(rewards.mean()))
 
 

@@ -23,6 +23,11 @@ def allowed_words(logits: Tensor, positions: Tensor, min_words: int = 1) -> Tens
     return logits
 
 
+def steps_between_checks(device: torch.device) -> int:
+    """Asking which images are done waits for a GPU, which costs more than a few needless rows."""
+    return 1 if device.type == "cpu" else 4
+
+
 class Hypothesis(NamedTuple):
     # Ends in END unless the length limit cut it.
     ids: list[int]
@@ -54,10 +59,12 @@ class _Decoding:
 
     def keep_images(self, images: Tensor) -> None:
         self.memories = [memory.select(images) for memory in self.memories]
-
-    def keep_captions(self, captions: Tensor) -> None:
         for cache in self.caches:
-            cache.select(captions)
+            cache.keep_images(images)
+
+    def follow(self, parents: Tensor) -> None:
+        for cache in self.caches:
+            cache.follow(parents)
 
 
 def beam_search(
@@ -107,7 +114,10 @@ def ensemble_search(
         words = torch.cat([words.flatten(0, 1)[rows], chosen[:, :, None]], dim=2)
         finished = finished.flatten()[rows] | (chosen == END) | scores.isinf()
 
+        state.follow(parents)
         last_step = step == max_words - 1
+        if not last_step and (step + 1) % steps_between_checks(device):
+            continue
         done = [True] * batch if last_step else finished[:, :n_best].all(dim=1).tolist()
         if any(done):
             leaving = [row for row in range(batch) if done[row]]
@@ -121,9 +131,8 @@ def ensemble_search(
             staying = [row for row in range(batch) if not done[row]]
             active = [active[row] for row in staying]
             keep = torch.tensor(staying, device=device)
-            words, scores, finished, rows = words[keep], scores[keep], finished[keep], rows[keep]
+            words, scores, finished = words[keep], scores[keep], finished[keep]
             state.keep_images(keep)
-        state.keep_captions(rows.flatten())
     return results
 
 
@@ -147,15 +156,14 @@ def sample(
         scores[active] += next_word.gather(2, drawn)[:, :, 0].masked_fill(finished, 0)
         last = drawn[:, :, 0].masked_fill(finished, PAD)
         words[active, :, step] = last
+        if (step + 1) % steps_between_checks(device):
+            continue
         keep = (~(finished | (last == END)).all(dim=1)).nonzero()[:, 0]
         if not len(keep):
             break
         if len(keep) < len(active):
             active, last = active[keep], last[keep]
             state.keep_images(keep)
-            state.keep_captions(
-                (keep[:, None] * count + torch.arange(count, device=device)).flatten()
-            )
     return _hypotheses(words, scores)
 
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"decode.batch_size", "precision"}
+_FREE |= {"decode.batch_size", "precision", "compile"}
 _FREE_IN_STAGE = {
     "epochs",
     "max_steps",

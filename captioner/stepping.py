@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.parallel import DistributedDataParallel
 
-from .config import StageConfig
+from .config import Config, StageConfig
 from .data.batches import Batch
 from .distributed import Group
+from .memory import keep_freed_memory
 from .modeling.model import CIIC
-from .objectives import Objective, StepResult
+from .objectives import Forward, Objective, StepResult
 from .optimization import build_optimizer
 
 
@@ -40,17 +41,24 @@ def divide_batch(
 
 
 class Stepper:
-    def __init__(self, model: CIIC, settings: StageConfig, precision: str, group: Group) -> None:
+    def __init__(self, model: CIIC, config: Config, stage: str, group: Group) -> None:
+        settings: StageConfig = getattr(config, stage)
+        precision = config.precision
         self.model, self.group, self.clip_norm = model, group, settings.clip_norm
         self.dtype: torch.dtype = getattr(torch, precision)
         self.optimizer = build_optimizer(model, settings)
         # float16's gradients underflow without it.
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
+        keep_freed_memory(group.device.type)
         self.parallel = None
         if group.size > 1:
             self.parallel = DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True
             )
+        self.forward: Forward = self.parallel or model
+        if config.compile:
+            # Every batch has its own number of tokens.
+            self.forward = torch.compile(self.forward, dynamic=True)
 
     def __call__(
         self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float], rate: float
@@ -63,7 +71,7 @@ class Stepper:
                 with torch.autocast(
                     self.group.device.type, self.dtype, self.dtype != torch.float32
                 ):
-                    loss, reward = objective(self.model, batch, self.parallel)
+                    loss, reward = objective(self.model, batch, self.forward)
                 # DDP takes the mean of the processes' gradients, and we want their sum.
                 torch.autograd.backward(self.scaler.scale(loss * (share * self.group.size)))
             results.append(StepResult(loss.detach() * share, reward and reward * share))

@@ -55,7 +55,7 @@ class Trainer:
         self.state, self.views = open_stage(config, stage, splits, self.group)
         self.digests = data_digests(splits, self.views)
         self.model = self.state.model.to(self.group.device)
-        self.stepper = Stepper(self.model, self.settings, config.precision, self.group)
+        self.stepper = Stepper(self.model, config, stage, self.group)
         if not self.group.leads:
             # Its own dropout masks and samples.
             seed = np.random.SeedSequence([config.seed, self.group.rank, self.state.step])

@@ -25,6 +25,7 @@ from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError, listing
 from captioner.interrupts import deferred_stop, shield_worker
 from captioner.locks import lock_folder
+from captioner.memory import keep_freed_memory
 from iod.datasets import Record, make_record, register
 from iod.detector import Detector
 from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
@@ -106,6 +107,7 @@ def _require_sizes(records: Sequence[Record], source: str) -> None:
 @_as_input_error()
 def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
     """Run or finish the missing stages, after `register_data`, and return each stage's AP."""
+    keep_freed_memory(cfg.MODEL.DEVICE)
     with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
         return train_detector(
             cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop
@@ -147,6 +149,7 @@ class DetectorView:
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
+        keep_freed_memory(detector.cfg.MODEL.DEVICE)
         ids = detector.trained_on
         self.provenance = Provenance(
             fingerprint(detector.model, detector.settings()),

@@ -11,7 +11,7 @@ from PIL import Image
 from captioner.checkpoint import Checkpoint
 from captioner.data.store import IMPORTED
 from captioner.errors import InputError
-from captioner.inference import caption_batch, choose_device
+from captioner.inference import caption_batch, choose_device, place_model
 from captioner.modeling.inputs import ImageBatch, ViewBatch
 
 from .detector_source import require_detectron2
@@ -41,7 +41,14 @@ class Model:
         self._checkpoint, self._views = checkpoint, views
 
     @classmethod
-    def load(cls, run: str | Path, *, device: str = "auto", beam_size: int | None = None) -> Self:
+    def load(
+        cls,
+        run: str | Path,
+        *,
+        device: str = "auto",
+        beam_size: int | None = None,
+        int8: bool = False,
+    ) -> Self:
         """Open a run folder, with whichever of its XE and SCST checkpoints did better on val."""
         folder, place = run_around(Path(run)) or RunFolder(Path(run)), str(choose_device(device))
         if not Path(run).exists():
@@ -49,7 +56,7 @@ class Model:
                 f"{run}: no such run folder. Give the --out of `ciic fit` or `ciic demo`."
             )
         checkpoint = Checkpoint.load(find_checkpoint(Path(run)))
-        checkpoint.model.to(place)
+        place_model(checkpoint, torch.device(place), int8=int8)
         if beam_size is not None:
             if beam_size < 1:
                 raise InputError(f"The beam size must be 1 or more, not {beam_size}.")

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from captioner.config import Count
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError
+from captioner.memory import keep_freed_memory
 from captioner.tensor_files import read_tensors, write_tensors
 
 from .edges import EdgeHistograms
@@ -47,6 +48,7 @@ class PrimaryView:
             fingerprint(network, [config.size, config.grid]),
             f"{config.backbone}, {config.grid} x {config.grid} cells at {config.size} px",
         )
+        keep_freed_memory(device)
         self.network = network.eval().to(device)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -1,5 +1,6 @@
 """A trained detector as one file, and its use on photos."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from .building import build_detector
 from .config import default_config
 from .datasets import Pixels, model_input
 from .errors import DetectorInputError
+from .folding import folded
 from .regions import Detections, detect_regions
 from .weights import load_state, read_checkpoint, save_atomically
 
@@ -94,7 +96,6 @@ class Detector:
     @torch.inference_mode()
     def regions(self, photos: Sequence[Pixels]) -> list[Detections]:
         """The regions of each RGB photo, with boxes in its own pixels."""
-        self.model.eval()
         images = [model_input(self._resized(photo), self.cfg.INPUT.FORMAT) for photo in photos]
         # Only equal sizes share a pass: padding would make features depend on batch mates.
         groups = defaultdict(list)
@@ -104,12 +105,17 @@ class Detector:
         wanted = self.cfg.IOD.REGIONS
         for shape, indices in groups.items():
             batch = [images[index] for index in indices]
-            detections = detect_regions(self.model, batch, wanted.COUNT, wanted.NMS_THRESH)
+            detections = detect_regions(self._for_inference, batch, wanted.COUNT, wanted.NMS_THRESH)
             for index, regions in zip(indices, detections, strict=True):
                 scale = np.divide(photos[index].shape[1::-1], shape[:0:-1])
                 boxes = regions.boxes * regions.boxes.new_tensor([*scale, *scale])
                 found[index] = replace(regions, boxes=boxes)
         return [found[index] for index in range(len(photos))]
+
+    @functools.cached_property
+    def _for_inference(self) -> GeneralizedRCNN:
+        """Made at the first call of `regions`, which later changes to `model` do not reach."""
+        return folded(self.model)
 
     def _resized(self, photo: Pixels) -> Pixels:
         (augmentation,) = detection_utils.build_augmentation(self.cfg, is_train=False)

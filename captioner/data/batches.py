@@ -1,7 +1,8 @@
 """From feature stores and captions to the model's batches."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,10 +24,24 @@ class Batch:
     images: ImageBatch
     captions: CaptionBatch | None = None
 
+    def pin_memory(self) -> "Batch":
+        """The loader calls this in a thread, so that `to` need not wait for its copies."""
+        pinned: Batch = map_tensors(self, torch.Tensor.pin_memory)
+        return pinned
+
     def to(self, device: torch.device) -> "Batch":
         return Batch(
             self.indices, self.images.to(device), self.captions and self.captions.to(device)
         )
+
+
+def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A copy of nested dataclasses, with `change` applied to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{k: map_tensors(v, change) for k, v in vars(value).items()})
+    return value
 
 
 class Views:
@@ -103,6 +118,7 @@ class Batches(Dataset[Batch]):
             num_workers=workers,
             generator=torch.Generator(),
             worker_init_fn=shield_worker,
+            pin_memory=device.type == "cuda",
         )
         return (batch.to(device) for batch in loader)
 

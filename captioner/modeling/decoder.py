@@ -1,5 +1,6 @@
 """The Interventional Transformer Decoder (ITD). Training and cached search share one path."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..config import ModelConfig
+from .cache import Cache
+from .dropout import Dropout
 from .inputs import Tokens
 from .intervention import CausalIntervention, Entries
 from .layers import (
@@ -33,18 +36,6 @@ class Memory:
         return Memory([layer.select(images) for layer in self.layers], self.dictionaries)
 
 
-class Cache:
-    """Every layer's self-attention past, one row for each caption."""
-
-    def __init__(self, layers: int) -> None:
-        self.layers = [LayerCache() for _ in range(layers)]
-
-    def select(self, captions: Tensor) -> None:
-        """Keep these rows, in this order; a row may be taken twice."""
-        for layer in self.layers:
-            layer.past = layer.past and layer.past.select(captions)
-
-
 class WordEmbedding(nn.Module):
     """One-hot or frozen GloVe words, projected to D, plus sinusoidal positions."""
 
@@ -64,7 +55,7 @@ class WordEmbedding(nn.Module):
         self.scale = math.sqrt(width)
         frequencies = 10000 ** (-torch.arange(0, width, 2) / width)
         self.register_buffer("frequencies", frequencies, persistent=False)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = (
@@ -100,7 +91,8 @@ class ITDLayer(nn.Module):
         cache: LayerCache | None,
     ) -> Tensor:
         """x [t, D] -> [t, D]."""
-        h1 = self.add_words(x, lambda x: self.self_attention(x, tokens.by_caption, cache))
+        packing = tokens.by_image if cache else tokens.by_caption
+        h1 = self.add_words(x, lambda x: self.self_attention(x, packing, cache))
         fused = self.add_regions(h1, lambda x: self.cross_attention(x, tokens.by_image, regions))
         h2: Tensor = self.add_feed_forward(fused, self.feed_forward)
         if self.intervenes:
@@ -130,8 +122,10 @@ class ITDDecoder(nn.Module):
     def forward(self, tokens: Tokens, memory: Memory, cache: Cache | None = None) -> Tensor:
         """The logits [t, V] of the word after each token."""
         x = self.embedding(tokens.ids, tokens.positions)
+        if cache:
+            cache.add_step(tokens.by_image.groups, tokens.by_image.longest, x.device)
         for index, layer in enumerate(self.layers):
-            past = cache and cache.layers[index]
+            past = functools.partial(cache.extend, index) if cache else None
             x = layer(x, tokens, memory.layers[index], memory.dictionaries, past)
         if self.intervention is not None:
             x = x + self.intervention(x, memory.dictionaries)

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from ..config import ModelConfig
+from .dropout import Dropout
 from .inputs import ImageBatch, ViewBatch
 from .layers import AddNorm, CrossAttention, SelfAttention, feed_forward, linear, pre_norm
 from .packing import Packing
@@ -41,7 +42,7 @@ class UFTEncoder(nn.Module):
 
         def projection(width: int) -> nn.Sequential:
             layer = linear(width, config.width)
-            return nn.Sequential(layer, nn.ReLU(inplace=True), nn.Dropout(config.input_dropout))
+            return nn.Sequential(layer, nn.ReLU(inplace=True), Dropout(config.input_dropout))
 
         self.project_primary = projection(primary_width)
         self.project_iod = projection(iod_width) if config.uft and iod_width else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .layers import linear
+from .products import Linear
 
 
 class Entries(NamedTuple):
@@ -32,8 +33,8 @@ class ConfounderDictionary(nn.Module):
         else:
             self.register_buffer("entries", entries.clone())
         # The paper's projection is one matrix; the released code has two affine maps.
-        self.key = nn.Linear(entries.shape[1], width, bias=own_values)
-        self.value = nn.Linear(entries.shape[1], width) if own_values else None
+        self.key = Linear(entries.shape[1], width, bias=own_values)
+        self.value = Linear(entries.shape[1], width) if own_values else None
 
     def forward(self) -> Entries:
         keys = self.key(self.entries)

@@ -1,7 +1,7 @@
 """Transformer parts that work on packed rows."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import ModelConfig
+from .dropout import Dropout, draws_own_masks, dropout
 from .packing import Packing
+from .products import Linear
 
 
 class KeyValues(NamedTuple):
@@ -24,27 +26,26 @@ class KeyValues(NamedTuple):
         return KeyValues(keys, values, None if self.mask is None else self.mask[groups])
 
 
-@dataclass
-class LayerCache:
-    """A self-attention layer's keys and values for the tokens decoded so far."""
-
-    past: KeyValues | None = None
-
-    def extend(self, new: KeyValues) -> KeyValues:
-        if self.past is not None:
-            keys = torch.cat([self.past.keys, new.keys], dim=2)
-            new = KeyValues(keys, torch.cat([self.past.values, new.values], dim=2))
-        self.past = new
-        return new
+# Takes a step's keys and values [2, B, H, K, D / H], and gives all so far with their mask.
+LayerCache = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
-def linear(inputs: int, outputs: int, parts: int = 1) -> nn.Linear:
+def linear(inputs: int, outputs: int, parts: int = 1) -> Linear:
     """`parts` Xavier-initialised maps from `inputs` to `outputs`, fused into one product."""
-    layer = nn.Linear(inputs, parts * outputs)
+    layer = Linear(inputs, parts * outputs)
     for part in layer.weight.detach().chunk(parts):
         nn.init.xavier_uniform_(part)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def attention_weights(queries: Tensor, source: KeyValues, causal: bool) -> Tensor:
+    """[groups, H, queries, keys]. With dropout, torch has no fused kernel for a CPU."""
+    scores: Tensor = (queries @ source.keys.mT).div_(math.sqrt(queries.shape[-1]))
+    mask = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril_() if causal else source.mask
+    if mask is not None:
+        scores.masked_fill_(~mask, -math.inf)
+    return scores.softmax(dim=-1)
 
 
 class Attention(nn.Module):
@@ -56,14 +57,17 @@ class Attention(nn.Module):
         self.dropout = config.dropout
         self.output = linear(config.width, config.width)
 
-    def split(self, rows: Tensor, packing: Packing) -> tuple[Tensor, ...]:
-        """[n, parts * D] -> `parts` tensors [groups, H, longest, D / H]."""
+    def split(self, rows: Tensor, packing: Packing) -> Tensor:
+        """[n, parts * D] -> [parts, groups, H, longest, D / H]."""
         padded = packing.pad(rows).unflatten(2, (-1, self.heads, self.head_width))
-        return tuple(padded.permute(2, 0, 3, 1, 4).unbind())
+        return padded.permute(2, 0, 3, 1, 4)
 
     def attend(self, queries: Tensor, source: KeyValues, packing: Packing, causal: bool) -> Tensor:
-        dropout = self.dropout if self.training else 0.0
-        attended = F.scaled_dot_product_attention(queries, *source, dropout, is_causal=causal)
+        rate = self.dropout if self.training else 0.0
+        if rate and draws_own_masks(queries):
+            attended = dropout(attention_weights(queries, source, causal), rate) @ source.values
+        else:
+            attended = F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
         result: Tensor = self.output(packing.unpad(attended.transpose(1, 2)).flatten(1))
         return result
 
@@ -75,12 +79,13 @@ class SelfAttention(Attention):
         self.project = linear(config.width, config.width, parts=3)
 
     def forward(self, x: Tensor, packing: Packing, cache: LayerCache | None = None) -> Tensor:
-        """x [n, D] -> [n, D]. With a cache, x holds one new token for each caption."""
-        queries, keys, values = self.split(self.project(x), packing)
+        """x [n, D] -> [n, D]. With a cache, x is each caption's new token, packed by image."""
+        parts = self.split(self.project(x), packing)
+        if cache is not None:
+            return self.attend(parts[0], KeyValues(*cache(parts[1:])), packing, causal=False)
+        queries, keys, values = parts.unbind()
         # Padding follows a caption's tokens, so the causal mask already hides it.
         source = KeyValues(keys, values, None if self.causal else packing.mask)
-        if cache is not None:
-            return self.attend(queries, cache.extend(source), packing, causal=False)
         return self.attend(queries, source, packing, self.causal)
 
 
@@ -92,12 +97,12 @@ class CrossAttention(Attention):
 
     def source(self, regions: Tensor, packing: Packing) -> KeyValues:
         """The keys and values of regions [m, D], computed once for each image."""
-        keys, values = self.split(self.key_value(regions), packing)
+        keys, values = self.split(self.key_value(regions), packing).unbind()
         return KeyValues(keys, values, packing.mask)
 
     def forward(self, x: Tensor, by_image: Packing, source: KeyValues) -> Tensor:
         """x [n, D] -> [n, D]. An image's captions query as one row, so `source` is not copied."""
-        (queries,) = self.split(self.query(x), by_image)
+        queries = self.split(self.query(x), by_image).squeeze(0)
         return self.attend(queries, source, by_image, causal=False)
 
 
@@ -105,7 +110,7 @@ def feed_forward(config: ModelConfig) -> nn.Sequential:
     return nn.Sequential(
         linear(config.width, config.ffn_width),
         nn.ReLU(inplace=True),
-        nn.Dropout(config.dropout),
+        Dropout(config.dropout),
         linear(config.ffn_width, config.width),
     )
 
@@ -122,7 +127,7 @@ class AddNorm(nn.Module):
         super().__init__()
         self.norm_first = config.norm == "pre"
         self.norm = nn.LayerNorm(config.width)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         total: Tensor = x + self.dropout(sublayer(self.norm(x) if self.norm_first else x))

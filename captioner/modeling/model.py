@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..config import Config
-from .decoder import Cache, ITDDecoder, Memory
+from .cache import Cache
+from .decoder import ITDDecoder, Memory
 from .encoder import UFTEncoder
 from .inputs import ImageBatch, Tokens
 from .intervention import ConfounderDictionary, LearnedDictionary

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
-from .options import add_device, add_json, print_json
+from .options import add_device, add_int8, add_json, print_json
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("photos", nargs="+", metavar="PHOTO_OR_DIR")
     parser.add_argument("--beam-size", type=int, metavar="N", help="default: the run's own")
     add_device(parser)
+    add_int8(parser)
     add_json(parser)
 
 
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     files: list[str] = []
     for name in args.photos:
         files += map(str, find_photos(Path(name))) if Path(name).is_dir() else [name]
-    model = Model.load(args.model, device=args.device, beam_size=args.beam_size)
+    model = Model.load(args.model, device=args.device, beam_size=args.beam_size, int8=args.int8)
     records = []
     for record in tqdm(_captioned(model, files), total=len(files), unit="photo", delay=5):
         records.append(record)

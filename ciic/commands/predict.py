@@ -6,7 +6,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.files import refuse_overwrite
 
-from .options import add_device
+from .options import add_device, add_int8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--beam-size", type=int, metavar="N", help="default: the first model's own")
     add("--batch-size", type=int, metavar="N", help="default: the first model's own")
     add_device(parser)
+    add_int8(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from captioner.data.results import write_results
-    from captioner.inference import caption_images, choose_device
+    from captioner.inference import caption_images, choose_device, place_model
 
     from ..prediction import images_to_caption, load_member
 
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
                 f"{path}: its vocabulary differs from that of {args.model[0]}. An ensemble's "
                 "models must be trained on the same captions, with the same data.min_count."
             )
-        member.checkpoint.model.to(device)
+        place_model(member.checkpoint, device, int8=args.int8)
     images = images_to_caption(args.model[0], config, args.captions, args.split)
     write_results(args.out, caption_images(members, images))
     print(f"{args.out}: {len(images)} captions")
