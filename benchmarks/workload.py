@@ -13,10 +13,10 @@ from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Batch
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
 from captioner.distributed import Group
+from captioner.inference import place_model
 from captioner.modeling.decoder import Memory
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
 from captioner.modeling.model import CIIC, Tables
-from captioner.modeling.products import use_int8
 from captioner.objectives import CrossEntropy, Objective, SelfCritical
 from captioner.reward import CiderReward
 from captioner.search import beam_search
@@ -102,11 +102,9 @@ class Workload:
         return self._step(objective, Batch(list(range(IMAGES)), self.images), "scst")
 
     def search(self, *, int8: bool = False, real_lengths: bool = False) -> Work:
-        if int8:
-            use_int8(self.model)
+        place_model(self.model, self.device, int8=int8)
         if real_lengths:
             self._end_captions()
-        self.model.eval()
         return lambda: beam_search(self.model, self.images.to(self.device), 3, STEPS)
 
     def _end_captions(self) -> None:

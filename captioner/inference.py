@@ -10,8 +10,10 @@ from .checkpoint import Checkpoint
 from .data.annotations import CaptionedImage
 from .data.batches import Views, plan_batches
 from .errors import InputError
+from .memory import keep_freed_memory
 from .metrics import Chair, Evaluation, evaluate
 from .modeling.inputs import ImageBatch
+from .modeling.model import CIIC
 from .modeling.products import HAS_INT8, use_int8
 from .search import ensemble_search
 
@@ -34,13 +36,14 @@ def choose_device(name: str = "auto") -> torch.device:
         ) from error
 
 
-def place_model(checkpoint: Checkpoint, device: torch.device, *, int8: bool = False) -> None:
-    """Make a checkpoint's model ready to caption on `device`."""
+def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> None:
+    """Make a model ready to caption on `device`."""
     if int8 and (device.type != "cpu" or not HAS_INT8):
         raise InputError("int8 needs --device cpu, and a torch with quantized kernels.")
-    checkpoint.model.to(device)
+    keep_freed_memory(device.type)
+    model.to(device).eval()
     if int8:
-        use_int8(checkpoint.model)
+        use_int8(model)
 
 
 def caption_batch(members: Sequence[tuple[Checkpoint, ImageBatch]]) -> list[str]:

@@ -56,7 +56,7 @@ class Model:
                 f"{run}: no such run folder. Give the --out of `ciic fit` or `ciic demo`."
             )
         checkpoint = Checkpoint.load(find_checkpoint(Path(run)))
-        place_model(checkpoint, torch.device(place), int8=int8)
+        place_model(checkpoint.model, torch.device(place), int8=int8)
         if beam_size is not None:
             if beam_size < 1:
                 raise InputError(f"The beam size must be 1 or more, not {beam_size}.")

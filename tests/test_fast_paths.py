@@ -48,7 +48,7 @@ def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images
     def compare():
         monkeypatch.setattr(products, "LEAST_PACKED", 1)
         fast = beam_search(model, images, 3, 8, n_best=3)
-        assert model.decoder.output._packed
+        assert model.decoder.output.packed.held
         monkeypatch.setattr(products, "LEAST_PACKED", 10**9)
         plain = beam_search(copy.deepcopy(model), images, 3, 8, n_best=3)
         assert ids_and_scores(fast)[0] == ids_and_scores(plain)[0]

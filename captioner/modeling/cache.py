@@ -14,7 +14,7 @@ class Cache:
     """
 
     def __init__(self, layers: int) -> None:
-        # Keys and values [2, B, H, room, D / H], of which `length` tokens are filled.
+        # Keys and values [B, room, 2, H, D / H], of which `length` tokens are filled.
         self.layers: list[Tensor | None] = [None] * layers
         # [B, 1, K, length], True on a caption's own tokens.
         self.mask = torch.empty(0)
@@ -27,15 +27,17 @@ class Cache:
     def extend(self, layer: int, new: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Add this step's keys and values [2, B, H, K, D / H], and return all with the mask."""
         captions, length = self.mask.shape[2:]
-        held, before = self.layers[layer], length - captions
-        if held is None or held.shape[3] < length:
-            room = max(2 * before, before + _FIRST_STEPS * captions)
-            grown = new.new_empty(*new.shape[:3], room, new.shape[4])
+        new, held, before = new.permute(1, 3, 0, 2, 4), self.layers[layer], length - captions
+        if held is None or held.shape[1] < length:
+            # A beam starts one wide, so the first step does not tell how much is needed.
+            room = max(2 * before, before + _FIRST_STEPS * captions) if before else length
+            grown = new.new_empty(len(new), room, *new.shape[2:])
             if held is not None:
-                grown[:, :, :, :before] = held[:, :, :, :before]
+                grown[:, :before] = held[:, :before]
             self.layers[layer] = held = grown
-        held[:, :, :, before:length] = new
-        return held[0, :, :, :length], held[1, :, :, :length], self.mask
+        held[:, before:length] = new
+        keys, values = held[:, :length].permute(2, 0, 3, 1, 4).unbind()
+        return keys, values, self.mask
 
     def follow(self, parents: Tensor) -> None:
         """From now on, caption k of image b continues that image's caption `parents[b, k]`."""
@@ -44,5 +46,5 @@ class Cache:
     def keep_images(self, images: Tensor) -> None:
         self.mask = self.mask[images]
         self.layers = [
-            None if held is None else held.index_select(1, images) for held in self.layers
+            None if held is None else held.index_select(0, images) for held in self.layers
         ]

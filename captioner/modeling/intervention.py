@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .layers import linear
-from .products import Linear
+from .products import Derived, Linear, may_reuse
 
 
 class Entries(NamedTuple):
@@ -35,8 +35,14 @@ class ConfounderDictionary(nn.Module):
         # The paper's projection is one matrix; the released code has two affine maps.
         self.key = Linear(entries.shape[1], width, bias=own_values)
         self.value = Linear(entries.shape[1], width) if own_values else None
+        self.projected: Derived[Entries] = Derived()
 
     def forward(self) -> Entries:
+        if not may_reuse(self.key.weight):
+            return self._project()
+        return self.projected.get([self.entries, *self.parameters()], self.key.int8, self._project)
+
+    def _project(self) -> Entries:
         keys = self.key(self.entries)
         return Entries(keys, keys if self.value is None else self.value(self.entries))
 

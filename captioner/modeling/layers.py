@@ -41,11 +41,11 @@ def linear(inputs: int, outputs: int, parts: int = 1) -> Linear:
 
 def attention_weights(queries: Tensor, source: KeyValues, causal: bool) -> Tensor:
     """[groups, H, queries, keys]. With dropout, torch has no fused kernel for a CPU."""
-    scores: Tensor = (queries @ source.keys.mT).div_(math.sqrt(queries.shape[-1]))
+    scores = torch.matmul(queries, source.keys.mT).div_(math.sqrt(queries.shape[-1]))
     mask = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril_() if causal else source.mask
     if mask is not None:
         scores.masked_fill_(~mask, -math.inf)
-    return scores.softmax(dim=-1)
+    return torch.softmax(scores, dim=-1)
 
 
 class Attention(nn.Module):
@@ -59,7 +59,7 @@ class Attention(nn.Module):
 
     def split(self, rows: Tensor, packing: Packing) -> Tensor:
         """[n, parts * D] -> [parts, groups, H, longest, D / H]."""
-        padded = packing.pad(rows).unflatten(2, (-1, self.heads, self.head_width))
+        padded: Tensor = packing.pad(rows).unflatten(2, (-1, self.heads, self.head_width))
         return padded.permute(2, 0, 3, 1, 4)
 
     def attend(self, queries: Tensor, source: KeyValues, packing: Packing, causal: bool) -> Tensor:

@@ -1,11 +1,14 @@
 """Linear layers that, without gradients on a CPU, multiply by pre-packed or int8 weights."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
+
+T = TypeVar("T")
 
 # Below this many weights, a call to oneDNN costs more than packing saves.
 LEAST_PACKED = 512 * 512
@@ -28,44 +31,60 @@ def _count_step(*_: object) -> None:
 register_optimizer_step_post_hook(_count_step)
 
 
+class Derived(Generic[T]):
+    """A value made from some weights, kept until they change. Copies and pickles start empty."""
+
+    def __init__(self) -> None:
+        self.held: tuple[object, T] | None = None
+
+    def get(self, sources: Iterable[Tensor | None], setting: object, make: Callable[[], T]) -> T:
+        versions = [(t.data_ptr(), t._version) for t in sources if t is not None]
+        state = (versions, _optimiser_steps, setting)
+        if self.held is None or self.held[0] != state:
+            self.held = state, make()
+        return self.held[1]
+
+    def clear(self) -> None:
+        if not torch.compiler.is_compiling():
+            self.held = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Derived, ()
+
+
+def may_reuse(weight: Tensor) -> bool:
+    """Whether this pass takes no gradient, in full precision, on weights that have versions."""
+    if torch.is_grad_enabled() or not weight.is_cpu:
+        return False
+    return not torch.is_autocast_enabled("cpu") and not weight.is_inference()
+
+
 class Linear(nn.Linear):
     """Search multiplies a few rows at a time, where BLAS spends half its time repacking weights."""
 
-    int8 = False
-    # What the packed weights were made from, and those weights.
-    _packed: tuple[tuple[int, ...], Any] | None = None
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.int8 = False
+        self.packed: Derived[Any] = Derived()
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self._is_fast(input):
-            # Training needs the memory.
-            if not torch.compiler.is_compiling() and self._packed:
-                self._packed = None
-            return super().forward(input)
         weight, bias = self.weight, self.bias
-        bias_version = 0 if bias is None else bias._version
-        state = (weight.data_ptr(), weight._version, bias_version, _optimiser_steps, self.int8)
-        if self._packed is None or self._packed[0] != state:
-            self._packed = state, self._pack()
+        if (
+            not may_reuse(weight)
+            or weight.dtype != torch.float32
+            or not (self.int8 or _pays(weight))
+        ):
+            # Training needs the memory.
+            self.packed.clear()
+            return super().forward(input)
+        packed = self.packed.get((weight, bias), self.int8, self._pack)
         product: Tensor
         if self.int8:
             # 7-bit inputs, since 8 can overflow on a CPU without VNNI.
-            product = torch.ops.quantized.linear_dynamic(input, self._packed[1], True)
+            product = torch.ops.quantized.linear_dynamic(input, packed, True)
         else:
-            product = torch.ops.mkldnn._linear_pointwise(
-                input, self._packed[1], bias, "none", [], ""
-            )
+            product = torch.ops.mkldnn._linear_pointwise(input, packed, bias, "none", [], "")
         return product
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_packed": None}
-
-    def _is_fast(self, rows: Tensor) -> bool:
-        if torch.is_grad_enabled() or not rows.is_cpu or rows.dtype != torch.float32:
-            return False
-        if torch.is_autocast_enabled("cpu") or self.weight.is_inference():
-            return False
-        packs = _CAN_PACK and torch.backends.mkldnn.enabled and self.weight.numel() >= LEAST_PACKED
-        return self.int8 or bool(packs)
 
     def _pack(self) -> Any:
         weight = self.weight.detach()
@@ -78,6 +97,10 @@ class Linear(nn.Linear):
             warnings.simplefilter("ignore")
             rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
             return torch.ops.quantized.linear_prepack(rounded, self.bias)
+
+
+def _pays(weight: Tensor) -> bool:
+    return bool(_CAN_PACK and torch.backends.mkldnn.enabled and weight.numel() >= LEAST_PACKED)
 
 
 def use_int8(model: nn.Module) -> None:

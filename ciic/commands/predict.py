@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
                 f"{path}: its vocabulary differs from that of {args.model[0]}. An ensemble's "
                 "models must be trained on the same captions, with the same data.min_count."
             )
-        place_model(member.checkpoint, device, int8=args.int8)
+        place_model(member.checkpoint.model, device, int8=args.int8)
     images = images_to_caption(args.model[0], config, args.captions, args.split)
     write_results(args.out, caption_images(members, images))
     print(f"{args.out}: {len(images)} captions")
