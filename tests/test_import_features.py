@@ -143,6 +143,20 @@ def test_damaged_sources_never_give_a_traceback(cli, tmp_path, layout):
     assert statuses & {1, 2}
 
 
+def test_boxes_given_among_the_sources_are_boxes(cli, tmp_path):
+    boxes = folder(tmp_path / "boxes", lambda i: packed(np.save, BOXES[i]), "{}.npy")
+    features = folder(tmp_path / "f", lambda i: packed(np.savez, feat=FEATURES[i]))
+    assert cli("import-features", boxes, features, "--out", tmp_path / "out.h5").status == 0
+    np.testing.assert_array_equal(FeatureStore(tmp_path / "out.h5").regions("7").boxes, BOXES["7"])
+
+
+def test_a_row_written_as_python_3_bytes(cli, tmp_path):
+    *head, boxes, features = row("7").split()
+    (tmp_path / "a.tsv").write_text("\t".join([*head, f"b'{boxes}'", f"b'{features}'"]))
+    assert cli("import-features", tmp_path / "a.tsv", "--out", tmp_path / "out.h5").status == 0
+    np.testing.assert_array_equal(FeatureStore(tmp_path / "out.h5").regions("7").boxes, BOXES["7"])
+
+
 def test_a_row_cut_short_gives_way_to_a_good_copy(cli, tmp_path):
     # The first is cut where it still decodes, as narrower regions.
     rows = [row("42")[:-34] + "\n", row("7")[:-9] + "\n", row("391895"), row("42"), row("391895")]

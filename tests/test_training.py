@@ -49,6 +49,9 @@ def test_best_is_chosen_on_val_and_curves_are_written(configure):
     assert [e.value for e in curves.Scalars("val/CIDEr")] == pytest.approx(
         [record["scores"]["CIDEr"] for record in history]
     )
+    assert curves.Scalars("val/BadEndings")[-1].value == pytest.approx(
+        history[-1]["diagnostics"]["BadEndings"]
+    )
     assert curves.Scalars("train/loss")[-1].value < curves.Scalars("train/loss")[0].value
 
 
@@ -165,7 +168,19 @@ def test_each_row_of_table_1_trains(configure, glove, row):
         assert model.decoder.dictionaries[0].entries.shape == (10, 10)  # from the IOD view
 
 
-def test_a_nan_loss_keeps_the_last_good_checkpoint(configure, monkeypatch):
+def test_the_vocabulary_comes_from_the_checkpoint_whatever_the_captions_order_it_as(configure):
+    config = configure("xe.max_steps=1", "scst.max_steps=1")
+    train(config, "xe")
+    words, splits = load(config).vocabulary.words, read_splits(config.data.captions)
+    # The rarest word becomes the commonest, so a new vocabulary would have another order.
+    splits["train"][0] = replace(splits["train"][0], tokenized=(f"{words[-1]} " * 999,))
+    train(config, "scst", splits)
+    assert load(config, "scst").vocabulary.words == words
+
+
+def test_a_nan_loss_or_a_crash_keeps_the_last_good_checkpoint(
+    configure, settings, cli, monkeypatch
+):
     train(configure("xe.epochs=1"), "xe")
     config, plain = configure(), CrossEntropy.__call__
     files = {path: path.read_bytes() for path in Path(config.out, "xe").glob("*.pt")}
@@ -176,6 +191,10 @@ def test_a_nan_loss_keeps_the_last_good_checkpoint(configure, monkeypatch):
 
     monkeypatch.setattr(CrossEntropy, "__call__", poisoned)
     with pytest.raises(TrainingError, match="not finite"):
+        train(config, "xe")
+    assert cli("train", "--stage", "xe", "--config", "tiny", *settings).status == 1
+    monkeypatch.setattr(CrossEntropy, "__call__", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         train(config, "xe")
     assert len(files) == 2
     assert all(path.read_bytes() == content for path, content in files.items())

@@ -147,6 +147,9 @@ def _entries(
     report: ImportReport,
     stack: contextlib.ExitStack,
 ) -> Iterator[_Found]:
+    # Given among the sources, a folder of boxes would pass for features four values wide.
+    named = [path for path in sources if re.search(r"(^|_)b?box(es)?($|\.)", path.name)]
+    boxes = boxes or (named[0] if len(named) == 1 and len(sources) > 1 else None)
     pairs = [(path, boxes or _boxes_beside(path)) for path in sources]
     box_sources = {found.resolve(): found for _, found in pairs if found}
     pairs = [(path, found) for path, found in pairs if path.resolve() not in box_sources]
@@ -172,7 +175,7 @@ def _entries(
 def _boxes_beside(path: Path) -> Path | None:
     """ImageCaptioning.pytorch keeps the boxes of NAME_att in NAME_box."""
     path = path.resolve()
-    name = re.sub(r"_att(?=$|\.)", "_box", path.name)
+    name = re.sub(r"(^|_)att(?=$|\.)", r"\1box", path.name)
     return path.with_name(name) if name != path.name and path.with_name(name).exists() else None
 
 

@@ -98,10 +98,12 @@ def _tsv_row(line: bytes) -> Arrays:
         raise ValueError(f"the row has {len(fields)} of 6 fields")
     width, height, count = float(fields[1]), float(fields[2]), int(fields[3])
     check_array((count, 4), np.dtype("<f4"))
+    # Writers ported to Python 3 leave the b'' around their bytes.
+    coded = [text[2:-1] if text.startswith(b"b'") else text for text in fields[4:]]
     try:
         boxes, features = (
             np.frombuffer(base64.b64decode(text, validate=True), "<f4").reshape(max(count, 0), -1)
-            for text in fields[4:]
+            for text in coded
         )
     except ValueError as error:
         raise ValueError(f"the row is cut short, or does not hold {count} regions") from error
