@@ -37,8 +37,8 @@ _INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
 
 def open_stage(
     config: Config, stage: str, splits: Splits, group: Group
-) -> tuple[Checkpoint, Views]:
-    """The state to train from and its features, after every check that can refuse them."""
+) -> tuple[Checkpoint, Views, dict[str, str]]:
+    """The state to train from, its features and the data's hashes, once every check has passed."""
     last = Path(config.out, stage, "last.pt")
     resuming = last.exists()
     if not resuming and last.with_name("best.pt").exists():
@@ -57,16 +57,17 @@ def open_stage(
         if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
             logger.warning("%s", leak)
     views.require([*splits["train"], *splits["val"]])
+    digests = _data_digests(splits, views)
     if start is None:
-        return new_checkpoint(config, splits["train"], views, group), views
+        return new_checkpoint(config, splits["train"], views, group), views, digests
     if resuming:
-        require_same_run(config, data_digests(splits, views), start, last)
-        return dataclasses.replace(start, config=config), views
+        require_same_run(config, digests, start, last)
+        return dataclasses.replace(start, config=config), views, digests
     # Only the weights carry over: an old optimiser would bring back the old rate.
-    return Checkpoint(config, start.vocabulary, start.views, start.model, stage), views
+    return Checkpoint(config, start.vocabulary, start.views, start.model, stage), views, digests
 
 
-def data_digests(splits: Splits, views: Views) -> dict[str, str]:
+def _data_digests(splits: Splits, views: Views) -> dict[str, str]:
     """Hashes of the training and validation "captions", and of their "features"."""
     captions, features = hashlib.sha256(), hashlib.sha256()
     for images in (splits["train"], splits["val"]):

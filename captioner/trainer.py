@@ -26,7 +26,7 @@ from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimization import learning_rate
 from .progress import Progress
 from .reward import CiderReward
-from .start import data_digests, open_stage
+from .start import open_stage
 from .stepping import Stepper, divide_batch
 
 logger = logging.getLogger(__name__)
@@ -52,8 +52,7 @@ class Trainer:
         self.settings: StageConfig = getattr(config, stage)
         self.group = group or Group(choose_device(config.device))
         torch.manual_seed(config.seed)
-        self.state, self.views = open_stage(config, stage, splits, self.group)
-        self.digests = data_digests(splits, self.views)
+        self.state, self.views, self.digests = open_stage(config, stage, splits, self.group)
         self.model = self.state.model.to(self.group.device)
         self.stepper = Stepper(self.model, config, stage, self.group)
         if not self.group.leads:

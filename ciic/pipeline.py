@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,35 +88,21 @@ def run_stages(
 
     with lock_folder(run.root):
         _save_split(run, splits, captions)
-        _run_locked(run, preset, config, splits, photos, obtain_detector, more_scores, source)
-
-
-def _run_locked(
-    run: RunFolder,
-    preset: Preset,
-    config: Config,
-    splits: Splits,
-    photos: Mapping[str, Path],
-    obtain_detector: Callable[[], tuple[View, Any]] | None,
-    more_scores: MoreScores | None,
-    source: DetectorSource,
-) -> None:
-    # The primary view comes first: it reads every photo, and so finds the damaged ones early.
-    with _timed(run, "primary view"):
-        device = str(choose_device(config.device))
-        primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
-        _extract(primary, "primary", photos, run)
-    details: dict[str, Any] = {}
-    if obtain_detector:
-        with _timed(run, "detector"):
-            view, details["detector"] = obtain_detector()
-        details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
-        with _timed(run, "iod view"):
-            _extract(view, "iod", photos, run)
-    for stage in STAGES:
-        with _timed(run, stage):
-            train(config, stage, splits)
-    write_scores(run, config, splits, photos, details, more_scores, source.instances)
+        # The primary view comes first: it reads every photo, so it finds damaged ones early.
+        with _timed(run, "primary view"):
+            primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
+            _extract(primary, "primary", photos, run)
+        details: dict[str, Any] = {}
+        if obtain_detector:
+            with _timed(run, "detector"):
+                view, details["detector"] = obtain_detector()
+            details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
+            with _timed(run, "iod view"):
+                _extract(view, "iod", photos, run)
+        for stage in STAGES:
+            with _timed(run, stage):
+                train(config, stage, splits)
+        write_scores(run, config, splits, photos, details, more_scores, source.instances)
 
 
 def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: bool) -> Config:

@@ -86,6 +86,12 @@ def settings(scenes, stores, tmp_path):
 
 
 @pytest.fixture
+def extract_into(scenes):
+    """The command that extracts the scenes' primary view, up to its output folder."""
+    return ["extract", "--images", scenes.images, "--view", "primary", "--preset", "tiny", "--out"]
+
+
+@pytest.fixture
 def configure(settings):
     return lambda *more, preset="tiny": load_config(preset, [*settings, *more])
 

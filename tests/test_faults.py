@@ -123,18 +123,9 @@ def test_a_signal_to_one_of_two_processes_saves_both(signalled, settings, tmp_pa
     ],
 )
 def test_signalled_extraction_gives_the_same_store(
-    signalled, cli, scenes, tmp_path, function, call, number, save_seconds
+    signalled, cli, extract_into, tmp_path, function, call, number, save_seconds
 ):
-    command = [
-        "extract",
-        "--images",
-        scenes.images,
-        "--view",
-        "primary",
-        "--preset",
-        "tiny",
-        "--out",
-    ]
+    command = extract_into
     assert signalled(function, call, number, *command, tmp_path / "a", save_seconds=save_seconds)
     assert list((tmp_path / "a/features/primary.h5.shards").glob("*.h5"))
     assert cli(*command, tmp_path / "a").status == cli(*command, tmp_path / "b").status == 0
@@ -151,7 +142,9 @@ def test_the_detector_saves_on_sigterm_and_fit_goes_on(signalled, cli, fitted, t
     assert "Starting training from iteration 3" in (tmp_path / "run/detector/log.txt").read_text()
 
 
-def test_a_failed_write_is_named_and_keeps_what_was_saved(configure, settings, scenes, tmp_path):
+def test_a_failed_write_is_named_and_keeps_what_was_saved(
+    configure, settings, extract_into, tmp_path
+):
     config = configure("xe.epochs=1")
     train(config, "xe")
     before = {path: path.read_bytes() for path in Path(config.out, "xe").glob("*.pt*")}
@@ -160,17 +153,7 @@ def test_a_failed_write_is_named_and_keeps_what_was_saved(configure, settings, s
     assert "last.pt: could not be written (File too large)" in done.stderr
     assert {path: path.read_bytes() for path in Path(config.out, "xe").glob("*.pt*")} == before
 
-    options = [
-        "--images",
-        scenes.images,
-        "--view",
-        "primary",
-        "--preset",
-        "tiny",
-        "--out",
-        tmp_path,
-    ]
-    done = python("-c", CRAMPED, "extract", *options)
+    done = python("-c", CRAMPED, *extract_into, tmp_path)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     assert ".h5: could not be written (File too large)" in done.stderr
 
