@@ -1,6 +1,6 @@
 """Scenes as files in COCO and Karpathy format, and the score that their known truth allows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -10,7 +10,7 @@ from captioner.data.vocabulary import split_words
 from captioner.files import write_json
 
 from .drawing import SHAPES
-from .scene import SIDE, make_scene
+from .scene import SIDE, Scene, make_scene
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,25 @@ class SceneFiles:
 
 def write_scenes(folder: Path, counts: Mapping[str, int], seed: int = 0) -> SceneFiles:
     """Draw `counts[split]` scenes for each split. A seed always gives the same ones."""
+    scenes = (
+        (split, f"{split}_{index:05d}.png", make_scene(Random(f"{seed} {split} {index}")))
+        for split, count in counts.items()
+        for index in range(count)
+    )
+    return write_dataset(folder, scenes, list(SHAPES), seed)
+
+
+def write_dataset(
+    folder: Path, scenes: Iterable[tuple[str, str, Scene]], classes: Sequence[str], seed: int
+) -> SceneFiles:
+    """Each scene comes with its split and its file name."""
     files = SceneFiles.under(folder)
     files.images.mkdir(parents=True, exist_ok=True)
-    labels = {name: number for number, name in enumerate(SHAPES, 1)}
+    labels = {name: number for number, name in enumerate(classes, 1)}
     images, karpathy = [], []
     captions: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
-    planned = [(split, index) for split, count in counts.items() for index in range(count)]
-    for image_id, (split, index) in enumerate(planned, 1):
-        scene, name = make_scene(Random(f"{seed} {split} {index}")), f"{split}_{index:05d}.png"
+    for image_id, (split, name, scene) in enumerate(scenes, 1):
         scene.picture.save(files.images / name, compress_level=1)
         images.append({"id": image_id, "file_name": name, "width": SIDE, "height": SIDE})
         sentences = [{"raw": text, "tokens": split_words(text)} for text in scene.captions]

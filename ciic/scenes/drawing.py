@@ -69,6 +69,23 @@ SHAPES = {
     ],
 }
 
+_HEAD = Part("ellipse", (37, 0, 63, 26))
+_LEGS = [Part("rectangle", (x, 58, x + 10, 100)) for x in (36, 54)]
+_BIRD = [
+    Part("ellipse", (14, 38, 78, 68)),
+    Part("ellipse", (64, 26, 90, 50)),
+    Part("polygon", (86, 32, 100, 39, 86, 45)),
+    Part("polygon", (0, 40, 26, 48, 22, 60, 0, 58)),
+]
+
+# Attributes and actions. Their boxes say only "person" and "bird".
+FIGURES = {
+    "man": [_HEAD, *_LEGS, Part("rectangle", (26, 27, 74, 62))],
+    "woman": [_HEAD, *_LEGS, Part("polygon", (42, 27, 58, 27, 82, 76, 18, 76))],
+    "flying": [*_BIRD, Part("polygon", (34, 46, 20, 2, 44, 10, 62, 46))],
+    "standing": [*_BIRD, *(Part("rectangle", (x, 62, x + 7, 98)) for x in (34, 52))],
+}
+
 COLOURS: dict[str, Colour] = {
     "red": (215, 45, 45),
     "green": (45, 160, 70),
@@ -80,13 +97,17 @@ COLOURS: dict[str, Colour] = {
 }
 
 
-def draw_object(name: str, colour: Colour, size: int, angle: float) -> Image.Image:
-    """The object on a transparent ground, about `size` pixels long and cropped to its box."""
-    # Drawn large and scaled down, since Pillow does not smooth edges.
+def paint(parts: Sequence[Part], colour: Colour) -> Image.Image:
+    """On a transparent ground. Drawn large and scaled down later, as Pillow does not smooth."""
     sprite = Image.new("RGBA", (101, 101), (*colour, 0))
     pen = ImageDraw.Draw(sprite)
-    for part in SHAPES[name]:
+    for part in parts:
         getattr(pen, part.shape)(list(part.points), fill=part.colour or colour)
+    return sprite
+
+
+def finish(sprite: Image.Image, size: int, angle: float) -> Image.Image:
+    """Turned, cropped to its box, and about `size` pixels long."""
     sprite = sprite.rotate(angle, Image.Resampling.BILINEAR, expand=True)
     sprite = sprite.crop(sprite.getbbox())
     sprite.thumbnail((size, size))
