@@ -11,6 +11,7 @@ from .config import Config, config_from_dict
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError
+from .modeling.evidence import Evidence
 from .modeling.model import CIIC, Tables
 from .tensor_files import read_tensors, write_tensors
 
@@ -61,6 +62,7 @@ class Checkpoint:
         # Building draws initial weights, and loading should leave the caller's random state.
         with torch.random.fork_rng(devices=[]):
             model = CIIC(config, len(vocabulary), widths, Tables.from_weights(saved["weights"]))
+        model.evidence = Evidence.from_weights(saved["weights"], "evidence.")
         model.load_state_dict(saved["weights"])
         rest = (saved[key] for key in ("stage", "step", "val_scores", "training"))
         return cls(config, vocabulary, views, model.eval(), *rest)

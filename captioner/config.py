@@ -19,6 +19,7 @@ from .reading import read_text
 Count = Annotated[int, 1, math.inf]
 Whole = Annotated[int, 0, 2**63 - 1]
 Share = Annotated[float, 0, 0.99]
+Part = Annotated[float, 0, 1]
 Amount = Annotated[float, 0, 1e9]
 
 
@@ -29,6 +30,8 @@ class DataConfig:
     # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
     primary: str = "output/features/primary.h5"
     iod: str | None = "output/features/iod.h5"
+    # Boxes in COCO format, for `grounded`. Only those of the training images are used.
+    instances: str | None = None
     # Word vectors as text, for `model.words: glove`.
     glove: str = "datasets/glove/glove.6B.300d.txt"
     # Use only each image's best IOD regions; null uses all.
@@ -70,6 +73,8 @@ class DictionaryConfig:
     word_size: Count | None = None
     # Whether training changes the entries. With one-hot words D2 is always learned.
     trainable: bool = False
+    # A control: D1 and D2 hold fixed noise of their own size and spread.
+    random: bool = False
 
 
 @dataclass
@@ -101,6 +106,12 @@ class StageConfig:
 @dataclass
 class XEConfig(StageConfig):
     label_smoothing: Share = 0.0
+    # With `grounded`: the power of the backdoor weights, from 0 (none) to 1 (all).
+    backdoor: Part = 0.0
+    # With `grounded`: how often an image has an object exchanged for another image's.
+    swap: Part = 0.0
+    # With `grounded`: how often an image is also shown without an object, whose word is penalised.
+    removal: Part = 0.0
 
 
 @dataclass
@@ -111,6 +122,9 @@ class SCSTConfig(StageConfig):
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
     candidates: Annotated[int, 2, math.inf] = 5
+    # With `grounded`: what an absent object costs and a present one earns. CIDEr counts about 1.
+    absent_penalty: Amount = 0.0
+    present_bonus: Amount = 0.0
 
 
 @dataclass
@@ -118,6 +132,10 @@ class DecodeConfig:
     beam_size: Count = 3
     # The most tokens generated, the end token included.
     max_words: Count = 20
+    # For a `grounded` model: how hard search penalises objects that it sees no evidence of,
+    check: Amount = 0.0
+    # and the probability of presence below which it starts to.
+    check_below: Annotated[float, 0.001, 1] = 0.5
     # Images searched at once.
     batch_size: Count = 50
 
@@ -133,6 +151,8 @@ class Config:
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     # Whether the training passes go through torch.compile.
     compile: bool = False
+    # Our addition to the paper; see docs/method.md. It needs `data.instances`.
+    grounded: bool = False
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     dictionaries: DictionaryConfig = field(default_factory=DictionaryConfig)

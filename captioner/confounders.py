@@ -31,7 +31,17 @@ def build_tables(config: Config, vocabulary: Vocabulary, train: Sequence[Caption
         linguistic = vectors[len(SPECIALS) :]
         if config.dictionaries.word_size:
             linguistic = centres(linguistic, config.dictionaries.word_size)
-    return Tables(vectors, _visual_entries(config, train), linguistic)
+    visual = _visual_entries(config, train)
+    if config.dictionaries.random:
+        visual = noise_like(visual, config.seed)
+        linguistic = None if linguistic is None else noise_like(linguistic, config.seed + 1)
+    return Tables(vectors, visual, linguistic)
+
+
+def noise_like(entries: Tensor, seed: int) -> Tensor:
+    """Gaussian entries with the mean and spread of these, and nothing else of them."""
+    noise = torch.randn(entries.shape, generator=torch.Generator().manual_seed(seed))
+    return entries.mean() + entries.std(correction=0) * noise
 
 
 def class_means(store: FeatureStore, ids: Sequence[str]) -> Tensor:

@@ -12,6 +12,7 @@ from .data.batches import Views, plan_batches
 from .errors import InputError
 from .memory import keep_freed_memory
 from .metrics import Chair, Evaluation, evaluate
+from .modeling.evidence import Check
 from .modeling.inputs import ImageBatch
 from .modeling.model import CIIC
 from .modeling.products import HAS_INT8, use_int8
@@ -50,7 +51,9 @@ def caption_batch(members: Sequence[tuple[Checkpoint, ImageBatch]]) -> list[str]
     """The captions of one model or an ensemble. The first one's decoding settings hold."""
     first = members[0][0]
     models = [(each.model.eval(), images.to(each.model.device)) for each, images in members]
-    found = ensemble_search(models, first.config.decode.beam_size, first.config.decode.max_words)
+    decode = first.config.decode
+    check = Check(decode.check, decode.check_below) if decode.check else None
+    found = ensemble_search(models, decode.beam_size, decode.max_words, check=check)
     return [first.vocabulary.decode(best.ids) for best, *_ in found]
 
 

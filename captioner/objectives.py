@@ -14,7 +14,7 @@ from .config import SCSTConfig
 from .data.batches import Batch
 from .modeling.inputs import CaptionBatch, ImageBatch, Tokens
 from .modeling.model import CIIC
-from .reward import CiderReward
+from .reward import Reward
 from .search import allowed_words, beam_search, sample
 
 
@@ -38,8 +38,16 @@ class CrossEntropy:
         assert batch.captions is not None
         forward = model if forward is None else forward
         logits = forward(batch.images, batch.captions.inputs)
-        targets = batch.captions.targets
-        return StepResult(F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing))
+        targets, weights = batch.captions.targets, batch.captions.weights
+        smoothing = self.label_smoothing
+        if weights is None:
+            return StepResult(F.cross_entropy(logits, targets, label_smoothing=smoothing))
+        logs = logits.float().log_softmax(dim=1)
+        chosen = logs.gather(1, targets[:, None])[:, 0]
+        surprise = -(1 - smoothing) * chosen - smoothing * logs.mean(dim=1)
+        # Unlikelihood (Welleck et al., 2020): a false word costs -log(1 - p).
+        falsehood = -torch.log1p(-chosen.exp().clamp_max(1 - 1e-4))
+        return StepResult((weights.abs() * torch.where(weights < 0, falsehood, surprise)).sum())
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class SelfCritical:
 
     config: SCSTConfig
     max_words: int
-    reward: CiderReward
+    reward: Reward
 
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         training, count = model.training, self.config.candidates

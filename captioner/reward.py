@@ -1,6 +1,6 @@
 """The SCST reward: CIDEr-D on word ids, with the end token counted as a word."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from .data.annotations import CaptionedImage
 from .data.vocabulary import END, Vocabulary
 from .metrics.cider import CiderD
+
+# From training images' indices and a candidate for each, to their rewards.
+Reward = Callable[[Sequence[int], Sequence[Sequence[int]]], NDArray[np.float64]]
 
 
 class CiderReward:

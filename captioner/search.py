@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .data.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
+from .modeling.evidence import Check
 from .modeling.inputs import ImageBatch, Tokens
 from .modeling.model import CIIC
 from .modeling.packing import Packing
@@ -37,10 +38,15 @@ class Hypothesis(NamedTuple):
 class _Decoding:
     """Each model's cache and memory of the images still being decoded."""
 
-    def __init__(self, members: Sequence[tuple[CIIC, ImageBatch]], min_words: int) -> None:
+    def __init__(
+        self, members: Sequence[tuple[CIIC, ImageBatch]], min_words: int, check: Check | None = None
+    ) -> None:
         self.models, self.min_words = [model for model, _ in members], min_words
         self.memories = [model.encode(images) for model, images in members]
         self.caches = [model.new_cache() for model in self.models]
+        # An ensemble's members share their vocabulary, so the first that can check does so.
+        checking = [(m.evidence, images) for m, images in members if m.evidence is not None]
+        self.doubts = checking[0][0].doubts(checking[0][1], check) if check and checking else None
 
     def next_word(self, last: Tensor, step: int) -> Tensor:
         """Log-probabilities [B, K, V] of the word after `last` [B, K]; -inf where forbidden."""
@@ -55,10 +61,12 @@ class _Decoding:
         ]
         mean = torch.stack(each).logsumexp(dim=0) - math.log(len(each)) if each[1:] else each[0]
         # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
-        return allowed_words(mean, tokens.positions, self.min_words).view(images, rows, -1)
+        scores = allowed_words(mean, tokens.positions, self.min_words).view(images, rows, -1)
+        return self.doubts.penalise(scores, last) if self.doubts else scores
 
     def keep_images(self, images: Tensor) -> None:
         self.memories = [memory.select(images) for memory in self.memories]
+        self.doubts = self.doubts and self.doubts.select(images)
         for cache in self.caches:
             cache.keep_images(images)
 
@@ -89,13 +97,16 @@ def ensemble_search(
     *,
     n_best: int = 1,
     min_words: int = 1,
+    check: Check | None = None,
 ) -> list[list[Hypothesis]]:
     """Beam search on the mean probabilities of models, each with its own views of the images.
 
     A finished caption keeps its place in the beam. Scores only fall, so an image is done, and
-    leaves the batch, once its `n_best` leading captions have finished.
+    leaves the batch, once its `n_best` leading captions have finished. With `check`, scores include
+    the penalties of objects without evidence.
     """
-    state, device, images = _Decoding(members, min_words), members[0][0].device, members[0][1]
+    state = _Decoding(members, min_words, check)
+    device, images = members[0][0].device, members[0][1]
     results: list[list[Hypothesis]] = [[] for _ in range(len(images))]
     active = list(range(len(images)))
     # The beam starts one wide, so the first step runs once for each image.

@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from .checkpoint import Checkpoint, ViewInfo
 from .config import Config, flatten
@@ -16,13 +17,15 @@ from .data.overlap import Splits, count_overlap, describe_overlap
 from .data.vocabulary import Vocabulary
 from .distributed import Group
 from .errors import InputError
+from .grounding.evidence import fit_evidence
+from .grounding.objects import TrainingObjects
 from .modeling.model import CIIC
 
 logger = logging.getLogger(__name__)
 
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"decode.batch_size", "precision", "compile"}
+_FREE |= {"data.instances", "decode.batch_size", "precision", "compile"}
 _FREE_IN_STAGE = {
     "epochs",
     "max_steps",
@@ -35,10 +38,20 @@ _FREE_IN_STAGE = {
 _INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
 
 
-def open_stage(
-    config: Config, stage: str, splits: Splits, group: Group
-) -> tuple[Checkpoint, Views, dict[str, str]]:
-    """The state to train from, its features and the data's hashes, once every check has passed."""
+class Start(NamedTuple):
+    state: Checkpoint
+    views: Views
+    # Hashes of the data, by which a resumed stage knows them.
+    digests: dict[str, str]
+    # Only with `grounded`.
+    objects: TrainingObjects | None
+
+
+def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Start:
+    """What to train from, once every check has passed."""
+    if config.grounded and config.data.instances is None:
+        logger.warning("Training without `grounded`, which needs boxes: set data.instances.")
+        config = dataclasses.replace(config, grounded=False)
     last = Path(config.out, stage, "last.pt")
     resuming = last.exists()
     if not resuming and last.with_name("best.pt").exists():
@@ -57,14 +70,24 @@ def open_stage(
         if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
             logger.warning("%s", leak)
     views.require([*splits["train"], *splits["val"]])
-    digests = _data_digests(splits, views)
-    if start is None:
-        return new_checkpoint(config, splits["train"], views, group), views, digests
-    if resuming:
+    train, digests, objects = splits["train"], _data_digests(splits, views), None
+    # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
+    state = (
+        Checkpoint(config, start.vocabulary, start.views, start.model, stage)
+        if start
+        else new_checkpoint(config, train, views, group)
+    )
+    if config.grounded and config.data.instances:
+        objects = TrainingObjects(config.data.instances, train, state.vocabulary)
+        digests["boxes"] = objects.digest()
+    if start and resuming:
         require_same_run(config, digests, start, last)
-        return dataclasses.replace(start, config=config), views, digests
-    # Only the weights carry over: an old optimiser would bring back the old rate.
-    return Checkpoint(config, start.vocabulary, start.views, start.model, stage), views, digests
+        state = dataclasses.replace(start, config=config)
+    elif objects and state.model.evidence is None:
+        state.model.evidence = group.from_leader(
+            lambda: fit_evidence(train, views, objects, config.seed)
+        )
+    return Start(state, views, digests, objects)
 
 
 def _data_digests(splits: Splits, views: Views) -> dict[str, str]:
@@ -137,6 +160,8 @@ def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, 
         changed.append(f"the captions in {config.data.captions}")
     elif last.training["features"] != digests["features"]:
         changed.append("the images behind the feature stores")
+    elif "grounded" not in changed and last.training.get("boxes") != digests.get("boxes"):
+        changed.append(f"the boxes in {config.data.instances}")
     if changed:
         raise InputError(
             f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "

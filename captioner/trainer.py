@@ -18,6 +18,8 @@ from .data.overlap import Splits
 from .distributed import Group, join_group
 from .errors import TrainingError
 from .files import write_json
+from .grounding.batches import GroundedBatches
+from .grounding.reward import GroundedReward
 from .inference import Member, caption_images, choose_device
 from .interrupts import Stopped, deferred_stop
 from .locks import lock_folder
@@ -25,7 +27,7 @@ from .metrics import evaluate
 from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimization import learning_rate
 from .progress import Progress
-from .reward import CiderReward
+from .reward import CiderReward, Reward
 from .start import open_stage
 from .stepping import Stepper, divide_batch
 
@@ -52,7 +54,8 @@ class Trainer:
         self.settings: StageConfig = getattr(config, stage)
         self.group = group or Group(choose_device(config.device))
         torch.manual_seed(config.seed)
-        self.state, self.views, self.digests = open_stage(config, stage, splits, self.group)
+        start = open_stage(config, stage, splits, self.group)
+        self.state, self.views, self.digests, self.objects = start
         self.model = self.state.model.to(self.group.device)
         self.stepper = Stepper(self.model, config, stage, self.group)
         if not self.group.leads:
@@ -100,10 +103,14 @@ class Trainer:
         if self.state.stage == "xe":
             targets = Targets(images, vocabulary, config.data.max_words)
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
+            if self.objects and (config.xe.backdoor or config.xe.swap or config.xe.removal):
+                self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
             self.objective = CrossEntropy(config.xe.label_smoothing)
         else:
             self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
-            reward = CiderReward(images, vocabulary)
+            reward: Reward = CiderReward(images, vocabulary)
+            if self.objects:
+                reward = GroundedReward(reward, self.objects, config.scst)
             self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
 
     def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
@@ -119,6 +126,7 @@ class Trainer:
         if workers is None:
             workers = 4 if group.device.type == "cuda" else 0
         passes = [part.indices for parts in steps for part in parts]
+        self.batches.epoch = epoch
         batches = self.batches.load(passes, workers, group.device)
         self.model.train()
         for parts in steps:

@@ -106,6 +106,15 @@ def extract(
     return errors
 
 
+def extract_all(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> None:
+    """As `extract`, but a photo that cannot be read is an error."""
+    if errors := extract(view, name, photos, run):
+        raise InputError(
+            f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
+            "Replace them or take them out of the caption file, and run again: the rest are kept."
+        )
+
+
 def _require_unchanged(writer: StoreWriter, photos: Mapping[str, Path]) -> None:
     stored = {image_id: check for image_id in photos if (check := writer.check(image_id))}
     checks = tqdm(stored.items(), desc="checking photos", unit="photo", delay=5)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from captioner.reading import read_json
 from captioner.trainer import train
 
 from .detector_source import DetectorSource
-from .extraction import View, extract
+from .extraction import extract_all
 from .model import Model
 from .photos import locate_photos
 from .presets import Preset, load_preset
@@ -75,6 +75,9 @@ def run_stages(
         )
     source.check(has_overrides=bool(preset.detector_overrides))
     config = _in_run(preset.captioner, run, captions, two_views=source.gives_view)
+    if source.instances:
+        config.data.instances = str(source.instances)
+    config.grounded &= config.data.instances is not None
     device = str(choose_device(config.device))
     splits = read_splits(captions)
     photos = locate_photos([image for split in splits.values() for image in split], images)
@@ -91,14 +94,14 @@ def run_stages(
         # The primary view comes first: it reads every photo, so it finds damaged ones early.
         with _timed(run, "primary view"):
             primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
-            _extract(primary, "primary", photos, run)
+            extract_all(primary, "primary", photos, run)
         details: dict[str, Any] = {}
         if obtain_detector:
             with _timed(run, "detector"):
                 view, details["detector"] = obtain_detector()
             details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
             with _timed(run, "iod view"):
-                _extract(view, "iod", photos, run)
+                extract_all(view, "iod", photos, run)
         for stage in STAGES:
             with _timed(run, stage):
                 train(config, stage, splits)
@@ -117,14 +120,6 @@ def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: 
     if config.model.words == "glove" and not started and not Path(config.data.glove).is_file():
         raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
     return config
-
-
-def _extract(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> None:
-    if errors := extract(view, name, photos, run):
-        raise InputError(
-            f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
-            "Replace them or take them out of the caption file, and run again: the rest are kept."
-        )
 
 
 def _save_split(run: RunFolder, splits: Splits, captions: Path) -> None:

@@ -1,11 +1,12 @@
 """From feature stores and captions to the model's batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from ..config import Config
@@ -57,12 +58,20 @@ class Views:
         for store in self.stores.values():
             require_features(store, images)
 
+    def features(self, image_id: str) -> dict[str, NDArray[Any]]:
+        return {name: s.features(image_id, self.most[name]) for name, s in self.stores.items()}
+
+    def places(self, image_id: str) -> dict[str, NDArray[Any]]:
+        return {name: s.places(image_id, self.most[name]) for name, s in self.stores.items()}
+
     def batch(self, ids: Sequence[str]) -> ImageBatch:
-        views = {
-            name: ViewBatch.of([torch.from_numpy(store.features(i, self.most[name])) for i in ids])
-            for name, store in self.stores.items()
-        }
-        return ImageBatch(**views)
+        return stack_views([self.features(image_id) for image_id in ids])
+
+
+def stack_views(images: Sequence[Mapping[str, NDArray[Any]]]) -> ImageBatch:
+    """From each image's features by view."""
+    views = {name: [torch.from_numpy(image[name]) for image in images] for name in images[0]}
+    return ImageBatch(**{name: ViewBatch.of(each) for name, each in views.items()})
 
 
 def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> None:
@@ -103,6 +112,7 @@ class Batches(Dataset[Batch]):
         self, images: Sequence[CaptionedImage], views: Views, targets: Targets | None = None
     ) -> None:
         self.ids, self.views, self.targets = [image.id for image in images], views, targets
+        self.epoch = 0
 
     def __getitem__(self, indices: list[int]) -> Batch:
         targets = self.targets

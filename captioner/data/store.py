@@ -111,6 +111,12 @@ class FeatureStore:
         """The features [N, D] of the image's first `most` regions."""
         return self._read("features", image_id, most)
 
+    def places(self, image_id: str, most: int | None = None) -> NDArray[Any]:
+        """The regions' boxes [N, 4] as parts of the photo's sides; zeros if those are unknown."""
+        sides = np.tile(self._sizes[self._rows[image_id]], 2)
+        places: NDArray[Any] = self._read("boxes", image_id, most) / np.where(sides, sides, np.inf)
+        return places
+
     def labels(self, image_id: str, most: int | None = None) -> NDArray[np.int32]:
         return self._read("labels", image_id, most)
 

@@ -58,6 +58,8 @@ class CaptionBatch:
 
     inputs: Tokens
     targets: Tensor
+    # Each target's part of the loss, if not an equal one. A negative one marks a false word.
+    weights: Tensor | None = None
 
     @classmethod
     def of(cls, images: Sequence[Sequence[Sequence[int]]]) -> Self:
@@ -72,4 +74,6 @@ class CaptionBatch:
         return cls(inputs, torch.tensor([i for caption in captions for i in caption]))
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(self.inputs.to(device), self.targets.to(device, non_blocking=True))
+        weights = None if self.weights is None else self.weights.to(device, non_blocking=True)
+        targets = self.targets.to(device, non_blocking=True)
+        return type(self)(self.inputs.to(device), targets, weights)

@@ -9,6 +9,7 @@ from ..config import Config
 from .cache import Cache
 from .decoder import ITDDecoder, Memory
 from .encoder import UFTEncoder
+from .evidence import Evidence
 from .inputs import ImageBatch, Tokens
 from .intervention import ConfounderDictionary, LearnedDictionary
 
@@ -41,6 +42,8 @@ class CIIC(nn.Module):
         self.encoder = UFTEncoder(model, widths["primary"], widths["iod"] if model.uft else None)
         dictionaries = _dictionaries(config, words, tables)
         self.decoder = ITDDecoder(model, words, tables.word_vectors, dictionaries)
+        # Fitted before training, for a `grounded` model.
+        self.evidence: Evidence | None = None
 
     @property
     def device(self) -> torch.device:
@@ -73,4 +76,6 @@ def _dictionaries(config: Config, words: int, tables: Tables) -> list[nn.Module]
 
     if model.words == "glove":
         return [projected(tables.visual), projected(tables.linguistic)]
-    return [projected(tables.visual), LearnedDictionary(settings.word_size or words, model.width)]
+    dictionaries = [projected(tables.visual)]
+    learned = LearnedDictionary(settings.word_size or words, model.width)
+    return [*dictionaries, learned.requires_grad_(not settings.random)]

@@ -71,14 +71,21 @@ class CorrectedRules:
         return self.words.get(plain(name), name)
 
     def mentions(self, caption: str) -> list[Mention]:
-        words, found, free = split_caption(caption), [], 0
+        words = split_caption(caption)
+        return [
+            Mention(" ".join(words[start:end]), name) for start, end, name in self.locate(words)
+        ]
+
+    def locate(self, words: list[str]) -> list[tuple[int, int, str]]:
+        """Where each mention starts and ends, and its class."""
+        found, free = [], 0
         for place in [place for place, word in enumerate(words) if word in self._terms]:
             if place < free:
                 continue
             length, name = self._term_at(words, place)
             free = place + length
             if name and (length > 1 or not self._only_qualifies(words, place)):
-                found.append(Mention(" ".join(words[place:free]), name))
+                found.append((place, free, name))
         return found
 
     def _term_at(self, words: list[str], place: int) -> tuple[int, str]:

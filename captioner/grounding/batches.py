@@ -1,0 +1,52 @@
+"""XE batches with counterfactual images and weighted words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..config import Config
+from ..data.annotations import CaptionedImage
+from ..data.batches import Batch, Batches, Targets, Views, stack_views
+from ..modeling.inputs import CaptionBatch
+from .backdoor import BackdoorWeights
+from .counterfactual import Counterfactuals
+from .objects import TrainingObjects
+
+
+class GroundedBatches(Batches):
+    def __init__(
+        self,
+        images: Sequence[CaptionedImage],
+        views: Views,
+        targets: Targets,
+        objects: TrainingObjects,
+        config: Config,
+    ) -> None:
+        super().__init__(images, views, targets)
+        self.seed, self.settings, self.sizes = config.seed, config.xe, targets.words
+        self.source = Counterfactuals(self.ids, views, targets, objects)
+        words = len(objects.vocabulary)
+        self.backdoor = BackdoorWeights(targets, objects.boxed, words, config.xe.backdoor)
+
+    def __getitem__(self, indices: list[int]) -> Batch:
+        examples, weights = [], []
+        for index in indices:
+            # By image, so that nothing depends on batch mates, workers or processes.
+            random = np.random.default_rng([self.seed, self.epoch, index])
+            example = real = self.source.real(index)
+            if random.random() < self.settings.swap:
+                example = self.source.swap(index, real, random) or real
+            examples.append(example)
+            weights += [self.backdoor(example.classes, text) for text in example.captions]
+            if random.random() < self.settings.removal and (
+                removed := self.source.remove(index, real, random)
+            ):
+                examples.append(removed)
+                weights += [np.append(np.zeros(len(text) - 1), -1) for text in removed.captions]
+        # Over the real captions' length, by which a step's parts are weighed.
+        scaled = np.concatenate(weights) / self.sizes[indices].sum()
+        captions = CaptionBatch.of([example.captions for example in examples])
+        captions = replace(captions, weights=torch.from_numpy(scaled).float())
+        return Batch(indices, stack_views([example.views for example in examples]), captions)

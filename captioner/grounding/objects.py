@@ -1,0 +1,84 @@
+"""Which objects each training image holds, where they are, and which words name them."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.annotations import CaptionedImage
+from ..data.instances import read_instances
+from ..data.vocabulary import Vocabulary
+from ..errors import InputError
+from ..metrics.chair.corrected import CorrectedRules
+
+Array = NDArray[Any]
+# A mention's first token, the one after its last, and its class.
+Span = tuple[int, int, int]
+
+
+class TrainingObjects:
+    """In flat arrays, which forked workers share. Images are numbered as in `images`."""
+
+    def __init__(self, path: str, images: Sequence[CaptionedImage], vocabulary: Vocabulary) -> None:
+        instances = read_instances(path)
+        boxed = instances.match(images)
+        if not any(image.boxes for image in boxed.values()):
+            raise InputError(
+                f"{path}: no boxes for the training images. It must share file names or ids "
+                "with the caption file. Correct data.instances, or set grounded=false."
+            )
+        self.vocabulary, self.rules = vocabulary, CorrectedRules(instances.class_names, None)
+        names = [self.rules.class_of(name) for name in instances.class_names]
+        self.classes = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        # [I, K]: the classes with a box, and those with a box or a mention.
+        self.boxed = np.zeros((len(images), len(self.classes)), bool)
+        self.present = self.boxed.copy()
+        rows: list[tuple[float, ...]] = []
+        ends = [0]
+        for index, image in enumerate(images):
+            if found := boxed.get(image.id):
+                for (x, y, w, h), label, _ in found.boxes:
+                    number, (width, height) = self.classes[names[label]], found.size
+                    rows.append((x / width, y / height, (x + w) / width, (y + h) / height, number))
+                    self.boxed[index, number] = True
+            ends.append(len(rows))
+            for caption in image.tokenized:
+                self.present[index, [k for *_, k in self._locate(caption.split())]] = True
+        self.present |= self.boxed
+        self._rows, self._ends = np.array(rows, np.float32), np.array(ends)
+
+    def boxes(self, image: int) -> tuple[Array, Array]:
+        """XYXY boxes [n, 4] as parts of the photo's sides, and their classes [n]."""
+        rows = self._rows[self._ends[image] : self._ends[image + 1]]
+        return rows[:, :4], rows[:, 4].astype(int)
+
+    def mentions(self, ids: Sequence[int]) -> list[Span]:
+        return self._locate([self.vocabulary.tokens[index] for index in ids])
+
+    def digest(self) -> str:
+        return hashlib.sha256(self._rows.tobytes() + self._ends.tobytes()).hexdigest()
+
+    def _locate(self, words: list[str]) -> list[Span]:
+        return [(start, end, self.classes[name]) for start, end, name in self.rules.locate(words)]
+
+
+def owners(regions: Array, boxes: Array, classes: Array) -> Array:
+    """The class of the box that fits each region [m, 4] best, or -1 where none is near."""
+    # A feature sees beyond its region, so a cell beside an object goes with that object.
+    margins = np.tile(regions[:, 2:] - regions[:, :2], 2) * [-0.5, -0.5, 0.5, 0.5]
+    fit = _iou(regions, boxes) + 1e-3 * _iou(regions + margins, boxes)
+    return np.where(fit.max(axis=1) > 0, classes[fit.argmax(axis=1)], -1)
+
+
+def _iou(ours: Array, theirs: Array) -> Array:
+    def area(low: Array, high: Array) -> Array:
+        sides: Array = np.maximum(high - low, 0).prod(axis=-1)
+        return sides
+
+    a, b = ours[:, None], theirs[None]
+    both = area(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
+    union = area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - both
+    overlap: Array = both / np.maximum(union, 1e-12)
+    return overlap
