@@ -15,6 +15,8 @@ dependencies:
   - h5py
   - python-lmdb
   - scikit-learn
+  - scipy
+  - matplotlib-base
   - pillow
   - pyyaml
   - jinja2
@@ -23,11 +25,15 @@ dependencies:
   - pycocotools
   - pycocoevalcap
   - openjdk=11
+  - gradio>=6
+  # Gradio imports it, and its package does not ask for it.
+  - pytz
   # Development
   - pip
   - setuptools
   - wheel
   - pytest
+  - selenium
   - ruff
   - mypy
   - types-pyyaml

@@ -19,6 +19,7 @@ from .commands import (
     import_features,
     inspect,
     predict,
+    study,
     submission,
     train_iod,
 )
@@ -31,6 +32,7 @@ COMMANDS = {
     "predict": predict,
     "evaluate": evaluate,
     "compare": compare,
+    "study": study,
     "submission": submission,
     "download": download,
     "train-iod": train_iod,

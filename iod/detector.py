@@ -14,13 +14,15 @@ from detectron2.config import CfgNode
 from detectron2.data import detection_utils
 from detectron2.data.transforms import ResizeTransform
 from detectron2.modeling import GeneralizedRCNN
+from detectron2.structures import Boxes
+from torch import Tensor
 
 from .building import build_detector
 from .config import default_config
 from .datasets import Pixels, model_input
 from .errors import DetectorInputError
 from .folding import folded
-from .regions import Detections, detect_regions
+from .regions import Detections, box_features, detect_regions
 from .weights import load_state, read_checkpoint, save_atomically
 
 FORMAT = "ciic-detector"
@@ -111,6 +113,15 @@ class Detector:
                 boxes = regions.boxes * regions.boxes.new_tensor([*scale, *scale])
                 found[index] = replace(regions, boxes=boxes)
         return [found[index] for index in range(len(photos))]
+
+    @torch.inference_mode()
+    def features_in(self, photo: Pixels, boxes: Sequence[Sequence[float]]) -> Tensor:
+        """The features [N, D] of given XYXY boxes, in the photo's own pixels."""
+        model, resized = self._for_inference, self._resized(photo)
+        batch = model.preprocess_image([{"image": model_input(resized, self.cfg.INPUT.FORMAT)}])
+        scaled = Boxes(torch.tensor(boxes, device=model.device))
+        scaled.scale(*np.divide(resized.shape[1::-1], photo.shape[1::-1]))
+        return box_features(model, model.backbone(batch.tensor), [scaled])
 
     @functools.cached_property
     def _for_inference(self) -> GeneralizedRCNN:

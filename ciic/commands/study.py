@@ -1,0 +1,85 @@
+"""Train variants by seeds, and compare them. Run it again, and it goes on where it stopped."""
+
+import argparse
+from pathlib import Path
+
+from captioner.errors import InputError
+
+from ..study.variants import DEFAULT, VARIANTS, Variant
+from .options import PRESETS, add_json, add_overrides, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--data",
+        required=True,
+        metavar="scenes|DIR",
+        help="generated scenes, or a folder with karpathy.json, instances.json and images/",
+    )
+    add("--out", required=True, type=Path, metavar="DIR", help="the study's folder")
+    add(
+        "--variants",
+        default=",".join(DEFAULT),
+        metavar="A,B",
+        help=f"of {', '.join(VARIANTS)}; each may add settings, as in grounded+xe.swap=0 "
+        "(default: all without GloVe)",
+    )
+    add("--seeds", default="1,2,3", metavar="1,2", help="default: %(default)s")
+    add("--split", choices=("val", "test"), default="test", help="choose settings on val")
+    add("--pairs", metavar="A:B,C:D", help="also compare these classes' region features (Figure 6)")
+    add("--jobs", type=int, default=1, metavar="N", help="captioners trained at once")
+    add("--preset", choices=PRESETS, help="default: small for a dataset")
+    add("--config", metavar="F", help="a captioner config, in place of the preset's")
+    add("--captions", type=Path, metavar="F", help="a dataset's caption file, if named otherwise")
+    add("--images", type=Path, metavar="DIR", help="its photos, likewise")
+    add("--instances", type=Path, metavar="F", help="its boxes, likewise")
+    add_json(parser)
+    add_overrides(parser, "xe.epochs=5, scenes.strength=0.5, SOLVER.MAX_ITER=500")
+
+
+def run(args: argparse.Namespace) -> None:
+    variants = list(dict.fromkeys(map(Variant.parse, args.variants.split(","))))
+    seeds, pairs = _seeds(args.seeds), _pairs(args.pairs) if args.pairs else []
+    files = args.captions, args.images, args.instances
+    if args.jobs < 1:
+        raise InputError(f"--jobs must be 1 or more, not {args.jobs}.")
+    if args.data == "scenes" and any(files):
+        raise InputError("--data scenes draws its own captions, images and instances.")
+
+    from ..study.conduct import conduct
+    from ..study.design import Design
+    from ..study.display import tables
+    from ..study.regions import regions_table
+
+    design = Design.of(
+        args.data,
+        args.out,
+        split=args.split,
+        preset=args.preset,
+        config=args.config,
+        files=files,
+        overrides=args.overrides,
+    )
+    summary = conduct(design, variants, seeds, jobs=args.jobs, pairs=pairs)
+    if args.json:
+        print_json(summary)
+        return
+    print(tables(summary, design.subject.headline, "text"))
+    if pairs:
+        print(regions_table(summary["regions"]).render("text"))
+    print(f"All scores, the table and the plot: {args.out / args.split}")
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return list(dict.fromkeys(int(part) for part in text.split(",")))
+    except ValueError as error:
+        raise InputError(f"--seeds takes whole numbers, as in 1,2,3, not {text!r}.") from error
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    pairs = [[name.strip() for name in pair.split(":")] for pair in text.split(",")]
+    if any(len(pair) != 2 or pair[0] == pair[1] for pair in pairs):
+        raise InputError(f"--pairs takes two classes each, as in person:skis, not {text!r}.")
+    return [(first, second) for first, second in pairs]

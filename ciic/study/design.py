@@ -1,0 +1,109 @@
+"""A study's data, settings and folders."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from captioner.config import Config, apply_overrides, flatten
+
+from ..presets import Preset, load_preset
+from ..run import RunFolder
+from ..scenes.planted import PlantedConfig
+from .stages import SharedStages
+from .subjects import Dataset, Scenes, Subject
+from .variants import DETECTORS, Variant
+
+SCENES = "scenes"
+
+# Settings that do not change a result: places, the machine, and the stage that a study leaves out.
+_INCIDENTAL = (
+    *("out", "device", "compile", "scst.", "decode.batch_size", "xe.checkpoint_steps"),
+    *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
+    *("xe.accumulate", "primary.weights"),
+)
+_ONLY_GROUNDED = ("xe.backdoor", "xe.swap", "xe.removal", "decode.check", "decode.check_below")
+
+
+class Run(NamedTuple):
+    variant: Variant
+    seed: int
+
+
+@dataclass
+class _SceneSettings:
+    scenes: PlantedConfig = field(default_factory=PlantedConfig)
+
+
+@dataclass(frozen=True)
+class Design:
+    subject: Subject
+    out: Path
+    split: str
+    preset_name: str
+    config: str | Path | None
+    overrides: Sequence[str]
+
+    @classmethod
+    def of(
+        cls,
+        data: str,
+        out: Path,
+        *,
+        split: str = "test",
+        preset: str | None = None,
+        config: str | Path | None = None,
+        files: tuple[Path | None, Path | None, Path | None] = (None, None, None),
+        overrides: Sequence[str] = (),
+    ) -> "Design":
+        """`files` are a dataset's captions, images and instances, where it has other names."""
+        if data != SCENES:
+            return cls(
+                Dataset(Path(data), *files), out, split, preset or "small", config, overrides
+            )
+        settings = _SceneSettings()
+        apply_overrides(settings, [each for each in overrides if each.startswith("scenes.")])
+        others = [each for each in overrides if not each.startswith("scenes.")]
+        subject = Scenes(settings.scenes, out / "work" / SCENES)
+        return cls(subject, out, split, preset or "tiny", config or "planted", others)
+
+    @property
+    def work(self) -> Path:
+        return self.out / "work"
+
+    def preset(self, *more: str) -> Preset:
+        return load_preset(self.preset_name, [*self.overrides, *more], self.config)
+
+    def stages(self) -> SharedStages:
+        return SharedStages(self.work / "shared", self.subject, self.preset())
+
+    def folder(self, run: Run) -> RunFolder:
+        return RunFolder(self.work / "runs" / run.variant.trained.name / f"seed-{run.seed}")
+
+    def result(self, run: Run) -> Path:
+        return self.out / self.split / "results" / f"{run.variant.name}.seed-{run.seed}.json"
+
+    def captioner(self, run: Run) -> Config:
+        config = self.preset(*run.variant.overrides, f"seed={run.seed}").captioner
+        folder, data = self.folder(run), config.data
+        config.out, data.primary = str(folder.captioner), str(folder.store("primary"))
+        data.captions, data.instances = str(self.subject.captions), str(self.subject.instances)
+        two_views = config.model.uft or config.model.intervention != "none"
+        data.iod = str(folder.store("iod")) if two_views else None
+        return config
+
+    def settings(self, run: Run) -> dict[str, Any]:
+        """All that decides a run's result."""
+        config, preset = self.captioner(run), self.preset()
+        values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
+        unused = {*_INCIDENTAL, *(() if config.grounded else _ONLY_GROUNDED)}
+        settings = {
+            key: value
+            for key, value in flatten(values)
+            if key not in unused and key.partition(".")[0] + "." not in unused
+        }
+        if config.data.iod:
+            changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
+            settings["detector"] = " ".join([preset.detector, *changes])
+        return self.subject.identity() | settings

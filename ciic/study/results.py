@@ -1,0 +1,53 @@
+"""One small file for each finished run. They are all that a study needs in order to go on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from captioner.data.fields import field
+from captioner.errors import InputError, check_format, listing
+from captioner.files import write_json
+from captioner.metrics.tally import Tally
+from captioner.reading import read_json
+
+from .subjects import Subject
+
+FORMAT = "ciic-study-result"
+VERSION = 1
+
+
+def write_result(
+    path: Path,
+    settings: Mapping[str, Any],
+    kept: Mapping[str, str],
+    tallies: list[Tally],
+    details: Mapping[str, Any],
+) -> None:
+    totals = {name: value for tally in tallies for name, value in tally.total().items()}
+    # For readers. A study scores `outputs` again.
+    scores = {name: round(value, 2) for name, value in totals.items() if value == value}
+    content = {"scores": scores, **details, "settings": settings, "outputs": kept}
+    write_json(path, {"format": FORMAT, "version": VERSION, **content})
+
+
+def read_result(
+    path: Path, settings: Mapping[str, Any], subject: Subject, split: str
+) -> list[Tally]:
+    """The run's counts for each image. A run with other settings or data is refused."""
+    saved, where = read_json(path), str(path)
+    kind, version = field(saved, "format", str, where), field(saved, "version", int, where)
+    check_format(path, kind, version, FORMAT, VERSION)
+    before, kept = field(saved, "settings", dict, where), field(saved, "outputs", dict, where)
+    # A setting that the file lacks is newer than it, and by default changes nothing.
+    changed = [key for key, value in settings.items() if before.get(key, value) != value]
+    if changed or not before.keys() >= subject.identity().keys():
+        raise InputError(
+            f"{path}: is the result of other settings or data: {listing(changed or ['the data'])} "
+            "changed. Restore them, or choose another --out."
+        )
+    try:
+        if not all(isinstance(text, str) for text in kept.values()):
+            raise ValueError("its outputs are not all text")
+        return subject.tallies(kept, split)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. Remove it, and that run is scored again.") from error

@@ -1,0 +1,179 @@
+"""The data of a study, and how captions of them are judged."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from captioner.data.annotations import CaptionedImage, read_splits
+from captioner.data.instances import read_instances
+from captioner.data.overlap import Splits
+from captioner.errors import InputError
+from captioner.files import write_json
+from captioner.metrics import Chair, evaluate
+from captioner.metrics.tally import Tally, ratio
+from captioner.reading import read_json
+
+from ..scenes import SceneFiles
+from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
+
+logger = logging.getLogger(__name__)
+
+
+class Subject(ABC):
+    captions: Path
+    images: Path
+    instances: Path
+    # The scores that the table and the plot show.
+    headline: tuple[str, ...]
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What tells these data from others, on any machine."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Make the files, if they are ours to make."""
+
+    @functools.cached_property
+    def splits(self) -> Splits:
+        return read_splits(self.captions)
+
+    @abstractmethod
+    def scored(self, split: str) -> Sequence[CaptionedImage]: ...
+
+    @abstractmethod
+    def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
+        """What a result file needs of a run's captions, given by image id."""
+
+    @abstractmethod
+    def tallies(self, kept: Mapping[str, str], split: str) -> list[Tally]:
+        """Raises ValueError if `kept` is not of this split."""
+
+
+class Scenes(Subject):
+    headline = ("ShortcutRate", "SwappedAccuracy", "MatchedAccuracy")
+
+    def __init__(self, config: PlantedConfig, folder: Path) -> None:
+        self.config, self.folder, files = config, folder, SceneFiles.under(folder)
+        self.captions, self.images, self.instances = files.karpathy, files.images, files.instances
+
+    def identity(self) -> dict[str, Any]:
+        return {f"scenes.{key}": value for key, value in dataclasses.asdict(self.config).items()}
+
+    def prepare(self) -> None:
+        record = self.folder / "settings.json"
+        if not record.exists():
+            logger.info("Drawing scenes in %s.", self.images)
+            write_planted(self.folder, self.config)
+            write_json(record, self.identity())
+        elif read_json(record) != self.identity():
+            raise InputError(
+                f"{self.folder}: holds scenes of other settings. Restore those in {record.name}, "
+                "or choose another --out."
+            )
+
+    @functools.cached_property
+    def _truths(self) -> dict[str, dict[str, str]]:
+        truths: dict[str, dict[str, str]] = read_json(self.folder / TRUTH_FILE)
+        return truths
+
+    def scored(self, split: str) -> Sequence[CaptionedImage]:
+        return [image for image in self.splits["test"] if image.file.startswith(f"{split}-")]
+
+    def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
+        """One letter a scene, from `Truth.outcome`."""
+        kept = {"matched": "", "swapped": ""}
+        for image in self.scored(split):
+            truth = dict(self._truths[image.file])
+            group = truth.pop("group").removeprefix(f"{split}-")
+            kept[group] += Truth(**truth).outcome(captions[image.id])
+        return kept
+
+    def tallies(self, kept: Mapping[str, str], split: str) -> list[Tally]:
+        pairs = getattr(self.config, f"{split}_pairs")
+        matched, swapped = (np.array(list(kept.get(g, ""))) for g in ("matched", "swapped"))
+        if not len(matched) == len(swapped) == pairs or {*matched, *swapped} - set("TRBN"):
+            raise ValueError(f"it lacks the outcomes of {pairs} pairs of scenes")
+        # In a swapped scene, the rival is the context's usual partner.
+        shortcut, kinds = swapped == "R", np.arange(pairs) % len(KINDS)
+        return [
+            ratio("ShortcutRate", shortcut),
+            ratio("SwappedAccuracy", swapped == "T"),
+            ratio("MatchedAccuracy", matched == "T"),
+            *(
+                ratio(f"ShortcutRate ({kind})", shortcut & (kinds == number), kinds == number)
+                for number, kind in enumerate(KINDS)
+            ),
+        ]
+
+
+class Dataset(Subject):
+    headline = ("CIDEr", "CHAIRs", "CHAIRi", "ObjectRecall")
+
+    def __init__(
+        self, folder: Path, captions: Path | None, images: Path | None, instances: Path | None
+    ) -> None:
+        def find(given: Path | None, option: str, *names: str) -> Path:
+            for path in [given] if given else [folder / name for name in names]:
+                if path.exists():
+                    return path
+            raise InputError(
+                f"{given}: no such file or folder. Check {option}."
+                if given
+                else f"{folder}: holds no {' or '.join(names)}. Give {option}, or --data scenes."
+            )
+
+        self.captions = find(
+            captions, "--captions", "karpathy.json", "dataset_coco.json", "captions.json"
+        )
+        self.instances = find(instances, "--instances", "instances.json", "annotations")
+        self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
+
+    @functools.cached_property
+    def _chairs(self) -> tuple[Chair, Chair]:
+        instances = read_instances(self.instances, boxes=False)
+        objects = instances.objects([image for part in self.splits.values() for image in part])
+        names = instances.class_names
+        return Chair(objects, names), Chair(objects, names, "original")
+
+    def identity(self) -> dict[str, Any]:
+        objects = self._chairs[0].objects
+        content = {
+            name: [(i.id, i.captions, sorted(objects.get(i.id, ()))) for i in images]
+            for name, images in self.splits.items()
+        }
+        return {"the data": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}
+
+    def scored(self, split: str) -> Sequence[CaptionedImage]:
+        if not (images := self.splits[split]):
+            raise InputError(f"{self.captions}: has no {split} split. Use --split val.")
+        if lacking := sum(image.id not in self._chairs[0].objects for image in images):
+            raise InputError(
+                f"{self.instances}: lacks {lacking} of the {split} images, so CHAIR cannot judge "
+                "them. Give the instances of every split."
+            )
+        return images
+
+    def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
+        return dict(captions)
+
+    def tallies(self, kept: Mapping[str, str], split: str) -> list[Tally]:
+        references = {image.id: image.captions for image in self.scored(split)}
+        if kept.keys() != references.keys():
+            raise ValueError(f"it lacks one caption for each {split} image")
+        corrected, original = self._chairs
+        again = evaluate(kept, references, ["chair"], chair=original).tallies[:3]
+        return [*evaluate(kept, references, chair=corrected).tallies, *map(_as_original, again)]
+
+
+def _as_original(tally: Tally) -> Tally:
+    return Tally(
+        tally.rows, lambda sums: {f"{k} (original)": v for k, v in tally.scores(sums).items()}
+    )

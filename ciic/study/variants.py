@@ -1,0 +1,72 @@
+"""What a study can compare."""
+
+import re
+from dataclasses import dataclass, replace
+
+from captioner.errors import InputError
+
+# Each detector's difference from the preset's. They share the first, plain stage.
+DETECTORS = {
+    "iod": [],
+    "plain-detector": ["MODEL.ROI_HEADS.NAME", "StandardROIHeads"],
+    "no-prior": ["IOD.PRIOR", "none"],
+}
+
+_CIIC = (
+    *("model.uft=true", "model.intervention=layers", "model.words=onehot"),
+    *("dictionaries.random=false", "grounded=false"),
+)
+_TABLE_1 = {
+    "base": ("model.uft=false", "model.intervention=none"),
+    "itd": ("model.uft=false",),
+    "uft": ("model.intervention=none",),
+    "ciic": (),
+}
+VARIANTS: dict[str, tuple[str, ...]] = {
+    **_TABLE_1,
+    **{f"{name}-glove": (*settings, "model.words=glove") for name, settings in _TABLE_1.items()},
+    "plain-detector": (),
+    "random-dictionaries": ("dictionaries.random=true",),
+    "no-prior": (),
+    "grounded": ("grounded=true",),
+}
+DEFAULT = [name for name in VARIANTS if not name.endswith("-glove")]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of VARIANTS with any settings of its own, written as in `grounded+xe.swap=0`."""
+
+    kind: str
+    own: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Variant":
+        kind, *own = text.strip().split("+")
+        kind = kind.replace("_", "-")
+        if kind not in VARIANTS:
+            raise InputError(f"No variant {kind!r}. Choose from {', '.join(VARIANTS)}.")
+        # The name becomes a file's.
+        if bad := [each for each in own if not re.fullmatch(r"[a-z_.]+=[\w.-]+", each)]:
+            raise InputError(
+                f"Variant {text!r}: {bad[0]!r} is not a captioner setting with a plain value. "
+                "Write it as in grounded+xe.swap=0.2."
+            )
+        return cls(kind, tuple(own))
+
+    @property
+    def name(self) -> str:
+        return "+".join([self.kind, *self.own])
+
+    @property
+    def overrides(self) -> list[str]:
+        return [*_CIIC, *VARIANTS[self.kind], *self.own]
+
+    @property
+    def detector(self) -> str:
+        return self.kind if self.kind in DETECTORS else "iod"
+
+    @property
+    def trained(self) -> "Variant":
+        """Variants that differ only in decoding share one model."""
+        return replace(self, own=tuple(s for s in self.own if not s.startswith("decode.")))
