@@ -10,5 +10,5 @@ setup(
         "ciic_configs.captioner.ablations",
     ],
     package_dir={"ciic_configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "*.txt"]},
+    package_data={"": ["*.yaml", "*.html", "*.css", "*.js", "*.txt"]},
 )

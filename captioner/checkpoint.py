@@ -1,6 +1,7 @@
 """A model with all that it needs, as one file that loads without running code."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ class Checkpoint:
     val_scores: dict[str, float] = field(default_factory=dict)
     # The optimiser, data position and random state; only in last.pt.
     training: dict[str, Any] | None = None
+    # The class of each of D1's entries, where they have one.
+    visual_names: Sequence[str] = ()
 
     def save(self, path: Path) -> None:
         payload = {
@@ -48,6 +51,7 @@ class Checkpoint:
             "step": self.step,
             "val_scores": self.val_scores,
             "training": self.training,
+            "visual_names": list(self.visual_names),
         }
         write_tensors(path, FORMAT, VERSION, payload)
 
@@ -64,8 +68,9 @@ class Checkpoint:
             model = CIIC(config, len(vocabulary), widths, Tables.from_weights(saved["weights"]))
         model.evidence = Evidence.from_weights(saved["weights"], "evidence.")
         model.load_state_dict(saved["weights"])
-        rest = (saved[key] for key in ("stage", "step", "val_scores", "training"))
-        return cls(config, vocabulary, views, model.eval(), *rest)
+        rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
+        names = saved.get("visual_names", ())
+        return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 
     def require_view(self, name: str, provenance: Provenance, source: Path) -> None:
         """Refuse features from another extractor than the model was trained with."""

@@ -112,6 +112,8 @@ class XEConfig(StageConfig):
     swap: Part = 0.0
     # With `grounded`: how often an image is also shown without an object, whose word is penalised.
     removal: Part = 0.0
+    # With `grounded`: how often an image's objects are also shown and named one by one.
+    closeup: Part = 0.0
 
 
 @dataclass
@@ -132,10 +134,8 @@ class DecodeConfig:
     beam_size: Count = 3
     # The most tokens generated, the end token included.
     max_words: Count = 20
-    # For a `grounded` model: how hard search penalises objects that it sees no evidence of,
-    check: Amount = 0.0
-    # and the probability of presence below which it starts to.
-    check_below: Annotated[float, 0.001, 1] = 0.5
+    # For a `grounded` model: how hard search penalises objects that it sees no evidence of.
+    check: Amount = 1.0
     # Images searched at once.
     batch_size: Count = 50
 

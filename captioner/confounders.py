@@ -1,6 +1,7 @@
 """Building the sources of D1 and D2, and the word vectors, from the training data."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,11 @@ def build_tables(config: Config, vocabulary: Vocabulary, train: Sequence[Caption
         linguistic = vectors[len(SPECIALS) :]
         if config.dictionaries.word_size:
             linguistic = centres(linguistic, config.dictionaries.word_size)
-    visual = _visual_entries(config, train)
+    visual, names = _visual_entries(config, train)
     if config.dictionaries.random:
-        visual = noise_like(visual, config.seed)
+        visual, names = noise_like(visual, config.seed), ()
         linguistic = None if linguistic is None else noise_like(linguistic, config.seed + 1)
-    return Tables(vectors, visual, linguistic)
+    return Tables(vectors, visual, linguistic, names)
 
 
 def noise_like(entries: Tensor, seed: int) -> Tensor:
@@ -44,8 +45,8 @@ def noise_like(entries: Tensor, seed: int) -> Tensor:
     return entries.mean() + entries.std(correction=0) * noise
 
 
-def class_means(store: FeatureStore, ids: Sequence[str]) -> Tensor:
-    """The mean feature of each class that has a region in these images, [classes, width]."""
+def class_means(store: FeatureStore, ids: Sequence[str]) -> tuple[Tensor, tuple[str, ...]]:
+    """The mean feature and the name of each class that has a region in these images."""
     classes = len(store.provenance.class_names)
     sums = torch.zeros(classes, store.width, dtype=torch.float64)
     counts = torch.zeros(classes, dtype=torch.float64)
@@ -57,7 +58,8 @@ def class_means(store: FeatureStore, ids: Sequence[str]) -> Tensor:
             sums.index_add_(0, labels, features.double())
             counts += labels.bincount(minlength=classes)
             bar.update(len(labels))
-    return (sums / counts[:, None])[counts > 0].float()
+    names = tuple(compress(store.provenance.class_names, counts.tolist()))
+    return (sums / counts[:, None])[counts > 0].float(), names
 
 
 def centres(points: Tensor, count: int) -> Tensor:
@@ -70,7 +72,9 @@ def centres(points: Tensor, count: int) -> Tensor:
     return torch.from_numpy(kmeans.fit(points.numpy()).cluster_centers_).float()
 
 
-def _visual_entries(config: Config, train: Sequence[CaptionedImage]) -> Tensor:
+def _visual_entries(
+    config: Config, train: Sequence[CaptionedImage]
+) -> tuple[Tensor, tuple[str, ...]]:
     ids = [image.id for image in train]
     if config.dictionaries.visual == "class_means":
         for path in filter(None, (config.data.iod, config.data.primary)):
@@ -84,4 +88,4 @@ def _visual_entries(config: Config, train: Sequence[CaptionedImage]) -> Tensor:
     chosen = random.permutation(len(ids))[: max(1, budget // 5)]
     each = -(-budget // len(chosen))
     points = [random.permutation(store.features(ids[index]))[:each].copy() for index in chosen]
-    return centres(torch.from_numpy(np.concatenate(points)).float(), size)
+    return centres(torch.from_numpy(np.concatenate(points)).float(), size), ()

@@ -1,7 +1,7 @@
 """Captions and scores for images whose features are stored."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
@@ -9,14 +9,14 @@ from tqdm import tqdm
 from .checkpoint import Checkpoint
 from .data.annotations import CaptionedImage
 from .data.batches import Views, plan_batches
+from .decoding import Decoding
 from .errors import InputError
 from .memory import keep_freed_memory
 from .metrics import Chair, Evaluation, evaluate
-from .modeling.evidence import Check
 from .modeling.inputs import ImageBatch
 from .modeling.model import CIIC
 from .modeling.products import HAS_INT8, use_int8
-from .search import ensemble_search
+from .search import Hypothesis, ensemble_sample, ensemble_search
 
 
 class Member(NamedTuple):
@@ -24,6 +24,12 @@ class Member(NamedTuple):
 
     checkpoint: Checkpoint
     views: Views
+
+    def require(self, images: Sequence[CaptionedImage]) -> None:
+        """Refuse stores that lack these images, or that another extractor made."""
+        self.views.require(images)
+        for name, store in self.views.stores.items():
+            self.checkpoint.require_view(name, store.provenance, store.path)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -47,28 +53,60 @@ def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> Non
         use_int8(model)
 
 
-def caption_batch(members: Sequence[tuple[Checkpoint, ImageBatch]]) -> list[str]:
-    """The captions of one model or an ensemble. The first one's decoding settings hold."""
-    first = members[0][0]
-    models = [(each.model.eval(), images.to(each.model.device)) for each, images in members]
-    decode = first.config.decode
-    check = Check(decode.check, decode.check_below) if decode.check else None
-    found = ensemble_search(models, decode.beam_size, decode.max_words, check=check)
-    return [first.vocabulary.decode(best.ids) for best, *_ in found]
+class Alternative(NamedTuple):
+    caption: str
+    # The log-probability, less any evidence check, over length ** length_penalty.
+    score: float
 
 
-def caption_images(members: Sequence[Member], images: Sequence[CaptionedImage]) -> dict[str, str]:
+class Search:
+    """One way of decoding, for batch after batch. An ensemble's first model gives the defaults."""
+
+    def __init__(self, checkpoints: Sequence[Checkpoint], decoding: Decoding | None = None) -> None:
+        self.models, self.decoding = [c.model for c in checkpoints], decoding or Decoding()
+        self.vocabulary, self.own = checkpoints[0].vocabulary, checkpoints[0].config.decode
+        asked = self.decoding.check
+        if asked and all(model.evidence is None for model in self.models):
+            raise InputError("The evidence check needs a model trained with grounded=true.")
+        self.check = self.own.check if asked is None else asked
+        self.constraints = self.decoding.constraints(self.vocabulary)
+        self.generator = torch.Generator(self.models[0].device).manual_seed(int(self.decoding.seed))
+
+    def hypotheses(self, *images: ImageBatch) -> list[list[Hypothesis]]:
+        """Best first. Each model has its own views of the images."""
+        members = [(m.eval(), i.to(m.device)) for m, i in zip(self.models, images, strict=True)]
+        decoding, limit = self.decoding, self.own.max_words
+        rules: dict[str, Any] = {"check": self.check, "constraints": self.constraints}
+        count, penalty = decoding.n_best, decoding.length_penalty
+        if decoding.samples:
+            drawn = ensemble_sample(
+                members, count, limit, decoding=decoding, generator=self.generator, **rules
+            )
+            return [sorted(each, key=lambda found: -found.score(penalty)) for each in drawn]
+        size = max(count, decoding.beam_size or self.own.beam_size)
+        return ensemble_search(members, size, limit, n_best=count, length_penalty=penalty, **rules)
+
+    def alternatives(self, *images: ImageBatch) -> list[list[Alternative]]:
+        penalty = self.decoding.length_penalty
+        return [
+            [Alternative(self.vocabulary.decode(each.ids), each.score(penalty)) for each in found]
+            for found in self.hypotheses(*images)
+        ]
+
+
+def caption_images(
+    members: Sequence[Member], images: Sequence[CaptionedImage], decoding: Decoding | None = None
+) -> dict[str, str]:
     """A caption for each image, by id. An ensemble's members must share their vocabulary."""
-    for checkpoint, views in members:
-        views.require(images)
-        for name, store in views.stores.items():
-            checkpoint.require_view(name, store.provenance, store.path)
-    plan = plan_batches(len(images), members[0].checkpoint.config.decode.batch_size)
+    for member in members:
+        member.require(images)
+    search = Search([member.checkpoint for member in members], decoding)
+    plan = plan_batches(len(images), search.own.batch_size)
     results: dict[str, str] = {}
     for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5):
         ids = [images[index].id for index in indices]
-        captions = caption_batch([(checkpoint, views.batch(ids)) for checkpoint, views in members])
-        results.update(zip(ids, captions, strict=True))
+        found = search.alternatives(*(member.views.batch(ids) for member in members))
+        results.update(zip(ids, (best.caption for best, *_ in found), strict=True))
     return results
 
 

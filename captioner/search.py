@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .data.vocabulary import END, PAD, SPECIALS, START, UNKNOWN
-from .modeling.evidence import Check
+from .decoding import Constraints, Decoding, chances
 from .modeling.inputs import ImageBatch, Tokens
 from .modeling.model import CIIC
 from .modeling.packing import Packing
@@ -34,13 +34,21 @@ class Hypothesis(NamedTuple):
     ids: list[int]
     log_probability: float
 
+    def score(self, length_penalty: float) -> float:
+        return self.log_probability / math.pow(len(self.ids), length_penalty)
 
-class _Decoding:
+
+class _State:
     """Each model's cache and memory of the images still being decoded."""
 
     def __init__(
-        self, members: Sequence[tuple[CIIC, ImageBatch]], min_words: int, check: Check | None = None
+        self,
+        members: Sequence[tuple[CIIC, ImageBatch]],
+        min_words: int,
+        check: float,
+        constraints: Constraints | None,
     ) -> None:
+        self.constraints = constraints
         self.models, self.min_words = [model for model, _ in members], min_words
         self.memories = [model.encode(images) for model, images in members]
         self.caches = [model.new_cache() for model in self.models]
@@ -48,8 +56,9 @@ class _Decoding:
         checking = [(m.evidence, images) for m, images in members if m.evidence is not None]
         self.doubts = checking[0][0].doubts(checking[0][1], check) if check and checking else None
 
-    def next_word(self, last: Tensor, step: int) -> Tensor:
-        """Log-probabilities [B, K, V] of the word after `last` [B, K]; -inf where forbidden."""
+    def next_word(self, words: Tensor) -> Tensor:
+        """Log-probabilities [B, K, V] after `words` [B, K, T], from START; -inf if forbidden."""
+        last, step = words[:, :, -1], words.shape[2] - 1
         images, rows = last.shape
         ids = last.flatten()
         tokens = Tokens(
@@ -62,11 +71,15 @@ class _Decoding:
         mean = torch.stack(each).logsumexp(dim=0) - math.log(len(each)) if each[1:] else each[0]
         # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
         scores = allowed_words(mean, tokens.positions, self.min_words).view(images, rows, -1)
+        if self.constraints:
+            self.constraints.apply(scores, words[:, :, 1:])
         return self.doubts.penalise(scores, last) if self.doubts else scores
 
     def keep_images(self, images: Tensor) -> None:
         self.memories = [memory.select(images) for memory in self.memories]
         self.doubts = self.doubts and self.doubts.select(images)
+        if self.constraints:
+            self.constraints.keep_images(images)
         for cache in self.caches:
             cache.keep_images(images)
 
@@ -97,15 +110,18 @@ def ensemble_search(
     *,
     n_best: int = 1,
     min_words: int = 1,
-    check: Check | None = None,
+    check: float = 0.0,
+    constraints: Constraints | None = None,
+    length_penalty: float = 0.0,
 ) -> list[list[Hypothesis]]:
     """Beam search on the mean probabilities of models, each with its own views of the images.
 
     A finished caption keeps its place in the beam. Scores only fall, so an image is done, and
-    leaves the batch, once its `n_best` leading captions have finished. With `check`, scores include
-    the penalties of objects without evidence.
+    leaves the batch, once its `n_best` leading captions have finished. With a length penalty they
+    may rise, so all must finish. With `check`, they include the cost of objects without evidence.
     """
-    state = _Decoding(members, min_words, check)
+    state = _State(members, min_words, check, constraints)
+    settled = beam_size if length_penalty else n_best
     device, images = members[0][0].device, members[0][1]
     results: list[list[Hypothesis]] = [[] for _ in range(len(images))]
     active = list(range(len(images)))
@@ -114,12 +130,18 @@ def ensemble_search(
     scores = torch.zeros(len(images), 1, device=device)
     finished = torch.zeros(len(images), 1, dtype=torch.bool, device=device)
     for step in range(max_words):
-        next_word = state.next_word(words[:, :, -1], step)
+        next_word = state.next_word(words)
         batch, width, vocabulary = next_word.shape
         next_word.masked_fill_(finished[:, :, None], -math.inf)
         next_word[:, :, PAD].masked_fill_(finished, 0)
         totals = next_word.add_(scores[:, :, None]).flatten(1)
-        scores, best = totals.topk(min(beam_size, totals.shape[1]))
+        ranks = totals
+        if length_penalty:
+            # With the start token counted, that is an unfinished caption's next length.
+            lengths = (words != PAD).sum(dim=2) - finished.long()
+            ranks = (next_word / lengths[:, :, None].float() ** length_penalty).flatten(1)
+        best = ranks.topk(min(beam_size, totals.shape[1])).indices
+        scores = totals.gather(1, best)
         parents, chosen = best // vocabulary, best % vocabulary
         rows = parents + width * torch.arange(batch, device=device)[:, None]
         words = torch.cat([words.flatten(0, 1)[rows], chosen[:, :, None]], dim=2)
@@ -129,7 +151,7 @@ def ensemble_search(
         last_step = step == max_words - 1
         if not last_step and (step + 1) % steps_between_checks(device):
             continue
-        done = [True] * batch if last_step else finished[:, :n_best].all(dim=1).tolist()
+        done = [True] * batch if last_step else finished[:, :settled].all(dim=1).tolist()
         if any(done):
             leaving = [row for row in range(batch) if done[row]]
             for row, found in zip(
@@ -147,35 +169,52 @@ def ensemble_search(
     return results
 
 
-@torch.no_grad()
 def sample(
     model: CIIC, images: ImageBatch, count: int, max_words: int, *, min_words: int = 1
 ) -> list[list[Hypothesis]]:
     """`count` independent captions for each image, drawn from the words that may be emitted."""
-    state, device = _Decoding([(model, images)], min_words), model.device
-    words = torch.full((len(images), count, max_words), PAD, device=device)
-    scores = torch.zeros(len(images), count, device=device)
-    active = torch.arange(len(images), device=device)
-    last = torch.full((len(images), count), START, device=device)
+    return ensemble_sample([(model, images)], count, max_words, min_words=min_words)
+
+
+@torch.no_grad()
+def ensemble_sample(
+    members: Sequence[tuple[CIIC, ImageBatch]],
+    count: int,
+    max_words: int,
+    *,
+    min_words: int = 1,
+    check: float = 0.0,
+    constraints: Constraints | None = None,
+    decoding: Decoding | None = None,
+    generator: torch.Generator | None = None,
+) -> list[list[Hypothesis]]:
+    """`decoding` shapes the draws, and leaves the scores the model's own."""
+    state, decoding = _State(members, min_words, check, constraints), decoding or Decoding()
+    device, images = members[0][0].device, len(members[0][1])
+    words = torch.full((images, count, 1 + max_words), PAD, device=device)
+    words[:, :, 0] = START
+    scores = torch.zeros(images, count, device=device)
+    active = torch.arange(images, device=device)
     for step in range(max_words):
-        finished = (last == END) | (last == PAD)
-        next_word = state.next_word(last, step)
+        said = words[active, :, : step + 1]
+        finished = (said[:, :, -1] == END) | (said[:, :, -1] == PAD)
+        next_word = state.next_word(said)
         # Inverse transform sampling takes one random number a row; `multinomial` takes V.
-        cumulative = next_word.softmax(dim=2).cumsum(dim=2)
-        point = (1 - torch.rand(*last.shape, 1, device=device)) * cumulative[:, :, -1:]
+        cumulative = chances(next_word, decoding).cumsum(dim=2)
+        uniform = torch.rand(*finished.shape, 1, device=device, generator=generator)
+        point = (1 - uniform) * cumulative[:, :, -1:]
         drawn = torch.searchsorted(cumulative, point).clamp_max_(cumulative.shape[2] - 1)
         scores[active] += next_word.gather(2, drawn)[:, :, 0].masked_fill(finished, 0)
-        last = drawn[:, :, 0].masked_fill(finished, PAD)
-        words[active, :, step] = last
+        last = words[active, :, step + 1] = drawn[:, :, 0].masked_fill(finished, PAD)
         if (step + 1) % steps_between_checks(device):
             continue
         keep = (~(finished | (last == END)).all(dim=1)).nonzero()[:, 0]
         if not len(keep):
             break
         if len(keep) < len(active):
-            active, last = active[keep], last[keep]
+            active = active[keep]
             state.keep_images(keep)
-    return _hypotheses(words, scores)
+    return _hypotheses(words[:, :, 1:], scores)
 
 
 def _hypotheses(words: Tensor, scores: Tensor) -> list[list[Hypothesis]]:

@@ -73,7 +73,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     train, digests, objects = splits["train"], _data_digests(splits, views), None
     # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
     state = (
-        Checkpoint(config, start.vocabulary, start.views, start.model, stage)
+        dataclasses.replace(start, config=config, stage=stage, step=0, val_scores={}, training=None)
         if start
         else new_checkpoint(config, train, views, group)
     )
@@ -146,7 +146,7 @@ def new_checkpoint(
     widths = {name: info.width for name, info in infos.items()}
     tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
     model = CIIC(config, len(vocabulary), widths, tables)
-    return Checkpoint(config, vocabulary, infos, model)
+    return Checkpoint(config, vocabulary, infos, model, visual_names=tables.visual_names)
 
 
 def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, path: Path) -> None:

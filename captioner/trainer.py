@@ -101,9 +101,9 @@ class Trainer:
         config, vocabulary, images = self.state.config, self.state.vocabulary, self.splits["train"]
         self.objective: Objective
         if self.state.stage == "xe":
-            targets = Targets(images, vocabulary, config.data.max_words)
+            xe, targets = config.xe, Targets(images, vocabulary, config.data.max_words)
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
-            if self.objects and (config.xe.backdoor or config.xe.swap or config.xe.removal):
+            if self.objects and (xe.backdoor or xe.swap or xe.removal or xe.closeup):
                 self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
             self.objective = CrossEntropy(config.xe.label_smoothing)
         else:

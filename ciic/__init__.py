@@ -1,10 +1,11 @@
-"""CIIC: image captioning with causal inference.
+"""CIIC: image captioning with causal inference. Only the names in `__all__` are kept stable.
 
 import ciic
 model = ciic.fit("captions.json", "photos", instances="boxes.json", out="run")
 print(model.caption("new.jpg"))
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from captioner import __version__
@@ -13,20 +14,19 @@ from captioner.errors import InputError
 if TYPE_CHECKING:
     from .model import Model
     from .pipeline import fit
+    from .scorer import score
 
     load = Model.load
 
-__all__ = ["InputError", "Model", "__version__", "fit", "load"]
+__all__ = ["InputError", "Model", "__version__", "fit", "load", "score"]
+
+# On demand: they import torch or numpy, which `ciic --help` should not wait for.
+_MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".scorer"}
 
 
 def __getattr__(name: str) -> object:
-    # On demand: they import torch, which `ciic --help` and `ciic evaluate` should not wait for.
-    if name == "fit":
-        from .pipeline import fit
-
-        return fit
-    if name in ("Model", "load"):
-        from .model import Model
-
-        return Model if name == "Model" else Model.load
+    if name == "load":
+        return importlib.import_module(".model", __name__).Model.load
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,6 +9,7 @@ from captioner.console import run_command
 
 from . import __version__
 from .commands import (
+    audit,
     caption,
     compare,
     demo,
@@ -19,6 +20,8 @@ from .commands import (
     import_features,
     inspect,
     predict,
+    report,
+    serve,
     study,
     submission,
     train_iod,
@@ -29,6 +32,9 @@ COMMANDS = {
     "inspect": inspect,
     "fit": fit,
     "caption": caption,
+    "audit": audit,
+    "report": report,
+    "serve": serve,
     "predict": predict,
     "evaluate": evaluate,
     "compare": compare,

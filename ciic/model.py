@@ -1,44 +1,29 @@
 """A trained run, ready to caption photos."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, overload
+from typing import Any, Self, Unpack, overload
 
-import torch
 from PIL import Image
 
-from captioner.checkpoint import Checkpoint
-from captioner.data.store import IMPORTED
-from captioner.errors import InputError
-from captioner.inference import caption_batch, choose_device, place_model
-from captioner.modeling.inputs import ImageBatch, ViewBatch
+from captioner.decoding import Decoding, DecodingOptions
+from captioner.inference import Alternative, Search
 
-from .detector_source import require_detectron2
-from .extraction import BATCH_SIZE, View, batched
+from .audit.cases import photo_case
+from .audit.objects import given_objects
+from .audit.words import Auditor
+from .extraction import BATCH_SIZE, batched
+from .networks import Networks
 from .photos import Pixels, load_photo, to_pixels
-from .prediction import find_checkpoint, run_around
-from .primary import PrimaryView
-from .run import RunFolder
 
 Photo = str | Path | Image.Image
 
 
-def load_extractor(run: RunFolder, view: str, device: str) -> View:
-    """The network that made a run's "primary" or "iod" features."""
-    if view == "primary":
-        return PrimaryView.load(run.extractor(view), device)
-    require_detectron2(f"The IOD view of {run.root}")
-    from .detection import DetectorView
-
-    return DetectorView.load(run.extractor(view), device)
-
-
 class Model:
-    """The captioner and the networks that make its features. Get one from `load` or `fit`."""
+    """Get one from `ciic.load` or `ciic.fit`. docs/python.md lists the decoding options."""
 
-    def __init__(self, checkpoint: Checkpoint, views: Mapping[str, View]) -> None:
-        self._checkpoint, self._views = checkpoint, views
+    def __init__(self, networks: Networks, beam_size: int | None = None) -> None:
+        self._networks, self._beam_size = networks, Decoding(beam_size).beam_size
 
     @classmethod
     def load(
@@ -50,60 +35,52 @@ class Model:
         int8: bool = False,
     ) -> Self:
         """Open a run folder, with whichever of its XE and SCST checkpoints did better on val."""
-        folder, place = run_around(Path(run)) or RunFolder(Path(run)), str(choose_device(device))
-        if not Path(run).exists():
-            raise InputError(
-                f"{run}: no such run folder. Give the --out of `ciic fit` or `ciic demo`."
-            )
-        checkpoint = Checkpoint.load(find_checkpoint(Path(run)))
-        place_model(checkpoint.model, torch.device(place), int8=int8)
-        if beam_size is not None:
-            if beam_size < 1:
-                raise InputError(f"The beam size must be 1 or more, not {beam_size}.")
-            checkpoint.config.decode = dataclasses.replace(
-                checkpoint.config.decode, beam_size=beam_size
-            )
-        for name, info in checkpoint.views.items():
-            if info.fingerprint.startswith(IMPORTED):
-                raise InputError(
-                    f"{run}: cannot caption a photo. Its {name} view is {info.description}, and "
-                    "the network that made them is not here to read a new one. `ciic predict` "
-                    "captions the images in its stores; for photos, train on `ciic extract`'s."
-                )
-        views: dict[str, View] = {}
-        for name, info in checkpoint.views.items():
-            path = folder.extractor(name)
-            if not path.is_file():
-                raise InputError(
-                    f"{path}: missing, so a new photo cannot be turned into the features that "
-                    f"this model reads ({info.description}). `ciic extract` writes it."
-                )
-            views[name] = load_extractor(folder, name, place)
-            checkpoint.require_view(name, views[name].provenance, path)
-        return cls(checkpoint, views)
+        return cls(Networks.load(run, device, int8=int8), beam_size)
 
     @overload
-    def caption(self, photos: Photo) -> str: ...  # type: ignore[overload-overlap]
+    def caption(self, photos: Photo, **options: Unpack[DecodingOptions]) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def caption(self, photos: Iterable[Photo]) -> list[str]: ...
-    def caption(self, photos: Photo | Iterable[Photo]) -> str | list[str]:
+    def caption(self, photos: Iterable[Photo], **options: Unpack[DecodingOptions]) -> list[str]: ...
+    def caption(
+        self, photos: Photo | Iterable[Photo], **options: Unpack[DecodingOptions]
+    ) -> str | list[str]:
         """The caption of a path or Pillow image, or a list of captions for several."""
         if isinstance(photos, str | Path | Image.Image):
-            return self.caption([photos])[0]
-        pixels = (to_pixels(p) if isinstance(p, Image.Image) else load_photo(p) for p in photos)
-        batches = batched(pixels, BATCH_SIZE)
-        return [caption for batch in batches for caption in self.caption_pixels(batch)]
+            return self.caption([photos], **options)[0]
+        search = self._search(1, options)
+        return [
+            best.caption
+            for batch in batched(map(_pixels, photos), BATCH_SIZE)
+            for best, *_ in search.alternatives(self._networks.batch(batch))
+        ]
 
-    def caption_pixels(self, photos: Sequence[Pixels]) -> list[str]:
-        """Captions for one batch of RGB arrays, each [H, W, 3] of uint8."""
-        if not photos:
-            return []
-        most = {"primary": None, "iod": self._checkpoint.config.data.iod_regions}
-        # Rounded to float16 as the store rounds them, so a photo gets its stored caption.
-        views = {
-            name: ViewBatch.of(
-                [torch.from_numpy(r.features[: most[name]]).half() for r in view(photos)]
-            )
-            for name, view in self._views.items()
-        }
-        return caption_batch([(self._checkpoint, ImageBatch(**views))])
+    def alternatives(
+        self, photo: Photo, n_best: int = 5, **options: Unpack[DecodingOptions]
+    ) -> list[Alternative]:
+        """Up to `n_best` pairs of a caption and its score, best first."""
+        return self._search(n_best, options).alternatives(self._networks.batch([_pixels(photo)]))[0]
+
+    def audit(
+        self,
+        photo: Photo,
+        *,
+        objects: Mapping[str, Sequence[Sequence[float]]] | None = None,
+        words: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """What each object word rests on, as `ciic audit --json` gives it for one photo.
+
+        `objects` holds XYXY boxes in pixels by class, in place of the run's detector's.
+        `words` are audited too.
+        """
+        pixels, auditor = _pixels(photo), Auditor(self._networks.checkpoint, words)
+        known = None if objects is None else given_objects(objects, pixels)
+        name = "" if isinstance(photo, Image.Image) else str(photo)
+        return auditor([photo_case(self._networks, name, pixels, known)])[0]
+
+    def _search(self, n_best: int, options: DecodingOptions) -> Search:
+        decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})
+        return Search([self._networks.checkpoint], decoding)
+
+
+def _pixels(photo: Photo) -> Pixels:
+    return to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)

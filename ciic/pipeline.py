@@ -26,6 +26,7 @@ from .photos import locate_photos
 from .presets import Preset, load_preset
 from .primary import PrimaryView
 from .run import RunFolder
+from .run_data import RunData
 from .scoring import MoreScores, write_scores
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ def run_stages(
 
     with lock_folder(run.root):
         _save_split(run, splits, captions)
+        RunData(captions, images, Path(source.instances) if source.instances else None).save(run)
         # The primary view comes first: it reads every photo, so it finds damaged ones early.
         with _timed(run, "primary view"):
             primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)

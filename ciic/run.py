@@ -31,6 +31,10 @@ class RunFolder:
         return self.root / "split.json"
 
     @property
+    def data(self) -> Path:
+        return self.root / "data.json"
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 

@@ -13,10 +13,12 @@ from captioner.data.instances import read_instances
 from captioner.data.overlap import Splits
 from captioner.data.results import write_results
 from captioner.files import write_json
-from captioner.inference import choose_device, score_split
+from captioner.inference import Member, choose_device, score_split
 from captioner.metrics import Chair
 
-from .report import write_report
+from .report.curves import read_curves
+from .report.explanations import explain
+from .report.page import System, write_report
 from .run import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -42,11 +44,11 @@ def write_scores(
     for stage in STAGES:
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
-        scored[stage] = score_split(checkpoint, splits[split], views, chair)
+        scored[stage] = *score_split(checkpoint, splits[split], views, chair), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}
     selected = best_checkpoint(run.captioner).parent.name
-    results, evaluation = scored[selected]
+    results, evaluation, checkpoint = scored[selected]
     metrics = {
         **evaluation.summary(),
         "split": split,
@@ -59,7 +61,9 @@ def write_scores(
         metrics["scores"] |= more_scores(results)
     write_results(run.results, results)
     write_json(run.metrics, metrics)
-    write_report(run.report, metrics, splits[split], evaluation, photos)
+    why = explain(Member(checkpoint, views), results)
+    system = System(run.root.resolve().name, evaluation, metrics, read_curves(run.captioner), why)
+    write_report(run.report, [system], splits[split], photos, chair)
 
 
 def _chair(path: str | Path, images: Sequence[CaptionedImage]) -> Chair | None:

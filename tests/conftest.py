@@ -13,6 +13,7 @@ from captioner.data.store_writer import StoreWriter
 from ciic.cli import main
 from ciic.scenes import write_scenes
 
+from .browser import chromium
 from .support import QUICK, Done
 
 
@@ -36,6 +37,12 @@ def cli(capsys):
         return Done(main(list(map(str, arguments))), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

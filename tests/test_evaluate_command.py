@@ -7,6 +7,8 @@ import re
 
 import pytest
 
+import ciic
+from captioner.data.annotations import read_splits
 from captioner.metrics.tables import Table
 
 from .support import python, save_json
@@ -203,3 +205,21 @@ def test_compare(cli, results, references, instances, caplog):
     for style in ("text", "csv", "markdown", "latex"):
         assert "-100.0" in cli("compare", a, b, *references, *instances, "--format", style).out
     assert cli("compare", a, results([(3, "x")], "c"), *references).status == 2
+
+
+def test_python_scores_files_and_mappings_as_the_command_does(cli, scenes, tmp_path):
+    images = read_splits(scenes.karpathy)["test"]
+    results = {int(image.id): "a red cake with a fork" for image in images}
+    path = save_json(
+        tmp_path / "r.json", [{"image_id": k, "caption": v} for k, v in results.items()]
+    )
+    files = ["--references", scenes.karpathy, "--instances", scenes.instances]
+    expected = cli("evaluate", "--results", path, *files, "--json").json
+    scored = ciic.score(path, scenes.karpathy, instances=scenes.instances)
+    assert json.loads(json.dumps({"system": "r", **scored})) == expected
+    references = {image.id: image.captions for image in images}
+    cider = ciic.score(results, references, metrics=["cider"])["scores"]
+    assert cider == {"CIDEr": expected["scores"]["CIDEr"]}
+    with pytest.raises(ciic.InputError, match="No reference captions"):
+        ciic.score({"other": "a cake"}, references)
+    assert all(getattr(ciic, name) for name in ciic.__all__)

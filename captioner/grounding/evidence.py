@@ -1,51 +1,95 @@
 """Fitting the classifier that tells search which objects an image shows."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from tqdm import trange
 
 from ..data.annotations import CaptionedImage
-from ..data.batches import Views, plan_batches
-from ..modeling.evidence import Evidence, pooled
-from .objects import TrainingObjects
+from ..data.batches import Views
+from ..modeling.evidence import Evidence, pool
+from ..modeling.inputs import ViewBatch
+from .objects import TrainingObjects, shown_classes
 
-_BATCH, _LEAST_STEPS, _EPOCHS, _RATE, _DECAY = 128, 300, 5, 1e-3, 1.0
+_BATCH, _EPOCHS, _MOST_STEPS = 32, 5, 3000
+_LOGIT_RATE, _SHRINKING, _BIAS_RATE = 2.0, 1e-3, 3e-2
 
 
 def fit_evidence(
     train: Sequence[CaptionedImage], views: Views, objects: TrainingObjects, seed: int
 ) -> Evidence:
-    ids = [image.id for image in train]
-    parts = (views.batch([ids[k] for k in part]) for part in plan_batches(len(ids), _BATCH))
-    features = torch.cat([pooled(part).bfloat16() for part in parts])
-    weight, bias = _fit_logistic(features, torch.from_numpy(objects.present).float(), seed)
-    words, phrases = _naming_words(train, objects)
-    return Evidence(weight=weight, bias=bias, words=words, phrases=phrases)
+    """Regions learn the boxes that they cover, and the mix learns what is present."""
+    random, names = np.random.default_rng(seed), list(views.stores)
 
+    def draw(count: int) -> tuple[list[ViewBatch], list[Tensor], Tensor]:
+        rows = random.integers(len(train), size=count)
+        batch = views.batch([train[row].id for row in rows])
+        places = [views.places(train[row].id) for row in rows]
+        shown = [
+            np.concatenate(
+                [shown_classes(p[name], objects, row) for p, row in zip(places, rows, strict=True)]
+            )
+            for name in names
+        ]
+        labels = [torch.from_numpy(each).float() for each in (*shown, objects.present[rows])]
+        return [getattr(batch, name) for name in names], labels[:-1], labels[-1]
 
-def _fit_logistic(features: Tensor, present: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-    """Fitted on standardised features, and returned for raw ones. It draws on no global state."""
-    spread, mean = (each.float() for each in torch.std_mean(features, dim=0, correction=0))
-    spread = spread + 0.1 * spread.mean() + 1e-6
-    weight = torch.zeros(present.shape[1], len(mean), requires_grad=True)
-    bias = present.mean(dim=0).logit(1e-4).requires_grad_()
-    groups = [{"params": [weight], "weight_decay": _DECAY}, {"params": [bias], "weight_decay": 0}]
-    optimiser = torch.optim.AdamW(groups)
-    steps = max(_LEAST_STEPS, _EPOCHS * len(features) // _BATCH)
-    generator = torch.Generator().manual_seed(seed)
-    for step in range(steps):
-        for group in optimiser.param_groups:
-            group["lr"] = _RATE * (1 - step / steps)
-        rows = torch.randint(len(features), [_BATCH], generator=generator)
-        logits = F.linear((features[rows].float() - mean) / spread, weight, bias)
+    sample, shown, present = draw(min(len(train), 8 * _BATCH))
+    layers = [
+        _Logistic(v.features.float(), labels) for v, labels in zip(sample, shown, strict=True)
+    ]
+    mix = torch.tensor([1 / len(names), 0] * len(names), requires_grad=True)
+    offset = torch.zeros(present.shape[1], requires_grad=True)
+    groups = [group for layer in layers for group in layer.groups()]
+    groups.append({"params": [mix, offset]})
+    optimiser = torch.optim.AdamW(groups, _BIAS_RATE, weight_decay=0)
+    steps = min(_MOST_STEPS, math.ceil(_EPOCHS * len(train) / _BATCH))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    for _ in trange(steps, desc="evidence", unit="step", delay=5):
+        batch, shown, present = draw(_BATCH)
+        logits = [layer(view.features) for layer, view in zip(layers, batch, strict=True)]
+        pooled = [pool(z.detach(), view.packing) for z, view in zip(logits, batch, strict=True)]
+        logits.append(torch.cat(pooled, dim=2) @ mix + offset)
         optimiser.zero_grad()
-        F.binary_cross_entropy_with_logits(logits, present[rows], reduction="sum").backward()
+        for guess, truth in zip(logits, (*shown, present), strict=True):
+            F.binary_cross_entropy_with_logits(guess, truth, reduction="sum").backward()
         optimiser.step()
-    raw = weight.detach() / spread
-    return raw, bias.detach() - raw @ mean
+        schedule.step()
+    weights, biases = zip(*(layer.for_raw_features() for layer in layers), strict=True)
+    words, phrases = _naming_words(train, objects)
+    fitted = {"weight": torch.cat(weights, dim=1), "bias": torch.stack(biases)}
+    return Evidence(
+        **fitted, mix=mix.detach(), offset=offset.detach(), words=words, phrases=phrases
+    )
+
+
+class _Logistic:
+    """A linear layer on standardised features, which starts at the classes' frequencies."""
+
+    def __init__(self, features: Tensor, labels: Tensor) -> None:
+        spread, self.mean = torch.std_mean(features, dim=0, correction=0)
+        self.spread = spread + 0.1 * spread.mean() + 1e-6
+        self.weight = torch.zeros(labels.shape[1], len(spread), requires_grad=True)
+        self.bias = labels.mean(dim=0).logit(1e-4).requires_grad_()
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return F.linear((features.float() - self.mean) / self.spread, self.weight, self.bias)
+
+    def groups(self) -> list[dict[str, Any]]:
+        """Adam moves each weight by about its rate, so a logit's step is the same at any width."""
+        rate = _LOGIT_RATE / len(self.mean)
+        weights = {"params": [self.weight], "lr": rate, "weight_decay": _SHRINKING / rate}
+        return [weights, {"params": [self.bias]}]
+
+    def for_raw_features(self) -> tuple[Tensor, Tensor]:
+        weight = self.weight.detach() / self.spread
+        return weight, self.bias.detach() - weight @ self.mean
 
 
 def _naming_words(

@@ -66,19 +66,39 @@ class TrainingObjects:
 
 def owners(regions: Array, boxes: Array, classes: Array) -> Array:
     """The class of the box that fits each region [m, 4] best, or -1 where none is near."""
+    if not len(boxes):
+        return np.full(len(regions), -1)
     # A feature sees beyond its region, so a cell beside an object goes with that object.
     margins = np.tile(regions[:, 2:] - regions[:, :2], 2) * [-0.5, -0.5, 0.5, 0.5]
     fit = _iou(regions, boxes) + 1e-3 * _iou(regions + margins, boxes)
     return np.where(fit.max(axis=1) > 0, classes[fit.argmax(axis=1)], -1)
 
 
-def _iou(ours: Array, theirs: Array) -> Array:
+def shown_classes(regions: Array, objects: TrainingObjects, image: int) -> Array:
+    """[m, K]: whether a region and a box of the class share a quarter of the smaller one."""
+    if not regions.any():
+        # Imported features without boxes.
+        return np.tile(objects.boxed[image], (len(regions), 1))
+    boxes, classes = objects.boxes(image)
+    both, ours, theirs = _areas(regions, boxes)
+    covers = both > np.minimum(ours, theirs) / 4
+    shown: Array = covers @ (classes[:, None] == np.arange(len(objects.classes)))
+    return shown
+
+
+def _iou(first: Array, second: Array) -> Array:
+    both, ours, theirs = _areas(first, second)
+    overlap: Array = both / np.maximum(ours + theirs - both, 1e-12)
+    return overlap
+
+
+def _areas(first: Array, second: Array) -> tuple[Array, Array, Array]:
+    """Of each two boxes' common part [m, n], of the first [m, 1], and of the second [1, n]."""
+
     def area(low: Array, high: Array) -> Array:
         sides: Array = np.maximum(high - low, 0).prod(axis=-1)
         return sides
 
-    a, b = ours[:, None], theirs[None]
+    a, b = first[:, None], second[None]
     both = area(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
-    union = area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - both
-    overlap: Array = both / np.maximum(union, 1e-12)
-    return overlap
+    return both, area(a[..., :2], a[..., 2:]), area(b[..., :2], b[..., 2:])

@@ -3,41 +3,38 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .inputs import ImageBatch, ViewBatch
+from .inputs import ImageBatch
+from .packing import Packing
 
 
-class Check(NamedTuple):
-    """An object whose presence has the probability p costs `weight * log(below / p)`, if over 0."""
-
-    weight: float
-    below: float
-
-
-def pooled(images: ImageBatch) -> Tensor:
-    """Each feature's mean and greatest value over an image's regions, for all views: [B, F]."""
-
-    def pool(view: ViewBatch) -> Tensor:
-        padded, real = view.packing.pad(view.features.float()), view.packing.mask
-        if real is None:
-            return torch.cat([padded.mean(dim=1), padded.amax(dim=1)], dim=1)
-        real = real[:, 0, 0, :, None]
-        greatest = padded.masked_fill(~real, -math.inf).amax(dim=1)
-        return torch.cat([padded.sum(dim=1) / real.sum(dim=1), greatest], dim=1)
-
-    return torch.cat([pool(view) for view in (images.primary, images.iod) if view], dim=1)
+def pool(logits: Tensor, packing: Packing) -> Tensor:
+    """From regions' logits [m, K], each image's greatest and mean: [B, K, 2]."""
+    padded = packing.pad(logits)
+    if packing.mask is None:
+        return torch.stack([padded.amax(dim=1), padded.mean(dim=1)], dim=2)
+    real = packing.mask[:, 0, 0, :, None]
+    greatest = padded.masked_fill(~real, -math.inf).amax(dim=1)
+    return torch.stack([greatest, padded.sum(dim=1) / real.sum(dim=1)], dim=2)
 
 
 class Evidence(nn.Module):
-    """A fixed linear classifier of K classes, with the words that name them."""
+    """A fixed linear classifier of regions into K classes, with the words that name them.
 
+    It judges each region alone, so the objects elsewhere in the image cannot sway it.
+    """
+
+    # [K, the views' widths together] and [views, K].
     weight: Tensor
     bias: Tensor
+    # [2 * views] and [K]: from the views' pooled logits to the image's.
+    mix: Tensor
+    offset: Tensor
     # The class [V] that each word names, or K for none.
     words: Tensor
     # [P, 3]: a word, the next, and the class that this one then names, as in "hot dog".
@@ -45,7 +42,7 @@ class Evidence(nn.Module):
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
-        for name in ("weight", "bias", "words", "phrases"):
+        for name in ("weight", "bias", "mix", "offset", "words", "phrases"):
             self.register_buffer(name, tensors[name].clone())
 
     @classmethod
@@ -55,11 +52,17 @@ class Evidence(nn.Module):
 
     def forward(self, images: ImageBatch) -> Tensor:
         """The log-odds [B, K] that each class is present."""
-        return F.linear(pooled(images).to(self.weight), self.weight, self.bias)
+        views = [view for view in (images.primary, images.iod) if view][: len(self.bias)]
+        weights = self.weight.split([view.features.shape[1] for view in views], dim=1)
+        pooled = [
+            pool(F.linear(view.features.to(weight), weight, bias), view.packing)
+            for view, weight, bias in zip(views, weights, self.bias, strict=True)
+        ]
+        return torch.cat(pooled, dim=2) @ self.mix + self.offset
 
-    def doubts(self, images: ImageBatch, check: Check) -> "Doubts":
-        costs = check.weight * (math.log(check.below) - F.logsigmoid(self(images))).clamp_min(0)
-        costs = F.pad(costs.float(), (0, 1))
+    def doubts(self, images: ImageBatch, weight: float) -> "Doubts":
+        """Naming an object that is present with the probability p costs `-weight * log(p)`."""
+        costs = F.pad(-weight * F.logsigmoid(self(images)).float(), (0, 1))
         before, word, named = self.phrases.T
         alone = costs[:, self.words]
         return Doubts(alone, costs[:, named] - alone[:, word], before, word)

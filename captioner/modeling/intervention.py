@@ -16,9 +16,12 @@ class Entries(NamedTuple):
     keys: Tensor
     values: Tensor
 
+    def weights(self, h: Tensor) -> Tensor:
+        """softmax(D h) for h [t, D], with scores scaled as in attention."""
+        return ((h / math.sqrt(h.shape[-1])) @ self.keys.T).softmax(dim=-1)
+
     def expectation(self, h: Tensor) -> Tensor:
-        """softmax(D h) D for h [t, D], with scores scaled as in attention."""
-        return ((h / math.sqrt(h.shape[-1])) @ self.keys.T).softmax(dim=-1) @ self.values
+        return self.weights(h) @ self.values
 
 
 class ConfounderDictionary(nn.Module):

@@ -23,6 +23,8 @@ class Tables:
     # V_r [classes, d_v] and W_e [entries, d_e], the sources of D1 and D2.
     visual: Tensor | None = None
     linguistic: Tensor | None = None
+    # The class of each row of `visual`, where they have one.
+    visual_names: tuple[str, ...] = ()
 
     @classmethod
     def from_weights(cls, weights: dict[str, Tensor]) -> "Tables":

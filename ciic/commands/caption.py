@@ -4,20 +4,23 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
 
-from .options import add_device, add_int8, add_json, print_json
+from .decoding import add_decoding, decoding_of
+from .options import add_device, add_int8, add_json, expand_photos, print_json
 
 if TYPE_CHECKING:
-    from ..model import Model
+    from captioner.inference import Alternative, Search
+
+    from ..networks import Networks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="RUN", help="a run folder")
     parser.add_argument("photos", nargs="+", metavar="PHOTO_OR_DIR")
-    parser.add_argument("--beam-size", type=int, metavar="N", help="default: the run's own")
+    add_decoding(parser, n_best=True)
     add_device(parser)
     add_int8(parser)
     add_json(parser)
@@ -26,36 +29,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from ..model import Model
-    from ..photos import find_photos
+    from captioner.inference import Search
 
-    files: list[str] = []
-    for name in args.photos:
-        files += map(str, find_photos(Path(name))) if Path(name).is_dir() else [name]
-    model = Model.load(args.model, device=args.device, beam_size=args.beam_size, int8=args.int8)
-    records = []
-    for record in tqdm(_captioned(model, files), total=len(files), unit="photo", delay=5):
-        records.append(record)
-        if "error" in record:
-            tqdm.write(f"error: {record['error']}", file=sys.stderr)
-        elif not args.json:
-            tqdm.write(f"{record['file']}\t{record['caption']}")
+    from ..networks import Networks
+
+    files, decoding = expand_photos(args.photos), decoding_of(args)
+    networks = Networks.load(args.model, args.device, int8=args.int8)
+    captioned = _captioned(networks, Search([networks.checkpoint], decoding), files)
+    records: list[dict[str, Any]] = []
+    for file, found in zip(tqdm(files, unit="photo", delay=5), captioned, strict=True):
+        if isinstance(found, InputError):
+            records.append({"file": file, "error": str(found)})
+            tqdm.write(f"error: {found}", file=sys.stderr)
+            continue
+        records.append({"file": file, "caption": found[0].caption})
+        if args.n_best:
+            records[-1]["alternatives"] = [each._asdict() for each in found]
+        for caption, score in () if args.json else found:
+            tqdm.write(f"{file}\t{caption}" + (f"\t{score:.3f}" if args.n_best else ""))
     if args.json:
         print_json(records)
     return int(any("error" in record for record in records))
 
 
-def _captioned(model: "Model", files: Sequence[str]) -> Iterator[dict[str, str]]:
+def _captioned(
+    networks: "Networks", search: "Search", files: Sequence[str]
+) -> Iterator["list[Alternative] | InputError"]:
     from ..extraction import BATCH_SIZE, batched
     from ..photos import load_ahead
 
-    loaded = zip(files, load_ahead(map(Path, files)), strict=True)
-    for batch in batched(loaded, BATCH_SIZE):
-        captions = iter(
-            model.caption_pixels([p for _, p in batch if not isinstance(p, InputError)])
-        )
-        for file, photo in batch:
-            if isinstance(photo, InputError):
-                yield {"file": file, "error": str(photo)}
-            else:
-                yield {"file": file, "caption": next(captions)}
+    for batch in batched(load_ahead(map(Path, files)), BATCH_SIZE):
+        readable = [photo for photo in batch if not isinstance(photo, InputError)]
+        found = iter(search.alternatives(networks.batch(readable)) if readable else ())
+        yield from (photo if isinstance(photo, InputError) else next(found) for photo in batch)

@@ -6,7 +6,7 @@ import logging
 from captioner.errors import InputError
 
 from .options import print_json
-from .scorer import Scorer, add_scorer_arguments, system_names
+from .scorer import add_scorer_arguments, open_scorer, system_names
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from captioner.metrics import compare
     from captioner.metrics.layouts import comparison_table
 
-    scorer = Scorer(args)
+    scorer = open_scorer(args)
     a, b = scorer.read(args.a), scorer.read(args.b)
     if not (shared := a.keys() & b.keys()):
         raise InputError(f"{args.a} and {args.b}: no image in common. Caption the same split.")

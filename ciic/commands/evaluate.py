@@ -7,7 +7,7 @@ from captioner.errors import InputError
 from captioner.files import refuse_overwrite, write_json, write_text
 
 from .options import print_json
-from .scorer import Scorer, add_scorer_arguments, system_names
+from .scorer import add_scorer_arguments, open_scorer, system_names
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "text"}
 
@@ -27,16 +27,10 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"{target}: the name must end in one of {', '.join(_SUFFIXES)}.")
         others = (args.references, args.instances, args.chair_synonyms, args.cider_frequencies)
         refuse_overwrite(target, [*args.results, *others])
-    scorer = Scorer(args)
+    scorer = open_scorer(args)
     systems = dict(zip(system_names(args.results), map(scorer.read, args.results), strict=True))
     evaluations = {name: scorer.score(results) for name, results in systems.items()}
-    summaries = {
-        name: {
-            **evaluation.summary(args.resamples),
-            "references_without_result": len(scorer.references) - evaluation.images,
-        }
-        for name, evaluation in evaluations.items()
-    }
+    summaries = {name: scorer.summary(each, args.resamples) for name, each in evaluations.items()}
     if args.format == "json":
         named = [{"system": name, **summary} for name, summary in summaries.items()]
         print_json(named if len(args.results) > 1 else named[0])

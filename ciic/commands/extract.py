@@ -92,7 +92,7 @@ def _shard(text: str | None) -> "Shard | None":
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:
-    from ..model import load_extractor
+    from ..networks import load_extractor
     from ..presets import load_preset
     from ..primary import PrimaryView
 

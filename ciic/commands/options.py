@@ -2,7 +2,11 @@
 
 import argparse
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from captioner.errors import InputError
+from captioner.files import refuse_overwrite
 
 PRESETS = ("tiny", "small", "paper")
 
@@ -41,6 +45,19 @@ def add_trained_on(parser: argparse.ArgumentParser) -> None:
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"settings: {example}")
+
+
+def expand_photos(names: Sequence[str]) -> list[str]:
+    """Files as they are given, and the photos in each folder."""
+    from ..photos import find_photos
+
+    return [str(f) for n in names for f in (find_photos(Path(n)) if Path(n).is_dir() else [n])]
+
+
+def require_page(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    refuse_overwrite(path, inputs)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: a page's name must end in .html.")
 
 
 def print_json(value: object) -> None:

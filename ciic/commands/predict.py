@@ -6,6 +6,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.files import refuse_overwrite
 
+from .decoding import add_decoding, decoding_of
 from .options import add_device, add_int8
 
 
@@ -37,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN",
         help="the run whose stores to read (default: each model's own)",
     )
-    add("--beam-size", type=int, metavar="N", help="default: the first model's own")
     add("--batch-size", type=int, metavar="N", help="default: the first model's own")
+    add_decoding(parser)
     add_device(parser)
     add_int8(parser)
 
@@ -50,15 +51,14 @@ def run(args: argparse.Namespace) -> None:
     from ..prediction import images_to_caption, load_member
 
     refuse_overwrite(args.out, [args.captions, *args.model])
-    device = choose_device(args.device)
+    device, decoding = choose_device(args.device), decoding_of(args)
     members = [load_member(path, args.features) for path in args.model]
     config = members[0].checkpoint.config
     refuse_overwrite(args.out, [config.data.captions])
-    for name in ("beam_size", "batch_size"):
-        if (value := getattr(args, name)) is not None:
-            if value < 1:
-                raise InputError(f"--{name.replace('_', '-')} must be 1 or more, not {value}.")
-            setattr(config.decode, name, value)
+    if args.batch_size is not None:
+        if args.batch_size < 1:
+            raise InputError(f"--batch-size must be 1 or more, not {args.batch_size}.")
+        config.decode.batch_size = args.batch_size
     for path, member in zip(args.model, members, strict=True):
         if member.checkpoint.vocabulary.words != members[0].checkpoint.vocabulary.words:
             raise InputError(
@@ -67,5 +67,5 @@ def run(args: argparse.Namespace) -> None:
             )
         place_model(member.checkpoint.model, device, int8=args.int8)
     images = images_to_caption(args.model[0], config, args.captions, args.split)
-    write_results(args.out, caption_images(members, images))
+    write_results(args.out, caption_images(members, images, decoding))
     print(f"{args.out}: {len(images)} captions")

@@ -1,14 +1,14 @@
 """The options that `evaluate` and `compare` share, and the files that they name."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
-    from captioner.metrics import Evaluation
+    from ..scorer import Scorer
 
 STYLES = ("text", "json", "csv", "markdown", "latex")
 _MOST_RESAMPLES = 1_000_000
@@ -39,47 +39,21 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class Scorer:
-    def __init__(self, args: argparse.Namespace) -> None:
-        from captioner.data.annotations import read_captions
-        from captioner.data.instances import read_instances
-        from captioner.metrics import Chair
+def open_scorer(args: argparse.Namespace) -> "Scorer":
+    from ..scorer import Scorer
 
-        if not 0 <= args.resamples <= _MOST_RESAMPLES:
-            raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {args.resamples}.")
-        if (args.chair_rules or args.chair_synonyms) and not args.instances:
-            raise InputError("CHAIR needs each image's objects. Give them as --instances.")
-        self.metrics = None if args.metrics is None else _names(args.metrics)
-        self.images = read_captions(args.references)
-        self.references = {image.id: image.captions for image in self.images if image.captions}
-        self.sources = [args.references]
-        self.chair = self.corpus = None
-        if args.instances and (self.metrics is None or "chair" in self.metrics):
-            instances = read_instances(args.instances, boxes=False)
-            objects, rules = instances.objects(self.images), args.chair_rules or "corrected"
-            self.chair = Chair(objects, instances.class_names, rules, args.chair_synonyms)
-            self.sources.append(args.instances)
-        if args.cider_frequencies:
-            self.corpus = {i.id: i.captions for i in read_captions(args.cider_frequencies)}
-
-    def read(self, path: str) -> dict[str, str]:
-        """A result file, all of whose images can be scored."""
-        from captioner.data.results import read_results
-        from captioner.metrics.evaluation import check_ids
-
-        results = read_results(path, self.images)
-        try:
-            check_ids(results, self.references, self.chair)
-        except InputError as error:
-            raise InputError(f"{path} against {' and '.join(self.sources)}: {error}") from error
-        return results
-
-    def score(self, results: Mapping[str, str]) -> "Evaluation":
-        from captioner.metrics import evaluate
-
-        return evaluate(
-            results, self.references, self.metrics, chair=self.chair, cider_corpus=self.corpus
-        )
+    if not 0 <= args.resamples <= _MOST_RESAMPLES:
+        raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {args.resamples}.")
+    if (args.chair_rules or args.chair_synonyms) and not args.instances:
+        raise InputError("CHAIR needs each image's objects. Give them as --instances.")
+    return Scorer(
+        args.references,
+        args.instances,
+        None if args.metrics is None else _names(args.metrics),
+        args.chair_rules or "corrected",
+        args.chair_synonyms,
+        args.cider_frequencies,
+    )
 
 
 def system_names(paths: Sequence[str]) -> list[str]:

@@ -22,8 +22,9 @@ TRUTH_FILE = "truth.json"
 @dataclass
 class PlantedConfig:
     seed: Whole = 0
-    # The share of training scenes that give a context its usual answer; 0.5 is unconfounded.
-    strength: Annotated[float, 0.5, 1] = 0.98
+    # The share of training scenes that give a context its usual answer. At 0.5 a context
+    # still tells the kind of answer; with null it tells nothing.
+    strength: Annotated[float, 0.5, 1] | None = 0.98
     # The wrong answer is drawn over the right one, at up to this part of an even mix.
     ambiguity: Annotated[float, 0, 0.99] = 0.8
     # The share of captions that name the context before the answer; 0 leaves only the visual path.
@@ -75,11 +76,13 @@ def draw_answer(truth: Truth, colour: Colour, size: int, angle: float, mix: floa
 
 
 def make_planted(
-    random: Random, config: PlantedConfig, kind_name: str, answer: int, *, matched: bool
+    random: Random, config: PlantedConfig, kind_name: str, answer: int, *, matched: bool | None
 ) -> tuple[Scene, Truth]:
-    """`matched` chooses the context. Nothing about the answer's own pixels depends on it."""
+    """`matched` chooses the context, None any at all. The answer's pixels do not depend on it."""
     kind = KINDS[kind_name]
     context = kind.contexts[answer if matched else 1 - answer]
+    if matched is None:
+        context = random.choice([name for each in KINDS.values() for name in each.contexts])
     truth = Truth(kind_name, context, kind.answers[answer], kind.answers[1 - answer])
     bystanders = random.sample(_BYSTANDERS, random.choice((0, 1, 1, 2)))
     label = kind.label.format(truth.answer)
@@ -124,14 +127,15 @@ def write_planted(folder: Path, config: PlantedConfig) -> SceneFiles:
     return files
 
 
-def _plan(config: PlantedConfig) -> Iterator[tuple[str, str, int, bool]]:
+def _plan(config: PlantedConfig) -> Iterator[tuple[str, str, int, bool | None]]:
     """Each scene's split, group and number, and whether its context is the usual one."""
-    cases, rare = 2 * len(KINDS), 1 - config.strength
+    cases, rare = 2 * len(KINDS), 1 - (config.strength or 1)
     for split, count in (("train", config.train), ("val", max(2, config.train // 40))):
         for index in range(count):
             # Dealt out and not drawn, so that every answer has the stated share of exceptions.
             turn = index // cases
-            yield split, split, index, round((turn + 1) * rare) == round(turn * rare)
+            usual = round((turn + 1) * rare) == round(turn * rare)
+            yield split, split, index, usual if config.strength else None
     for split, count in (("val", config.val_pairs), ("test", config.test_pairs)):
         for group in ("matched", "swapped"):
             for index in range(count):

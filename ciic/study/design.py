@@ -23,7 +23,7 @@ _INCIDENTAL = (
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
     *("xe.accumulate", "primary.weights"),
 )
-_ONLY_GROUNDED = ("xe.backdoor", "xe.swap", "xe.removal", "decode.check", "decode.check_below")
+_ONLY_GROUNDED = ("xe.backdoor", "xe.swap", "xe.removal", "xe.closeup", "decode.check")
 
 
 class Run(NamedTuple):

@@ -21,6 +21,7 @@ from captioner.inference import Member, caption_images, choose_device, place_mod
 from captioner.trainer import train
 
 from ..detector_source import require_detectron2
+from ..run_data import RunData
 from .design import Design, Run
 from .results import write_result
 
@@ -76,8 +77,9 @@ def _train_and_score(design: Design, runs: Sequence[Run]) -> None:
 
 
 def _link_views(design: Design, run: Run, *, two_views: bool) -> None:
-    """With links to the shared files, a run's folder serves `ciic caption` and `ciic predict`."""
-    folder, stages = design.folder(run), design.stages()
+    """With links to the shared files, a run's folder serves every command that takes a run."""
+    folder, stages, subject = design.folder(run), design.stages(), design.subject
+    RunData(subject.captions, subject.images, subject.instances).save(folder)
     sources = {"primary": stages.folder()}
     if two_views:
         sources["iod"] = stages.folder(run.variant.detector)

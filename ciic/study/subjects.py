@@ -137,11 +137,16 @@ class Dataset(Subject):
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
 
     @functools.cached_property
-    def _chairs(self) -> tuple[Chair, Chair]:
+    def _chairs(self) -> list[Chair]:
+        """The corrected rules, and the original ones if their word list is at hand."""
         instances = read_instances(self.instances, boxes=False)
         objects = instances.objects([image for part in self.splits.values() for image in part])
-        names = instances.class_names
-        return Chair(objects, names), Chair(objects, names, "original")
+        chairs = [Chair(objects, instances.class_names)]
+        try:
+            chairs.append(Chair(objects, instances.class_names, "original"))
+        except InputError:
+            logger.info("For CHAIR under its original rules too, run `ciic download chair`.")
+        return chairs
 
     def identity(self) -> dict[str, Any]:
         objects = self._chairs[0].objects
@@ -168,9 +173,12 @@ class Dataset(Subject):
         references = {image.id: image.captions for image in self.scored(split)}
         if kept.keys() != references.keys():
             raise ValueError(f"it lacks one caption for each {split} image")
-        corrected, original = self._chairs
-        again = evaluate(kept, references, ["chair"], chair=original).tallies[:3]
-        return [*evaluate(kept, references, chair=corrected).tallies, *map(_as_original, again)]
+        tallies = evaluate(kept, references, chair=self._chairs[0]).tallies
+        for chair in self._chairs[1:]:
+            tallies += map(
+                _as_original, evaluate(kept, references, ["chair"], chair=chair).tallies[:3]
+            )
+        return tallies
 
 
 def _as_original(tally: Tally) -> Tally:

@@ -37,6 +37,10 @@ _AFTER_NOUN = _set(""", . ; : ! ? ) a about against an and are around at atop be
 _BEFORE_COLOUR = _set("are bright color colored dark in is light neon painted wearing")
 
 
+def coco_classes() -> list[str]:
+    return sorted(set(read_word_list(_HERE / "coco_words.txt", _entries).values()))
+
+
 class CorrectedRules:
     def __init__(self, class_names: Sequence[str], synonyms: Path | None) -> None:
         names = {plain(name) for name in class_names} - {""}

@@ -1,0 +1,1 @@
+"""Which words rest on their own object, and which on the objects around it."""

@@ -1,0 +1,165 @@
+"""Taking each object out of an image, and measuring what becomes of the caption's words."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from captioner.checkpoint import Checkpoint
+from captioner.data.batches import stack_views
+from captioner.data.vocabulary import split_words
+from captioner.decoding import Constraints, Decoding
+from captioner.explaining import trace
+from captioner.inference import Search
+from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
+
+from ..extraction import batched
+from .cases import Case, Features
+
+# A fall in a word's chance that counts. It was fixed before any audit was run.
+THRESHOLD = 0.2
+# A word's chance is its share of this many likeliest captions.
+_CAPTIONS = 8
+
+Record = dict[str, Any]
+# The class taken out of the image, and whether out of the caption too.
+Key = tuple[str | None, bool]
+
+
+class Trial(NamedTuple):
+    features: Features
+    # The whole image's caption, and the words that a new one may not have.
+    caption: list[int]
+    barred: list[int]
+
+
+class Outcome(NamedTuple):
+    """What the model makes of an image, whole or without an object."""
+
+    # Of each word of the whole image's caption, after the same earlier words.
+    probabilities: list[float]
+    # Its likeliest captions, and the share of each.
+    captions: list[str]
+    shares: list[float]
+
+    def measure(self, word: str, start: int, end: int) -> Record:
+        shares = zip(self.captions, self.shares, strict=True)
+        return {
+            "probability": float(torch.tensor(self.probabilities[start:end]).prod()),
+            "chance": min(1.0, sum((share for text, share in shares if says(text, word)), 0.0)),
+        }
+
+
+def says(caption: str, phrase: str) -> bool:
+    return f" {phrase} " in f" {caption} "
+
+
+class Auditor:
+    """Object words name `class_names`, the model's classes and a photo's own, or else COCO's."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, words: Iterable[str] = (), class_names: Sequence[str] = ()
+    ) -> None:
+        self.checkpoint = checkpoint
+        texts = [words] if isinstance(words, str) else words
+        self.more_words = {word for text in texts for word in split_words(text)}
+        self.class_names = frozenset([*class_names, *checkpoint.visual_names] or coco_classes())
+        self.search = Search([checkpoint])
+        self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS))
+
+    def __call__(self, cases: Sequence[Case]) -> list[Record]:
+        found = self.search.hypotheses(stack_views([case.features for case in cases]))
+        captions = [best.ids for best, *_ in found]
+        plans = [self._trials(case, ids) for case, ids in zip(cases, captions, strict=True)]
+        batches = batched((t for p in plans for t in p.values()), self.search.own.batch_size)
+        outcomes = (each for batch in batches for each in self._outcomes(batch))
+        return [
+            self._record(case, ids, {key: next(outcomes) for key in plan})
+            for case, ids, plan in zip(cases, captions, plans, strict=True)
+        ]
+
+    def _trials(self, case: Case, ids: list[int]) -> dict[Key, Trial]:
+        rules, sets = self._rules(case), self._removals(case)
+        mentions = rules.locate(self.checkpoint.vocabulary.decode(ids).split())
+        trials: dict[Key, Trial] = {(None, False): Trial(case.features, ids, [])}
+        for name, features in zip(sets, case.without(list(sets.values())), strict=True):
+            trials[name, False] = Trial(features, ids, [])
+            # A model may invent the context that it lost, and go on from that word as before.
+            if words := [ids[end - 1] for _, end, named in mentions if named == name]:
+                trials[name, True] = Trial(features, ids, words)
+        return trials
+
+    def _rules(self, case: Case) -> CorrectedRules:
+        return _rules_for(self.class_names | {thing.name for thing in case.objects})
+
+    def _removals(self, case: Case) -> dict[str, list[int]]:
+        """All objects of a class go together, since any one of them bears out its word."""
+        sets: dict[str, list[int]] = {}
+        for index, thing in enumerate(case.objects):
+            sets.setdefault(self._rules(case).class_of(thing.name), []).append(index)
+        return sets
+
+    def _outcomes(self, trials: Sequence[Trial]) -> list[Outcome]:
+        model, images = self.checkpoint.model, stack_views([trial.features for trial in trials])
+        traces = trace(model, images, [trial.caption for trial in trials])
+        barred = torch.zeros(len(trials), len(self.checkpoint.vocabulary), dtype=torch.bool)
+        for row, trial in enumerate(trials):
+            barred[row, trial.barred] = True
+        self.wide.constraints = Constraints(barred=barred.to(model.device))
+        return [
+            Outcome(
+                each.probabilities.tolist(),
+                [caption for caption, _ in found],
+                torch.tensor([score for _, score in found]).softmax(dim=0).tolist(),
+            )
+            for each, found in zip(traces, self.wide.alternatives(images), strict=True)
+        ]
+
+    def _record(self, case: Case, ids: list[int], outcomes: dict[Key, Outcome]) -> Record:
+        caption, whole = self.checkpoint.vocabulary.decode(ids), outcomes.pop((None, False))
+        words, records = caption.split(), {}
+        for start, end, name in self._spans(case, words):
+            if (word := " ".join(words[start:end])) not in records:
+                # A context's trial without its word comes later, and replaces the one with it.
+                trials = {
+                    str(gone): {**outcome.measure(word, start, end), "caption": outcome.captions[0]}
+                    for (gone, unsaid), outcome in outcomes.items()
+                    if not (unsaid and gone == name)
+                }
+                records[word] = _judge(word, name, whole.measure(word, start, end), trials)
+        objects = [{"class": name, "box": list(box)} for name, box in case.objects]
+        return {
+            "file": case.file,
+            "caption": caption,
+            "objects": objects,
+            "words": list(records.values()),
+        }
+
+    def _spans(self, case: Case, words: list[str]) -> list[tuple[int, int, str | None]]:
+        """A further word, such as an action, belongs to the nearest object word."""
+        mentions = self._rules(case).locate(words)
+        spans: list[tuple[int, int, str | None]] = list(mentions)
+        for place in (place for place, word in enumerate(words) if word in self.more_words):
+            distances = [(max(s - place, place - e + 1), s, name) for s, e, name in mentions]
+            if not distances or min(distances)[0] > 0:
+                spans.append((place, place + 1, min(distances)[2] if distances else None))
+        return sorted(spans, key=lambda span: span[0])
+
+
+@functools.lru_cache(maxsize=64)
+def _rules_for(class_names: frozenset[str]) -> CorrectedRules:
+    return CorrectedRules(sorted(class_names), None)
+
+
+def _judge(word: str, name: str | None, whole: Record, trials: dict[str, Record]) -> Record:
+    """A context's effect: how much further the chance falls without it than without the object."""
+    own = trials.pop(name, None) if name else None
+    floor = min(whole["chance"], (own or whole)["chance"])
+    contexts = [{"class": k, **t, "effect": floor - t["chance"]} for k, t in trials.items()]
+    contexts.sort(key=lambda context: -context["effect"])
+    rests_on = "object" if whole["chance"] - floor >= THRESHOLD else "unclear"
+    if contexts and contexts[0]["effect"] >= THRESHOLD:
+        rests_on = "context"
+    head = {"word": word, "class": name, "rests_on": rests_on}
+    return {**head, **whole, "without_object": own, "without_context": contexts}

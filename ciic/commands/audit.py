@@ -1,0 +1,66 @@
+"""Take objects out of photos, to see which words rest on their object and which on context."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from captioner.errors import InputError
+
+from .options import add_device, add_json, expand_photos, print_json, require_page
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, type=Path, metavar="RUN", help="a run folder")
+    add("photos", nargs="*", metavar="PHOTO_OR_DIR", help="default: a split of the run's data")
+    add("--words", default="", metavar="A,B", help="audit these words too, such as actions")
+    add(
+        "--instances",
+        type=Path,
+        metavar="F",
+        help="the objects' boxes (default: the run's detector for photos, its data for a split)",
+    )
+    add("--split", choices=("train", "val", "test", "all"), help="default: test")
+    add("--limit", type=int, metavar="N", help="a fixed sample of the split")
+    add("--stored", action="store_true", help="drop stored regions, and extract nothing")
+    add("--captions", type=Path, metavar="F", help="the split's caption file (default: the run's)")
+    add("--images", type=Path, metavar="DIR", help="its photos (default: the run's)")
+    add("--html", type=Path, metavar="PAGE", help="also write a page")
+    add_device(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    of_split = [
+        f"--{k}" for k in ("split", "limit", "stored", "captions", "images") if vars(args)[k]
+    ]
+    if args.photos and of_split:
+        raise InputError(f"{of_split[0]} is for a split. Give it or photos, not both.")
+    if args.limit is not None and args.limit < 1:
+        raise InputError(f"--limit must be 1 or more, not {args.limit}.")
+
+    from ..audit.conduct import audit_photos, audit_split
+    from ..audit.display import pairs_table, photos_text, write_audit
+    from ..run_data import RunData
+
+    files, given = expand_photos(args.photos), RunData(args.captions, args.images, args.instances)
+    if args.html:
+        require_page(args.html, [*files, args.captions, args.instances])
+    if files:
+        audit = audit_photos(args.model, files, given, [args.words], args.device)
+    else:
+        choice = {"split": args.split, "limit": args.limit, "stored": args.stored}
+        audit = audit_split(args.model, given, [args.words], args.device, **choice)
+    summary = audit.summary
+    errors = [photo["error"] for photo in summary["photos"] if "error" in photo]
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    ranked = not files or len(files) >= summary["least_photos"]
+    if args.json:
+        print_json(summary)
+    else:
+        parts = [photos_text(summary)] if files else []
+        print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
+    if args.html:
+        write_audit(args.html, args.model.resolve().name, audit, ranked=not files)
+    return int(bool(errors))

@@ -1,0 +1,43 @@
+"""Write one page of scores and captioned photos, for one or two runs or result files."""
+
+import argparse
+from pathlib import Path
+
+from captioner.errors import InputError
+
+from .options import add_device, require_page
+from .scorer import system_names
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", nargs="+", metavar="RUN", help="one or two run folders")
+    source.add_argument("--results", nargs="+", metavar="F", help="one or two result files")
+    add("--out", required=True, type=Path, metavar="PAGE", help="the .html file to write")
+    add("--references", type=Path, metavar="F", help="a caption file (default: the run's)")
+    add("--images", type=Path, metavar="DIR", help="its photos (default: the run's)")
+    add("--instances", type=Path, metavar="F", help="its objects, to mark hallucinated words")
+    add("--split", choices=("train", "val", "test"), help="what a run captions (default: test)")
+    add_device(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    paths = args.model or args.results
+    if len(paths) > 2 or len(set(paths)) < len(paths):
+        raise InputError("A report holds one system, or two different ones side by side.")
+    if args.results and not args.references:
+        raise InputError("--results needs --references, the captions to score them against.")
+    if args.results and args.split:
+        raise InputError("--split is for a run. A result file names its own images.")
+    require_page(args.out, [*paths, args.references, args.instances])
+
+    from ..report.sources import report_results, report_runs
+    from ..run_data import RunData
+
+    systems = dict(zip(system_names(paths), map(Path, paths), strict=True))
+    data = RunData(args.references, args.images, args.instances)
+    if args.results:
+        report_results(args.out, systems, data)
+    else:
+        report_runs(args.out, systems, data, args.split or "test", args.device)
+    print(f"Report: {args.out}")

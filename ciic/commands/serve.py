@@ -1,0 +1,40 @@
+"""Serve a page that captions a photo, and shows what changes when a region is switched off."""
+
+import argparse
+import importlib.util
+import logging
+import os
+
+from captioner.errors import InputError
+
+from .options import add_device, add_int8
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, metavar="RUN", help="a run folder")
+    add("--host", default="127.0.0.1", help="default: %(default)s, for this machine alone")
+    add("--port", type=int, default=7860, help="default: %(default)s")
+    add_device(parser)
+    add_int8(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not 0 < args.port < 2**16:
+        raise InputError(f"--port must be 1 to 65535, not {args.port}.")
+    if importlib.util.find_spec("gradio") is None:
+        raise InputError("`ciic serve` needs Gradio. In the checkout, run: pip install '.[serve]'")
+    # Both libraries read these when they are imported.
+    os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
+
+    from ..networks import Networks
+
+    networks = Networks.load(args.model, args.device, int8=args.int8)
+    if args.host not in ("127.0.0.1", "localhost", "::1", "[::1]"):
+        logger.warning("The page has no password: all who reach %s can use it.", args.host)
+
+    from ..serving.page import serve
+
+    serve(networks, args.host, args.port)

@@ -1,0 +1,1 @@
+"""One self-contained page of scores, training curves and captioned photos."""

@@ -1,0 +1,73 @@
+"""For each word of a model's captions: the regions and dictionary entries that it drew on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from captioner.checkpoint import Checkpoint
+from captioner.explaining import trace
+from captioner.inference import Member
+
+from ..extraction import batched
+
+_REGIONS, _ENTRIES = 8, 3
+# An entry's number and its weight in percent.
+Weights = list[list[int]]
+
+
+@dataclass
+class Explanations:
+    # By image id: the number of its layout, and [probability, regions, D1, D2] for each word.
+    images: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Each distinct list of XYXY boxes in thousandths, since a grid is the same in every photo.
+    layouts: list[list[list[int]]] = field(default_factory=list)
+    # For D1 and D2, the names of the entries used.
+    names: list[dict[int, str]] = field(default_factory=list)
+
+
+def explain(member: Member, captions: Mapping[str, str]) -> Explanations:
+    checkpoint, views = member
+    result = Explanations()
+    layouts: dict[bytes, int] = {}
+    users: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
+    for ids in batched(captions, checkpoint.config.decode.batch_size):
+        coded = [checkpoint.vocabulary.encode(captions[image_id]) for image_id in ids]
+        for image_id, found in zip(
+            ids, trace(checkpoint.model, views.batch(ids), coded), strict=True
+        ):
+            boxes = np.rint(1000 * views.stores["primary"].places(image_id)).astype(int)
+            if (layout := layouts.setdefault(boxes.tobytes(), len(layouts))) == len(result.layouts):
+                result.layouts.append(boxes.tolist())
+            entries = [_heaviest(weights, _ENTRIES) for weights in found.dictionaries]
+            percents = (100 * found.probabilities).round().int().tolist()
+            words = list(zip(percents, _heaviest(found.regions, _REGIONS), *entries, strict=True))
+            result.images[image_id] = {"layout": layout, "words": words}
+            for number, by_word in enumerate(entries):
+                for word, drawn in zip(captions[image_id].split(), by_word, strict=True):
+                    for entry, weight in drawn:
+                        users[number, entry][word] += weight
+    result.names = [{} for _ in checkpoint.model.decoder.dictionaries]
+    for (number, entry), counts in users.items():
+        result.names[number][entry] = _name(checkpoint, number, entry, counts)
+    return result
+
+
+def _heaviest(weights: Tensor, count: int) -> list[Weights]:
+    values, indices = weights.topk(min(count, weights.shape[1]))
+    pairs: list[Weights] = np.stack([indices, (100 * values).round().long()], axis=2).tolist()
+    return pairs
+
+
+def _name(checkpoint: Checkpoint, dictionary: int, entry: int, users: Counter[str]) -> str:
+    """A cluster or a learned entry has no name, so the words that use it most stand for one."""
+    config = checkpoint.config
+    if dictionary == 0 and checkpoint.visual_names:
+        return checkpoint.visual_names[entry]
+    own_vectors = config.model.words == "glove" and not config.dictionaries.random
+    if dictionary == 1 and own_vectors and not config.dictionaries.word_size:
+        return checkpoint.vocabulary.words[entry]
+    return f"#{entry} (used by {', '.join(word for word, _ in users.most_common(2))})"

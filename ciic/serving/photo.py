@@ -1,0 +1,60 @@
+"""An uploaded photo, and the regions of it that can be switched off."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from PIL import Image, ImageDraw, ImageFont
+
+from captioner.errors import InputError
+
+from ..audit.objects import Object, blank, detected_objects
+from ..networks import Networks
+from ..photos import Pixels, load_photo
+
+_GRID = [
+    Object(f"{row} {column}", (x / 3, y / 3, (x + 1) / 3, (y + 1) / 3))
+    for y, row in enumerate(("top", "middle", "bottom"))
+    for x, column in enumerate(("left", "centre", "right"))
+]
+_SIDE, _ON, _OFF = 640, "#0072b2", "#777777"
+
+
+@dataclass(frozen=True)
+class Upload:
+    pixels: Pixels
+    regions: list[Object]
+
+    @classmethod
+    def open(cls, networks: Networks, path: str) -> Self:
+        """The regions are the detector's objects, or a grid where there are none."""
+        try:
+            pixels = load_photo(path)
+        except InputError as error:
+            # Where the server keeps uploads is none of a visitor's business.
+            raise InputError(str(error).replace(path, Path(path).name)) from error
+        detector, found = networks.views.get("iod"), []
+        if detector:
+            found = detected_objects(detector([pixels])[0], detector.provenance.class_names)
+        return cls(pixels, found or _GRID)
+
+    def without(self, off: Collection[int]) -> Pixels:
+        if self.regions is _GRID:
+            # Cells are equal, so none is to be spared as the smaller.
+            return blank(self.pixels, [_GRID[k] for k in off], range(len(off)))
+        return blank(self.pixels, self.regions, off)
+
+    def outlined(self, pixels: Pixels, off: Collection[int]) -> Image.Image:
+        picture, scale = Image.fromarray(pixels), _SIDE / max(pixels.shape[:2])
+        size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+        picture = picture.resize(size)
+        pen, font = ImageDraw.Draw(picture), ImageFont.load_default(20)
+        for index, region in enumerate(self.regions):
+            box = [part * side for part, side in zip(region.box, 2 * size, strict=True)]
+            colour, corner = _OFF if index in off else _ON, (box[0], box[1])
+            pen.rectangle(box, outline=colour, width=2)
+            right = corner[0] + pen.textlength(f" {index + 1} ", font)
+            pen.rectangle([*corner, right, corner[1] + 24], colour)
+            pen.text(corner, f" {index + 1} ", "white", font)
+        return picture
