@@ -1,6 +1,7 @@
 """Write one page of scores and captioned photos, for one or two runs or result files."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from captioner.errors import InputError
@@ -34,10 +35,19 @@ def run(args: argparse.Namespace) -> None:
     from ..report.sources import report_results, report_runs
     from ..run_data import RunData
 
-    systems = dict(zip(system_names(paths), map(Path, paths), strict=True))
+    systems = dict(
+        zip(_names(paths) if args.model else system_names(paths), map(Path, paths), strict=True)
+    )
     data = RunData(args.references, args.images, args.instances)
     if args.results:
         report_results(args.out, systems, data)
     else:
         report_runs(args.out, systems, data, args.split or "test", args.device)
     print(f"Report: {args.out}")
+
+
+def _names(runs: Sequence[str]) -> list[str]:
+    """As many of their last parts as tell the runs apart."""
+    parts = [Path(run).resolve().parts for run in runs]
+    tails = (["/".join(each[-n:]) for each in parts] for n in range(1, len(parts[0]) + 1))
+    return next((names for names in tails if len(set(names)) == len(runs)), list(runs))

@@ -96,7 +96,7 @@ function draw(card) {
   const details = element("details", "", element("summary", "", card.file), references);
   const notes = card.said.some((said) => said.why) ? [note] : [];
   const stage = card.picture ? [element("div", "stage", frame)] : [];
-  const below = element("figcaption", "", ...captions, details, ...notes);
+  const below = element("figcaption", "", ...captions, ...notes, details);
   return element("figure", "card", ...stage, below);
 }
 
