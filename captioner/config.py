@@ -112,7 +112,7 @@ class XEConfig(StageConfig):
     swap: Part = 0.0
     # With `grounded`: how often an image is also shown without an object, whose word is penalised.
     removal: Part = 0.0
-    # With `grounded`: how often an image's objects are also shown and named one by one.
+    # With `grounded`: how often one of an image's objects is also shown and named alone.
     closeup: Part = 0.0
 
 

@@ -120,18 +120,13 @@ def test_a_removal_ends_each_caption_in_the_word_that_lost_its_regions(world):
 
 
 def test_a_close_up_holds_one_object_and_no_word_of_another(world):
-    for image in range(30):
-        real = world.source.real(image)
-        examples = list(world.source.close_ups(image, real))
-        assert sorted(name for each in examples for name in world.shown(each)) == sorted(
-            world.shown(real)
-        )
-        assert all(world.named(text) == world.shown(e) for e in examples for text in e.captions)
-    texts = [
-        world.vocabulary.decode(e.captions[0])
-        for e in world.source.close_ups(2, world.source.real(2))
-    ]
-    assert "a bird flying" in texts
+    random, texts = np.random.default_rng(0), set()
+    for image in range(60):
+        example = world.source.close_up(image, world.source.real(image), random)
+        assert len(world.shown(example)) == 1
+        assert [world.named(text) for text in example.captions] == [world.shown(example)] * 3
+        texts.update(map(world.vocabulary.decode, example.captions))
+    assert {"a bird flying", "a cake with"} <= texts
 
 
 def test_a_batch_depends_on_the_epoch_and_not_on_batch_mates(world):

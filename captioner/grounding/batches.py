@@ -45,11 +45,12 @@ class GroundedBatches(Batches):
             ):
                 examples.append(removed)
                 weights += [np.append(np.zeros(len(text) - 1), -1) for text in removed.captions]
-            if random.random() < self.settings.closeup:
-                for alone in self.source.close_ups(index, real):
-                    examples.append(alone)
-                    # The first word only leads up to the mention.
-                    weights += [np.arange(len(text)) > 0 for text in alone.captions]
+            if random.random() < self.settings.closeup and (
+                alone := self.source.close_up(index, real, random)
+            ):
+                examples.append(alone)
+                # The first word only leads up to the mention.
+                weights += [np.arange(len(text)) > 0 for text in alone.captions]
         # Over the real captions' length, by which a step's parts are weighed.
         scaled = np.concatenate(weights) / self.sizes[indices].sum()
         captions = CaptionBatch.of([example.captions for example in examples])

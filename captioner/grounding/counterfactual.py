@@ -1,7 +1,7 @@
 """Training images that never were: an object exchanged, taken away, or shown alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -86,20 +86,25 @@ class Counterfactuals:
         ]
         return Example(views, captions, real.classes)
 
-    def close_ups(self, image: int, real: Example) -> Iterator[Example]:
-        """Each named object's regions alone, and its mentions with the word on either side."""
-        mentions = defaultdict(list)
-        for text in real.captions:
-            for start, end, name in self._boxed_mentions(image, text):
-                mentions[name].append(text[max(0, start - 1) : end + 1])
-        classes = self._owners(image)
-        for name, captions in mentions.items():
-            if name in classes["primary"]:
-                views = {
-                    view: rows[classes[view] == name] if name in classes[view] else 0 * rows[:1]
-                    for view, rows in real.views.items()
-                }
-                yield Example(views, captions, real.classes)
+    def close_up(self, image: int, real: Example, random: np.random.Generator) -> Example | None:
+        """One named object's regions alone, and each mention of it with the word on either side."""
+        if not (chosen := self._choose(image, real, random)):
+            return None
+        kept = chosen[1][2]
+        staying = self._regions_of(image, kept)
+        if not staying["primary"].any():
+            return None
+        views = {
+            name: features[staying[name]] if staying[name].any() else np.zeros_like(features[:1])
+            for name, features in real.views.items()
+        }
+        captions = [
+            text[max(0, start - 1) : end + 1]
+            for text in real.captions
+            for start, end, name in self.objects.mentions(text)
+            if name == kept
+        ]
+        return Example(views, captions, real.classes)
 
     def _boxed_mentions(self, image: int, caption: list[int]) -> list[Span]:
         return [
@@ -121,11 +126,9 @@ class Counterfactuals:
 
     def _regions_of(self, image: int, name: int) -> dict[str, Array]:
         """By view, True on the regions of a class's boxes."""
-        return {view: classes == name for view, classes in self._owners(image).items()}
-
-    def _owners(self, image: int) -> dict[str, Array]:
-        boxes, places = self.objects.boxes(image), self.views.places(self.ids[image])
-        return {view: owners(regions, *boxes) for view, regions in places.items()}
+        boxes = self.objects.boxes(image)
+        places = self.views.places(self.ids[image])
+        return {view: owners(regions, *boxes) == name for view, regions in places.items()}
 
 
 def _slot(caption: list[int], span: Span) -> Slot:

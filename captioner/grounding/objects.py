@@ -66,8 +66,6 @@ class TrainingObjects:
 
 def owners(regions: Array, boxes: Array, classes: Array) -> Array:
     """The class of the box that fits each region [m, 4] best, or -1 where none is near."""
-    if not len(boxes):
-        return np.full(len(regions), -1)
     # A feature sees beyond its region, so a cell beside an object goes with that object.
     margins = np.tile(regions[:, 2:] - regions[:, :2], 2) * [-0.5, -0.5, 0.5, 0.5]
     fit = _iou(regions, boxes) + 1e-3 * _iou(regions + margins, boxes)

@@ -9,6 +9,9 @@ xe:
   batch_size: 16
   lr: 3.0e-3
   validate_epochs: 1000
+  # Only `grounded` uses these. They were chosen on the val pairs.
+  closeup: 1.0
+  swap: 0.25
 decode:
   max_words: 20
   batch_size: 200
