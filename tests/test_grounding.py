@@ -177,6 +177,18 @@ def test_evidence_follows_the_object_and_not_its_usual_partner(world):
     assert evidence.words[world.vocabulary.ids["woman"]] == world.objects.classes["person"]
 
 
+def test_photos_that_the_boxes_leave_out_are_no_evidence_of_absence(world, tmp_path):
+    boxes = json.loads(world.files.instances.read_text())
+    boxes["images"] = boxes["images"][:30]
+    boxes["annotations"] = [each for each in boxes["annotations"] if each["image_id"] <= 30]
+    path = save_json(tmp_path / "some.json", boxes)
+    objects = TrainingObjects(path, world.train, world.vocabulary)
+    assert objects.labelled.tolist() == list(range(30))
+    evidence = fit_evidence(world.train, world.views, objects, 1)
+    logits = evidence(world.views.batch([image.id for image in world.train]))
+    assert (logits > 0).tolist() == world.objects.present.tolist()
+
+
 def test_the_check_lowers_a_captions_score_by_the_cost_of_its_doubtful_objects():
     model, images = small_model("paper", 8), random_images((3, 2), (2, 4))
     # Word 4 names class 0, and word 5 class 1, or after word 6 class 0.

@@ -28,7 +28,7 @@ def fit_evidence(
     random, names = np.random.default_rng(seed), list(views.stores)
 
     def draw(count: int) -> tuple[list[ViewBatch], list[Tensor], Tensor]:
-        rows = random.integers(len(train), size=count)
+        rows = objects.labelled[random.integers(len(objects.labelled), size=count)]
         batch = views.batch([train[row].id for row in rows])
         places = [views.places(train[row].id) for row in rows]
         shown = [

@@ -35,6 +35,8 @@ class TrainingObjects:
         # [I, K]: the classes with a box, and those with a box or a mention.
         self.boxed = np.zeros((len(images), len(self.classes)), bool)
         self.present = self.boxed.copy()
+        # The images that the file lists. Of the others, nothing is known to be absent.
+        self.labelled = np.flatnonzero([image.id in boxed for image in images])
         rows: list[tuple[float, ...]] = []
         ends = [0]
         for index, image in enumerate(images):

@@ -1,5 +1,7 @@
 # For a few thousand photos on a CPU. Chosen on the val split of docs/results.md's photos.
 base: paper.yaml
+# The evidence check alone: on val, the counterfactuals added nothing to it.
+grounded: true
 data:
   min_count: 4
   iod_regions: 16
