@@ -43,7 +43,7 @@ def trace(model: CIIC, images: ImageBatch, captions: Sequence[Sequence[int]]) ->
         for module in model.decoder.modules():
             if isinstance(module, CrossAttention | CausalIntervention):
                 hook = look if isinstance(module, CrossAttention) else draw
-                hooks.enter_context(module.register_forward_pre_hook(hook))  # type: ignore[arg-type]
+                hooks.enter_context(module.register_forward_pre_hook(hook))
         logits = model.eval()(images.to(model.device), batch.inputs)
     chosen = logits.float().softmax(dim=1).gather(1, batch.targets[:, None])[:, 0]
     means = [torch.stack(list(layers)).mean(dim=0) for layers in (looks, *zip(*draws, strict=True))]

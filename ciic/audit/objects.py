@@ -63,7 +63,7 @@ def given_objects(boxes: Mapping[str, Sequence[Sequence[float]]], pixels: Pixels
     for name, found in boxes.items():
         try:
             array = np.array(found, float).reshape(len(found), 4)
-            sound = np.isfinite(array).all() and (array[:, :2] < array[:, 2:]).all()
+            sound = bool(np.isfinite(array).all() and (array[:, :2] < array[:, 2:]).all())
         except (TypeError, ValueError):
             sound = False
         if not sound:

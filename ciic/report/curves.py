@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -36,7 +37,8 @@ def plot_curves(systems: Sequence[Curves]) -> dict[str, str]:
     """A picture for each title, as a data URI, with a line for each system."""
     pictures = {}
     parts = ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color")
-    with rc_context(dict.fromkeys(parts, _GREY) | {"svg.hashsalt": "ciic", "font.size": 9}):
+    style: Any = dict.fromkeys(parts, _GREY) | {"svg.hashsalt": "ciic", "font.size": 9}
+    with rc_context(style):
         for title in dict.fromkeys(title for curves in systems for title in curves):
             figure, drawn = Figure((3, 2)), io.BytesIO()
             axes = figure.add_axes((0.17, 0.21, 0.78, 0.75), xlabel="step")

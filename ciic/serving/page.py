@@ -62,7 +62,8 @@ async def _keep_local(request: Request, call_next: RequestResponseEndpoint) -> R
 def build_page(networks: Networks) -> gr.Blocks:
     opened = functools.lru_cache(maxsize=2)(functools.partial(Upload.open, networks))
     forget = (_FORGET_SECONDS, _FORGET_SECONDS)
-    with gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget) as page:
+    page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget)
+    with page:
         gr.Markdown("# CIIC\nDrop in a photo. Then switch a region off, and see what changes.")
         with gr.Row():
             with gr.Column():
