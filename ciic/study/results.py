@@ -21,12 +21,11 @@ def write_result(
     settings: Mapping[str, Any],
     kept: Mapping[str, str],
     tallies: list[Tally],
-    details: Mapping[str, Any],
 ) -> None:
     totals = {name: value for tally in tallies for name, value in tally.total().items()}
     # For readers. A study scores `outputs` again.
     scores = {name: round(value, 2) for name, value in totals.items() if value == value}
-    content = {"scores": scores, **details, "settings": settings, "outputs": kept}
+    content = {"scores": scores, "settings": settings, "outputs": kept}
     write_json(path, {"format": FORMAT, "version": VERSION, **content})
 
 

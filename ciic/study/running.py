@@ -6,7 +6,6 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import sys
-import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -57,15 +56,10 @@ def _name(run: Run) -> str:
 
 def _train_and_score(design: Design, runs: Sequence[Run]) -> None:
     """These runs share one model."""
-    trained, subject, start = (
-        Run(runs[0].variant.trained, runs[0].seed),
-        design.subject,
-        time.time(),
-    )
+    trained, subject = Run(runs[0].variant.trained, runs[0].seed), design.subject
     config = design.captioner(trained)
     _link_views(design, trained, two_views=bool(config.data.iod))
-    history = train(config, "xe", subject.splits)
-    details = {"steps": history[-1]["step"], "seconds": round(time.time() - start)}
+    train(config, "xe", subject.splits)
     checkpoint = Checkpoint.load(Path(config.out, "xe", "best.pt"))
     place_model(checkpoint.model, choose_device(config.device))
     for run in runs:
@@ -73,7 +67,7 @@ def _train_and_score(design: Design, runs: Sequence[Run]) -> None:
         member = Member(checkpoint, Views(checkpoint.config))
         kept = subject.keep(caption_images([member], subject.scored(design.split)), design.split)
         tallies = subject.tallies(kept, design.split)
-        write_result(design.result(run), design.settings(run), kept, tallies, details)
+        write_result(design.result(run), design.settings(run), kept, tallies)
 
 
 def _link_views(design: Design, run: Run, *, two_views: bool) -> None:
