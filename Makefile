@@ -10,7 +10,7 @@ demo: env
 	$(BIN)/python -m ciic demo --out "$(RUN)"
 
 test: env
-	$(WITH_ENV) $(BIN)/python -m pytest
+	$(WITH_ENV) OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: env
 	$(BIN)/ruff check .

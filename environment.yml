@@ -33,6 +33,7 @@ dependencies:
   - setuptools
   - wheel
   - pytest
+  - pytest-xdist
   - selenium
   - ruff
   - mypy
