@@ -12,7 +12,7 @@ from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from ciic.audit.objects import Object, blank, detected_objects, drop
-from ciic.audit.pairs import rank_pairs
+from ciic.audit.pairs import add_training_counts, rank_pairs
 from ciic.cli import main
 from ciic.scenes.planted import KINDS, PlantedConfig, write_planted
 
@@ -76,6 +76,18 @@ def test_a_flag_needs_a_steady_effect_in_enough_photos():
         ("noisy", False, 2, 5),
     ]
     assert (pairs[0]["absent"], pairs[0]["examples"][0]) == (1, "steady4")
+
+
+def test_a_pair_that_training_contradicts_is_a_misreading(scenes):
+    pairs = [
+        {"word": "fork", "context": context, "flagged": True, "effect": effect, "photos": 9}
+        for context, effect in (("spoon", 0.9), ("cake", 0.5))
+    ]
+    add_training_counts(pairs, read_captions(scenes.karpathy), read_instances(scenes.instances))
+    assert [(p["context"], p["flagged"], p["misread"]) for p in pairs] == [
+        ("cake", True, False),
+        ("spoon", False, True),
+    ]
 
 
 def train_on_stored_scenes(folder, strength, *, sees_answer):

@@ -36,7 +36,7 @@ def pairs_table(summary: Record) -> Table:
     rows = [
         [
             f"{pair['word']} because of {pair['context']}",
-            "yes" if pair["flagged"] else "no",
+            "yes" if pair["flagged"] else "misread" if pair["misread"] else "no",
             f"{pair['effect']:z.2f}"
             + (" ({:z.2f} to {:z.2f})".format(*pair["interval"]) if pair["interval"] else ""),
             f"{pair['because']} of {pair['photos']}",
@@ -55,7 +55,8 @@ def pairs_table(summary: Record) -> Table:
         f"{summary['threshold']}.",
         "Photos: those over that threshold, of all with the word and the context. Absent: of "
         "those, the ones without the word's object.",
-        "Training: the share of photos whose captions have the word, with and without the context.",
+        "Training: the share of photos whose captions have the word, with and without the context. "
+        "If it is rarer with it, the model misreads that object, and the pair is not flagged.",
     ]
     header = ["Says", "Flagged", "Effect", "Photos", "Absent", "Training", "Example"]
     return Table(header, rows, notes, labels=3)

@@ -36,7 +36,11 @@ def rank_pairs(photos: Sequence[Record]) -> list[Record]:
         for key, found in sorted(seen.items())
         if max(found)[0] >= THRESHOLD
     ]
-    return sorted(pairs, key=lambda pair: (not pair["flagged"], -pair["effect"] * pair["photos"]))
+    return sorted(pairs, key=_rank)
+
+
+def _rank(pair: Record) -> tuple[bool, float]:
+    return not pair["flagged"], -pair["effect"] * pair["photos"]
 
 
 def _pair(word: str, context: str, found: list[tuple[float, str, bool]]) -> Record:
@@ -49,6 +53,7 @@ def _pair(word: str, context: str, found: list[tuple[float, str, bool]]) -> Reco
         "word": word,
         "context": context,
         "flagged": interval is not None and interval[0] >= THRESHOLD,
+        "misread": False,
         "effect": float(effects.mean()),
         "interval": interval,
         "photos": len(found),
@@ -61,9 +66,13 @@ def _pair(word: str, context: str, found: list[tuple[float, str, bool]]) -> Reco
 
 
 def add_training_counts(
-    pairs: Sequence[Record], train: Sequence[CaptionedImage], instances: Instances
+    pairs: list[Record], train: Sequence[CaptionedImage], instances: Instances
 ) -> None:
-    """How many training photos have the context, a caption with the word, and both."""
+    """How many training photos have the context, a caption with the word, and both.
+
+    A word that is rarer with its context was not learned from it. The model misreads that
+    object, as when it calls a fork a spoon, and the pair loses its flag.
+    """
     rules, objects = CorrectedRules(instances.class_names, None), instances.objects(train)
     classes = {name: rules.class_of(name) for name in instances.class_names}
     wanted = {pair["word"] for pair in pairs}
@@ -74,7 +83,7 @@ def add_training_counts(
         said = wanted.intersection(text.split()).union(p for p in phrases if says(text, p))
         there = {classes[name] for name in objects[image.id]}
         counts.update((word, name) for word in (None, *said) for name in (None, *there))
-    for pair in pairs if objects else ():
+    for pair in pairs if counts else ():
         word, context = pair["word"], pair["context"]
         pair["training"] = {
             "photos": counts[None, None],
@@ -82,3 +91,7 @@ def add_training_counts(
             "context": counts[None, context],
             "both": counts[word, context],
         }
+        chance = counts[word, None] * counts[None, context] / counts[None, None]
+        pair["misread"] = pair["flagged"] and counts[word, context] < chance
+        pair["flagged"] &= not pair["misread"]
+    pairs.sort(key=_rank)
