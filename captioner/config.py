@@ -22,6 +22,10 @@ Share = Annotated[float, 0, 0.99]
 Part = Annotated[float, 0, 1]
 Amount = Annotated[float, 0, 1e9]
 
+# Settings that do nothing without `grounded`.
+ONLY_GROUNDED = {"xe.backdoor", "xe.swap", "xe.removal", "xe.closeup", "decode.check"}
+ONLY_GROUNDED |= {"scst.absent_penalty", "scst.present_bonus"}
+
 
 @dataclass
 class DataConfig:

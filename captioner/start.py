@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .checkpoint import Checkpoint, ViewInfo
-from .config import Config, flatten
+from .config import ONLY_GROUNDED, Config, flatten
 from .confounders import build_tables
 from .data.annotations import CaptionedImage
 from .data.batches import Views
@@ -153,6 +153,8 @@ def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, 
     """Refuse to go on from `last` with other data or settings than it was trained with."""
     other_stage = "scst." if last.stage == "xe" else "xe."
     free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
+    if not config.grounded:
+        free |= ONLY_GROUNDED
     changed = [
         k for k in _changed(config, last.config) if k not in free and not k.startswith(other_stage)
     ]

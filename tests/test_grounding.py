@@ -228,3 +228,8 @@ def test_both_stages_train_and_keep_the_evidence_and_refuse_other_boxes(world, t
     save_json(tmp_path / "moved.json", boxes)
     with pytest.raises(InputError, match=r"moved\.json: no boxes for the training images"):
         train(config, "xe")
+
+
+def test_its_strengths_do_not_bind_a_run_without_it(world, tmp_path):
+    plain = ["grounded=false", "xe.max_steps=1", "decode.max_words=3", f"out={tmp_path}"]
+    assert train(world.config(*plain), "xe") == train(world.config(*plain, "xe.swap=1"), "xe")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.config import Config, apply_overrides, flatten
+from captioner.config import ONLY_GROUNDED, Config, apply_overrides, flatten
 
 from ..presets import Preset, load_preset
 from ..run import RunFolder
@@ -23,7 +23,6 @@ _INCIDENTAL = (
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
     *("xe.accumulate", "primary.weights"),
 )
-_ONLY_GROUNDED = ("xe.backdoor", "xe.swap", "xe.removal", "xe.closeup", "decode.check")
 
 
 class Run(NamedTuple):
@@ -97,7 +96,7 @@ class Design:
         """All that decides a run's result."""
         config, preset = self.captioner(run), self.preset()
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
-        unused = {*_INCIDENTAL, *(() if config.grounded else _ONLY_GROUNDED)}
+        unused = {*_INCIDENTAL, *(() if config.grounded else ONLY_GROUNDED)}
         settings = {
             key: value
             for key, value in flatten(values)
