@@ -23,7 +23,7 @@ Part = Annotated[float, 0, 1]
 Amount = Annotated[float, 0, 1e9]
 
 # Settings that do nothing without `grounded`.
-ONLY_GROUNDED = {"xe.backdoor", "xe.swap", "xe.removal", "xe.closeup", "decode.check"}
+ONLY_GROUNDED = {"xe.backdoor", "xe.swap", "xe.closeup", "decode.check"}
 ONLY_GROUNDED |= {"scst.absent_penalty", "scst.present_bonus"}
 
 
@@ -114,8 +114,6 @@ class XEConfig(StageConfig):
     backdoor: Part = 0.0
     # With `grounded`: how often an image has an object exchanged for another image's.
     swap: Part = 0.0
-    # With `grounded`: how often an image is also shown without an object, whose word is penalised.
-    removal: Part = 0.0
     # With `grounded`: how often one of an image's objects is also shown and named alone.
     closeup: Part = 0.0
 

@@ -42,12 +42,8 @@ class CrossEntropy:
         smoothing = self.label_smoothing
         if weights is None:
             return StepResult(F.cross_entropy(logits, targets, label_smoothing=smoothing))
-        logs = logits.float().log_softmax(dim=1)
-        chosen = logs.gather(1, targets[:, None])[:, 0]
-        surprise = -(1 - smoothing) * chosen - smoothing * logs.mean(dim=1)
-        # Unlikelihood (Welleck et al., 2020): a false word costs -log(1 - p).
-        falsehood = -torch.log1p(-chosen.exp().clamp_max(1 - 1e-4))
-        return StepResult((weights.abs() * torch.where(weights < 0, falsehood, surprise)).sum())
+        losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
+        return StepResult((weights * losses).sum())
 
 
 @dataclass(frozen=True)

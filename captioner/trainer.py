@@ -103,7 +103,7 @@ class Trainer:
         if self.state.stage == "xe":
             xe, targets = config.xe, Targets(images, vocabulary, config.data.max_words)
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
-            if self.objects and (xe.backdoor or xe.swap or xe.removal or xe.closeup):
+            if self.objects and (xe.backdoor or xe.swap or xe.closeup):
                 self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
             self.objective = CrossEntropy(config.xe.label_smoothing)
         else:

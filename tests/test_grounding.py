@@ -1,7 +1,6 @@
 """`grounded`: its weights, counterfactuals, reward and evidence check."""
 
 import json
-import math
 from pathlib import Path
 
 import numpy as np
@@ -110,15 +109,6 @@ def test_a_swap_keeps_regions_and_words_in_step(world):
     assert len(pairs - seen) > 20
 
 
-def test_a_removal_ends_each_caption_in_the_word_that_lost_its_regions(world):
-    random = np.random.default_rng(0)
-    for image in range(30):
-        real = world.source.real(image)
-        example = world.source.remove(image, real, random)
-        (gone,) = world.shown(real) - world.shown(example)
-        assert [world.named(text[-1:]) for text in example.captions] == [{gone}] * 3
-
-
 def test_a_close_up_holds_one_object_and_no_word_of_another(world):
     random, texts = np.random.default_rng(0), set()
     for image in range(60):
@@ -130,7 +120,7 @@ def test_a_close_up_holds_one_object_and_no_word_of_another(world):
 
 
 def test_a_batch_depends_on_the_epoch_and_not_on_batch_mates(world):
-    batches = world.batches("xe.swap=1", "xe.removal=0.5", "xe.backdoor=1")
+    batches = world.batches("xe.swap=1", "xe.closeup=0.5", "xe.backdoor=1")
 
     def targets(indices):
         return batches[indices].captions.targets.tolist()
@@ -142,21 +132,19 @@ def test_a_batch_depends_on_the_epoch_and_not_on_batch_mates(world):
 
 
 def test_with_every_strength_at_zero_the_weights_are_those_of_plain_xe(world):
-    ours = world.batches("xe.closeup=0", "xe.swap=0", "xe.removal=0", "xe.backdoor=0")[
-        [0, 1]
-    ].captions
+    ours = world.batches("xe.closeup=0", "xe.swap=0", "xe.backdoor=0")[[0, 1]].captions
     plain = Batches(world.train, world.views, world.targets)[[0, 1]].captions
     assert ours.targets.tolist() == plain.targets.tolist()
     assert ours.weights.tolist() == pytest.approx([1 / len(plain.targets)] * len(plain.targets))
 
 
-def test_the_loss_weighs_true_words_and_penalises_false_ones():
+def test_the_loss_weighs_each_word():
     model, (image,), caption = small_model(), random_images((3, 2)), [5, 6, 7]
     plain = CaptionBatch.of([[caption]])
-    weighted = CaptionBatch(plain.inputs, plain.targets, torch.tensor([2.0, 0, -0.5]))
+    weighted = CaptionBatch(plain.inputs, plain.targets, torch.tensor([2.0, 0, 0.5]))
     logs = word_log_probabilities(model, image, caption).tolist()
     loss = CrossEntropy(0.0)(model, Batch([0], batch_of([image]), weighted)).loss
-    assert loss.item() == pytest.approx(-2 * logs[0] - 0.5 * math.log1p(-math.exp(logs[2])), 1e-5)
+    assert loss.item() == pytest.approx(-2 * logs[0] - 0.5 * logs[2], 1e-5)
 
 
 def test_the_reward_charges_for_absent_objects_and_pays_for_present_ones_once(world):
@@ -210,7 +198,6 @@ def test_both_stages_train_and_keep_the_evidence_and_refuse_other_boxes(world, t
     strengths = [
         "xe.closeup=1",
         "xe.swap=0.5",
-        "xe.removal=0.5",
         "xe.backdoor=1",
         "scst.absent_penalty=1",
     ]

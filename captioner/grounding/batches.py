@@ -40,11 +40,6 @@ class GroundedBatches(Batches):
                 example = self.source.swap(index, real, random) or real
             examples.append(example)
             weights += [self.backdoor(example.classes, text) for text in example.captions]
-            if random.random() < self.settings.removal and (
-                removed := self.source.remove(index, real, random)
-            ):
-                examples.append(removed)
-                weights += [np.append(np.zeros(len(text) - 1), -1) for text in removed.captions]
             if random.random() < self.settings.closeup and (
                 alone := self.source.close_up(index, real, random)
             ):

@@ -1,4 +1,4 @@
-"""Training images that never were: an object exchanged, taken away, or shown alone."""
+"""Training images that never were: an object exchanged for another, or shown alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,22 +69,6 @@ class Counterfactuals:
         classes = real.classes.copy()
         classes[ours], classes[theirs] = False, True
         return Example(views, captions, classes) if all(map(len, views.values())) else None
-
-    def remove(self, image: int, real: Example, random: np.random.Generator) -> Example | None:
-        """Without one named object's regions. Each caption ends in the word that is now false."""
-        if not (chosen := self._choose(image, real, random)):
-            return None
-        gone = chosen[1][2]
-        leaving = self._regions_of(image, gone)
-        views = {name: features[~leaving[name]] for name, features in real.views.items()}
-        if not leaving["primary"].any() or not all(map(len, views.values())):
-            return None
-        captions = [
-            text[: ends[0]]
-            for text in real.captions
-            if (ends := [end for _, end, name in self.objects.mentions(text) if name == gone])
-        ]
-        return Example(views, captions, real.classes)
 
     def close_up(self, image: int, real: Example, random: np.random.Generator) -> Example | None:
         """One named object's regions alone, and each mention of it with the word on either side."""

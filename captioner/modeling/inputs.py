@@ -58,7 +58,7 @@ class CaptionBatch:
 
     inputs: Tokens
     targets: Tensor
-    # Each target's part of the loss, if not an equal one. A negative one marks a false word.
+    # Each target's part of the loss, if not an equal one.
     weights: Tensor | None = None
 
     @classmethod
