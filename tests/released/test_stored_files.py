@@ -1,0 +1,102 @@
+"""What a release stored still opens, gives the same captions, and trains on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ciic
+from captioner.checkpoint import Checkpoint
+from captioner.data.annotations import read_captions
+from captioner.data.results import read_results
+from captioner.data.store import FeatureStore
+from ciic.detection import DetectorView
+from ciic.photos import load_photo
+
+HERE = Path(__file__).parent
+RELEASES = {path.parent.name: path.parent for path in sorted(HERE.glob("*/expected.json"))}
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return RELEASES[request.param]
+
+
+@pytest.fixture
+def expected(release, tmp_path, monkeypatch):
+    """What the release recorded. The working folder gets a copy of its `run` and `study`."""
+    monkeypatch.chdir(shutil.copytree(release, tmp_path / "copy"))
+    return json.loads((release / "expected.json").read_text())
+
+
+def test_the_records_stay_under_a_megabyte():
+    assert RELEASES
+    files = [path for release in RELEASES.values() for path in release.rglob("*")]
+    assert sum(path.stat().st_size for path in files if path.is_file()) < 1_000_000
+
+
+def test_photos_get_the_recorded_captions(expected):
+    model = ciic.load("run", device="cpu")
+    assert len({caption for caption, _ in expected["captions"].values()}) > 9
+    for name, (caption, score) in expected["captions"].items():
+        (found,) = model.alternatives(f"run/scenes/images/{name}", 1)
+        assert found == (caption, pytest.approx(score, abs=0.02))
+
+
+def test_stored_features_get_the_recorded_captions(expected, cli):
+    options = ["--split", "all", "--device", "cpu", "--out", "all.json"]
+    assert cli("predict", "--model", "run", *options).status == 0
+    results, images = read_results("all.json"), read_captions("run/scenes/karpathy.json")
+    captions = {name: caption for name, (caption, _) in expected["captions"].items()}
+    assert {image.file: results[image.id] for image in images} == captions
+
+
+def test_the_detector_gives_the_stored_regions(expected):
+    view, store = (
+        DetectorView.load(Path("run/detector"), "cpu"),
+        FeatureStore("run/features/iod.h5"),
+    )
+    assert view.provenance == store.provenance
+    for image in read_captions("run/scenes/karpathy.json"):
+        (found,) = view([load_photo(f"run/scenes/images/{image.file}")])
+        stored = store.regions(image.id)
+        np.testing.assert_allclose(found.features, stored.features, rtol=0.01, atol=0.01)
+        np.testing.assert_allclose(found.boxes, stored.boxes, atol=0.01)
+
+
+def test_fit_again_trains_nothing_and_gives_the_same_scores(expected, release, cli):
+    done, before = cli(*expected["fit"], "--json"), (release / "run/metrics.json").read_text()
+    assert done.json["scores"] == pytest.approx(json.loads(before)["scores"])
+    for path in release.rglob("*"):
+        if path.suffix in (".h5", ".pt", ".pth"):
+            assert path.read_bytes() == path.relative_to(release).read_bytes(), path
+
+
+def test_both_stages_train_on_as_they_did_in_the_release(expected, release, cli):
+    for stage in ("scst", "xe"):
+        longer = [expected["longer"]["scst"], expected["longer"][stage]]
+        assert cli(*expected["fit"], *longer).status == 0
+        old, new = (
+            Checkpoint.load(r / f"run/captioner/{stage}/last.pt") for r in (release, Path())
+        )
+        pairs = zip(old.model.parameters(), new.model.parameters(), strict=True)
+        distance = sum((a - b).square().sum().item() for a, b in pairs)
+        moved = {"step": new.step, "distance": distance}
+        assert moved == pytest.approx(expected["trained on"][stage], rel=0.01)
+
+
+def test_the_run_is_audited_and_reported_from_its_own_records(expected, cli):
+    for photo in cli("audit", "--model", "run", "--json").json["photos"]:
+        assert photo["caption"] == expected["captions"][photo["file"]][0]
+    assert cli("report", "--model", "run", "--out", "page.html").status == 0
+    page = Path("page.html").read_text()
+    assert page.count("data:image/jpeg") == 2
+    assert "XE loss" in page
+
+
+def test_a_study_is_scored_from_its_result_file(expected, cli):
+    scores = cli(*expected["study"], "--json").json["variants"]
+    assert scores["base"] == pytest.approx(expected["study scores"]["base"])
+    assert not Path("study/work/runs").exists()
