@@ -19,6 +19,8 @@ dependencies:
   - matplotlib-base
   - pillow
   - pyyaml
+  - charset-normalizer
+  - platformdirs
   - jinja2
   - tqdm
   - tensorboard

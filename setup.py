@@ -4,7 +4,7 @@ setup(
     # Not `tools`: detectron2's main branch installs a package of that name.
     packages=[
         *find_packages(include=["iod*", "captioner*", "ciic", "ciic.*"]),
-        "ciic.templates",
+        "ciic.report.templates",
         "ciic_configs",
         "ciic_configs.captioner",
         "ciic_configs.captioner.ablations",

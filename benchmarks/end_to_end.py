@@ -18,9 +18,9 @@ import numpy as np
 from captioner.checkpoint import STAGES, Checkpoint
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
-from captioner.inference import score_split
-from captioner.reading import read_json
-from ciic.run import RunFolder
+from captioner.generation.inference import score_split
+from captioner.storage.reading import read_json
+from ciic.runs.folder import RunFolder
 
 RESAMPLES = 10_000
 

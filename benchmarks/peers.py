@@ -117,7 +117,7 @@ def ctranslate2_search(device: torch.device, precision: str) -> Work:
 
 def detector(device: torch.device, stock: bool) -> Work:
     """R101-FPN on one photo of 800 x 1067: detectron2's own inference, or our extraction."""
-    from ciic.detection import DetectorView, load_config
+    from ciic.views.detector import DetectorView, load_config
     from iod.building import build_detector
     from iod.config import plain_stage
     from iod.detector import Detector
@@ -141,7 +141,7 @@ def reward(ours: bool) -> Work:
     """CIDEr-D of a step's 50 candidates. Both sides have their frequencies ready."""
     from captioner.data.annotations import CaptionedImage
     from captioner.data.vocabulary import END, Vocabulary
-    from captioner.reward import CiderReward
+    from captioner.training.reward import CiderReward
 
     random, odds = np.random.default_rng(0), 1 / np.arange(1, WORDS - 3)
     vocabulary = Vocabulary([f"w{k}" for k in range(len(odds))])

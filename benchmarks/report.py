@@ -15,7 +15,7 @@ from random import Random
 from selenium import webdriver
 
 from ciic.cli import main
-from ciic.photos import find_photos
+from ciic.views.photos import find_photos
 
 _WORDS = ("a", "man", "dog", "on", "the", "red", "bus", "with", "fork", "table", "near", "kite")
 # In milliseconds, with the layout that follows.

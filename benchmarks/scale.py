@@ -21,8 +21,8 @@ from captioner.data.batches import Batches, Targets, Views, plan_batches
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
-from captioner.stepping import Stepper
-from captioner.trainer import train
+from captioner.training.step import Stepper
+from captioner.training.trainer import train
 
 IMAGES, HELD_OUT, WORDS, CLASSES = 123_287, 5000, 27_000, 80
 REGIONS = {"primary": 36, "iod": 100}

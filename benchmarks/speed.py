@@ -18,7 +18,7 @@ import peers
 import torch
 from workload import Work, Workload
 
-from captioner.inference import choose_device
+from captioner.runtime.devices import choose_device
 
 
 class Task(NamedTuple):

@@ -12,15 +12,15 @@ from captioner.config import load_config
 from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Batch
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
-from captioner.distributed import Group
-from captioner.inference import place_model
+from captioner.generation.inference import place_model
+from captioner.generation.search import beam_search
 from captioner.modeling.decoder import Memory
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
 from captioner.modeling.model import CIIC, Tables
-from captioner.objectives import CrossEntropy, Objective, SelfCritical
-from captioner.reward import CiderReward
-from captioner.search import beam_search
-from captioner.stepping import Stepper
+from captioner.runtime.processes import Group
+from captioner.training.objectives import CrossEntropy, Objective, SelfCritical
+from captioner.training.reward import CiderReward
+from captioner.training.step import Stepper
 
 IMAGES, CAPTIONS, WORDS, STEPS = 10, 5, 9488, 16
 VIEWS = {"primary": (36, 2048), "iod": (100, 1024)}

@@ -14,7 +14,7 @@ from .data.vocabulary import Vocabulary
 from .errors import InputError
 from .modeling.evidence import Evidence
 from .modeling.model import CIIC, Tables
-from .tensor_files import read_tensors, write_tensors
+from .storage.tensor_files import read_tensors, write_tensors
 
 FORMAT = "ciic-captioner"
 VERSION = 1

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import yaml
 
 from .errors import InputError
-from .reading import read_text
+from .storage.reading import read_text
 
 # The two numbers are the least and the greatest value allowed.
 Count = Annotated[int, 1, math.inf]

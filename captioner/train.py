@@ -9,7 +9,7 @@ if not __package__:
     # Run as a script: import the package, and keep its modules from shadowing others.
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from captioner.console import run_command
+from captioner.runtime.console import run_command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
 
     config = load_config(args.config, args.overrides)
 
-    from captioner.trainer import train
+    from captioner.training.trainer import train
 
     best = max(reversed(train(config, args.stage)), key=lambda record: record["scores"]["CIDEr"])
     path = Path(config.out, args.stage, "best.pt")

@@ -12,16 +12,16 @@ from captioner import __version__
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
+    from .evaluation.score_files import score
     from .model import Model
     from .pipeline import fit
-    from .scorer import score
 
     load = Model.load
 
 __all__ = ["InputError", "Model", "__version__", "fit", "load", "score"]
 
 # On demand: they import torch or numpy, which `ciic --help` should not wait for.
-_MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".scorer"}
+_MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".evaluation.score_files"}
 
 
 def __getattr__(name: str) -> object:

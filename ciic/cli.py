@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from captioner import train
-from captioner.console import run_command
+from captioner.runtime.console import run_command
 
 from . import __version__
 from .commands import (

@@ -6,15 +6,15 @@ from typing import Any, Self, Unpack, overload
 
 from PIL import Image
 
-from captioner.decoding import Decoding, DecodingOptions
-from captioner.inference import Alternative, Search
+from captioner.generation.decoding import Decoding, DecodingOptions
+from captioner.generation.inference import Alternative, Search
 
 from .audit.cases import photo_case
 from .audit.objects import given_objects
 from .audit.words import Auditor
-from .extraction import BATCH_SIZE, batched
-from .networks import Networks
-from .photos import Pixels, load_photo, to_pixels
+from .views.extraction import BATCH_SIZE, batched
+from .views.photo_captioner import PhotoCaptioner
+from .views.photos import Pixels, load_photo, to_pixels
 
 Photo = str | Path | Image.Image
 
@@ -22,8 +22,8 @@ Photo = str | Path | Image.Image
 class Model:
     """Get one from `ciic.load` or `ciic.fit`. docs/python.md lists the decoding options."""
 
-    def __init__(self, networks: Networks, beam_size: int | None = None) -> None:
-        self._networks, self._beam_size = networks, Decoding(beam_size).beam_size
+    def __init__(self, networks: PhotoCaptioner, beam_size: int | None = None) -> None:
+        self._captioner, self._beam_size = networks, Decoding(beam_size).beam_size
 
     @classmethod
     def load(
@@ -35,7 +35,7 @@ class Model:
         int8: bool = False,
     ) -> Self:
         """Open a run folder, with whichever of its XE and SCST checkpoints did better on val."""
-        return cls(Networks.load(run, device, int8=int8), beam_size)
+        return cls(PhotoCaptioner.load(run, device, int8=int8), beam_size)
 
     @overload
     def caption(self, photos: Photo, **options: Unpack[DecodingOptions]) -> str: ...  # type: ignore[overload-overlap]
@@ -51,14 +51,16 @@ class Model:
         return [
             best.caption
             for batch in batched(map(_pixels, photos), BATCH_SIZE)
-            for best, *_ in search.alternatives(self._networks.batch(batch))
+            for best, *_ in search.alternatives(self._captioner.batch(batch))
         ]
 
     def alternatives(
         self, photo: Photo, n_best: int = 5, **options: Unpack[DecodingOptions]
     ) -> list[Alternative]:
         """Up to `n_best` pairs of a caption and its score, best first."""
-        return self._search(n_best, options).alternatives(self._networks.batch([_pixels(photo)]))[0]
+        return self._search(n_best, options).alternatives(self._captioner.batch([_pixels(photo)]))[
+            0
+        ]
 
     def audit(
         self,
@@ -72,14 +74,14 @@ class Model:
         `objects` holds XYXY boxes in pixels by class, in place of the run's detector's.
         `words` are audited too.
         """
-        pixels, auditor = _pixels(photo), Auditor(self._networks.checkpoint, words)
+        pixels, auditor = _pixels(photo), Auditor(self._captioner.checkpoint, words)
         known = None if objects is None else given_objects(objects, pixels)
         name = "" if isinstance(photo, Image.Image) else str(photo)
-        return auditor([photo_case(self._networks, name, pixels, known)])[0]
+        return auditor([photo_case(self._captioner, name, pixels, known)])[0]
 
     def _search(self, n_best: int, options: DecodingOptions) -> Search:
         decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})
-        return Search([self._networks.checkpoint], decoding)
+        return Search([self._captioner.checkpoint], decoding)
 
 
 def _pixels(photo: Photo) -> Pixels:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,24 @@ from captioner.checkpoint import STAGES
 from captioner.config import Config
 from captioner.data.annotations import read_splits
 from captioner.data.overlap import Splits, count_overlap
+from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import InputError, listing
-from captioner.files import write_json
-from captioner.inference import choose_device
-from captioner.locks import lock_folder
-from captioner.reading import read_json
-from captioner.trainer import train
+from captioner.runtime.devices import choose_device
+from captioner.runtime.locks import lock_folder
+from captioner.storage.reading import read_json
+from captioner.storage.writing import write_json
+from captioner.training.trainer import train
 
-from .detector_source import DetectorSource
-from .extraction import extract_all
+from .evaluation.score_run import MoreScores, score_run
 from .model import Model
-from .photos import locate_photos
-from .presets import Preset, load_preset
-from .primary import PrimaryView
-from .run import RunFolder
-from .run_data import RunData
-from .scoring import MoreScores, write_scores
+from .report.sources import report_scored_run
+from .runs.dataset_paths import DatasetPaths
+from .runs.folder import RunFolder
+from .runs.presets import Preset, load_preset
+from .views.detector_source import DetectorSource
+from .views.extraction import extract_all
+from .views.photos import locate_photos
+from .views.primary import PrimaryView
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +86,7 @@ def run_stages(
     photos = locate_photos([image for split in splits.values() for image in split], images)
     obtain_detector = None
     if source.gives_view:
-        from .detection import prepare_detector
+        from .views.detector import prepare_detector
 
         obtain_detector = prepare_detector(source, preset, splits, captions, images, run, device)
     else:
@@ -92,7 +94,9 @@ def run_stages(
 
     with lock_folder(run.root):
         _save_split(run, splits, captions)
-        RunData(captions, images, Path(source.instances) if source.instances else None).save(run)
+        DatasetPaths(captions, images, Path(source.instances) if source.instances else None).save(
+            run
+        )
         # The primary view comes first: it reads every photo, so it finds damaged ones early.
         with _timed(run, "primary view"):
             primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
@@ -110,17 +114,28 @@ def run_stages(
         write_scores(run, config, splits, photos, details, more_scores, source.instances)
 
 
+def write_scores(
+    run: RunFolder,
+    config: Config,
+    splits: Splits,
+    photos: Mapping[str, Path],
+    details: Mapping[str, Any],
+    more_scores: MoreScores | None,
+    instances: str | Path | None,
+) -> None:
+    """The last stage: results.json, metrics.json and report.html."""
+    scored = score_run(run, config, splits, details, more_scores, instances)
+    report_scored_run(run, scored, splits[scored.metrics["split"]], photos)
+
+
 def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: bool) -> Config:
-    config.out = str(run.captioner)
-    config.data.captions = str(captions)
-    config.data.primary = str(run.store("primary"))
-    config.data.iod = str(run.store("iod")) if two_views else None
+    run.set_paths(config, captions, two_views=two_views)
     config.model.uft &= two_views
     started = (run.captioner / "xe" / "last.pt").exists()
     if started and two_views and not run.extractor("iod").exists():
         raise InputError(f"{run.root}: was trained on one view. For two, choose another --out.")
-    if config.model.words == "glove" and not started and not Path(config.data.glove).is_file():
-        raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
+    if not started:
+        require_word_vectors(config)
     return config
 
 

@@ -8,10 +8,10 @@ import random
 
 import pytest
 
-from captioner import limits
 from captioner.data.annotations import read_captions, read_splits
 from captioner.data.vocabulary import split_words
 from captioner.errors import InputError
+from captioner.storage import limits
 
 from .support import save_json
 

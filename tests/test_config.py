@@ -5,7 +5,7 @@ import pytest
 
 from captioner.config import Config, flatten, load_config
 from captioner.errors import InputError
-from ciic.presets import load_preset
+from ciic.runs.presets import load_preset
 
 from .support import ROOT
 

@@ -11,8 +11,8 @@ import ciic
 from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
 from captioner.data.vocabulary import END, Vocabulary
-from captioner.decoding import Decoding
-from captioner.inference import Search
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import Search
 
 from .support import batch_of, random_images, small_model, word_log_probabilities
 

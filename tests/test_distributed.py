@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_splits
-from captioner.trainer import Trainer, train
+from captioner.training.trainer import Trainer, train
 
 from .support import ROOT, python, torchrun
 

@@ -10,9 +10,9 @@ import torch
 from captioner.config import SCSTConfig
 from captioner.data.batches import Batch
 from captioner.data.vocabulary import END
+from captioner.generation.search import beam_search
 from captioner.modeling.inputs import CaptionBatch, ViewBatch
-from captioner.objectives import CrossEntropy, SelfCritical, advantages, policy_loss
-from captioner.search import beam_search
+from captioner.training.objectives import CrossEntropy, SelfCritical, advantages, policy_loss
 
 from .support import batch_of, random_images, small_model, word_log_probabilities
 

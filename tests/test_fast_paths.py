@@ -6,17 +6,17 @@ import functools
 import pytest
 import torch
 
-from captioner import search
 from captioner.data.batches import Batch, map_tensors
 from captioner.data.results import read_results
 from captioner.data.vocabulary import END
-from captioner.modeling import cache, layers, products
+from captioner.generation import search
+from captioner.generation.search import beam_search, sample
+from captioner.modeling import cache, layers, linear
 from captioner.modeling.dropout import dropout
 from captioner.modeling.inputs import CaptionBatch
-from captioner.objectives import CrossEntropy
-from captioner.search import beam_search, sample
-from captioner.trainer import train
-from ciic.detection import load_config
+from captioner.training.objectives import CrossEntropy
+from captioner.training.trainer import train
+from ciic.views.detector import load_config
 from iod.building import build_detector
 from iod.config import plain_stage
 from iod.detector import Detector
@@ -26,7 +26,7 @@ from .support import VARIANTS, batch_of, random_images, small_model
 from .test_distributed import EVEN_NOWHERE, assert_same_training
 from .test_model import CAPTIONS
 
-needs_packing = pytest.mark.skipif(not products._CAN_PACK, reason="no oneDNN for this CPU")
+needs_packing = pytest.mark.skipif(not linear._CAN_PACK, reason="no oneDNN for this CPU")
 
 
 @pytest.fixture
@@ -46,10 +46,10 @@ def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images
     optimizer = torch.optim.AdamW(model.parameters(), 0.1, fused=True)
 
     def compare():
-        monkeypatch.setattr(products, "LEAST_PACKED", 1)
+        monkeypatch.setattr(linear, "LEAST_PACKED", 1)
         fast = beam_search(model, images, 3, 8, n_best=3)
         assert model.decoder.output.packed.held
-        monkeypatch.setattr(products, "LEAST_PACKED", 10**9)
+        monkeypatch.setattr(linear, "LEAST_PACKED", 10**9)
         plain = beam_search(copy.deepcopy(model), images, 3, 8, n_best=3)
         assert ids_and_scores(fast)[0] == ids_and_scores(plain)[0]
         assert [h.log_probability for image in fast for h in image] == ids_and_scores(plain)[1]
@@ -132,11 +132,11 @@ def test_compiled_training_takes_the_same_steps(configure, tmp_path, monkeypatch
     assert_same_training(plain.out, compiled.out, "xe")
 
 
-@pytest.mark.skipif(not products.HAS_INT8, reason="this torch has no quantized kernels")
+@pytest.mark.skipif(not linear.HAS_INT8, reason="this torch has no quantized kernels")
 def test_int8_stays_close(cli, fitted, tmp_path):
-    layer, rows = products.Linear(64, 32), torch.randn(9, 64)
+    layer, rows = linear.Linear(64, 32), torch.randn(9, 64)
     exact = layer(rows)
-    products.use_int8(layer)
+    linear.use_int8(layer)
     assert torch.equal(layer(rows), exact)
     with torch.no_grad():
         assert 0 < (layer(rows) - exact).norm() < 0.03 * exact.norm()

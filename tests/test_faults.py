@@ -15,9 +15,9 @@ from PIL import Image
 
 from captioner.checkpoint import Checkpoint
 from captioner.errors import InputError
-from captioner.locks import lock_folder
-from captioner.trainer import train
-from ciic.photos import load_photo
+from captioner.runtime.locks import lock_folder
+from captioner.training.trainer import train
+from ciic.views.photos import load_photo
 
 from .support import QUICK, ROOT, python, torchrun
 

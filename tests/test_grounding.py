@@ -16,17 +16,17 @@ from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import END, Vocabulary
 from captioner.errors import InputError
+from captioner.generation.search import ensemble_search
 from captioner.grounding.backdoor import BackdoorWeights
 from captioner.grounding.batches import GroundedBatches
 from captioner.grounding.counterfactual import Counterfactuals
 from captioner.grounding.evidence import fit_evidence
 from captioner.grounding.objects import TrainingObjects, owners
-from captioner.grounding.reward import GroundedReward
 from captioner.modeling.evidence import Evidence
 from captioner.modeling.inputs import CaptionBatch
-from captioner.objectives import CrossEntropy
-from captioner.search import ensemble_search
-from captioner.trainer import train
+from captioner.training.objectives import CrossEntropy
+from captioner.training.reward import GroundedReward
+from captioner.training.trainer import train
 from ciic.scenes.planted import PlantedConfig, write_planted
 
 from .support import batch_of, random_images, save_json, small_model, word_log_probabilities

@@ -15,7 +15,7 @@ from captioner.data import store_writer
 from captioner.data.annotations import read_captions
 from captioner.data.published.importer import import_features
 from captioner.data.store import FeatureStore
-from captioner.trainer import train
+from captioner.training.trainer import train
 
 RANDOM = np.random.default_rng(0)
 COUNTS = {"391895": 3, "42": 1, "7": 5}

@@ -13,7 +13,7 @@ from captioner.data.annotations import CaptionedImage
 from captioner.data.vocabulary import END, UNKNOWN, Vocabulary
 from captioner.errors import InputError
 from captioner.metrics import compare, evaluate
-from captioner.reward import CiderReward
+from captioner.training.reward import CiderReward
 
 
 def sentence(rng, least=1):

@@ -6,8 +6,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from captioner.errors import InputError
-from ciic.photos import find_photos, load_photo, photo_size
-from ciic.primary import PrimaryConfig, PrimaryView
+from ciic.runs.presets import PrimaryConfig
+from ciic.views.photos import find_photos, load_photo, photo_size
+from ciic.views.primary import PrimaryView
 
 GREY = np.repeat(np.arange(0, 240, 10, dtype=np.uint8)[None], 16, axis=0)
 RGB = np.stack([GREY] * 3, axis=2)

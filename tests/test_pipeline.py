@@ -12,7 +12,7 @@ from captioner.data.annotations import read_splits
 from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
 from ciic.cli import main
-from ciic.primary import PrimaryView
+from ciic.views.primary import PrimaryView
 
 from .support import QUICK, QUICK_CAPTIONER, python, save_json
 

@@ -8,8 +8,8 @@ import pytest
 from pycocotools.coco import COCO
 
 from captioner.data.results import read_results, write_results
-from captioner.trainer import train
-from ciic.submission import IMAGES
+from captioner.training.trainer import train
+from ciic.evaluation.submission import IMAGES
 
 from .support import save_json
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 
-from captioner.explaining import trace
+from captioner.generation.traces import trace
 
 from .browser import HOSTILE, PHONE
 from .support import batch_of, random_images, save_json, small_model, word_log_probabilities

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from captioner.data.vocabulary import END, PAD, START, UNKNOWN
-from captioner.search import beam_search, ensemble_search, sample
+from captioner.generation.search import beam_search, ensemble_search, sample
 
 from .support import VARIANTS, batch_of, random_images, small_model, word_log_probabilities
 

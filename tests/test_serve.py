@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import ciic
-from ciic.networks import Networks
 from ciic.serving.photo import Upload
+from ciic.views.photo_captioner import PhotoCaptioner
 
 from .browser import HOSTILE, PHONE
 
@@ -59,7 +59,9 @@ def test_a_visit(browser, server, fitted, scenes, tmp_path):
     assert value(browser, "alternatives") == listed(photo)
     assert not browser.all("[onerror]")
 
-    blanked = Image.fromarray(Upload.open(Networks.load(fitted[0]), str(photo)).without([0, 4]))
+    blanked = Image.fromarray(
+        Upload.open(PhotoCaptioner.load(fitted[0]), str(photo)).without([0, 4])
+    )
     assert listed(blanked) != listed(photo)
     for place in (0, 4):
         browser.all("#regions input")[place].click()

@@ -9,18 +9,18 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from captioner import trainer
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import XEConfig
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, TrainingError
-from captioner.inference import score_split
+from captioner.generation.inference import score_split
 from captioner.metrics import evaluate
-from captioner.objectives import CrossEntropy
-from captioner.optimization import learning_rate
-from captioner.trainer import Trainer, train
+from captioner.training import trainer
+from captioner.training.objectives import CrossEntropy
+from captioner.training.optimizer import learning_rate
+from captioner.training.trainer import Trainer, train
 
 from .support import ROOT, python
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, listing
-from ..reading import json_records, read_text
+from ..storage.reading import json_records, read_text
 from .captions.datasets import read_dataset
 from .captions.images import SPLITS, UNUSED, CaptionedImage, CaptionFile, known_split
 from .captions.records import find_fields, gather

@@ -11,11 +11,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..config import Config
 from ..errors import InputError, listing
-from ..interrupts import shield_worker
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
+from ..modeling.tokens import END
+from ..runtime.signals import shield_worker
 from .annotations import CaptionedImage
 from .store import FeatureStore
-from .vocabulary import END, Vocabulary
+from .vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

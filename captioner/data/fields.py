@@ -1,5 +1,6 @@
 """Typed access to records in users' JSON, with errors that name the place."""
 
+import reprlib
 from typing import Any
 
 from ..errors import InputError
@@ -10,13 +11,13 @@ _NAMES: dict[type, str] = {str: "text", list: "a list", int: "a number", float: 
 def field(record: object, key: str, kinds: type | tuple[type, ...], where: str) -> Any:
     """`record[key]`, which must be of one of `kinds`. `where` names the file and the record."""
     if not isinstance(record, dict):
-        raise InputError(f"{where}: expected an object with {key!r}, found {record!r:.60}.")
+        raise InputError(f"{where}: expected an object with {key!r}, found {reprlib.repr(record)}.")
     if key not in record:
         raise InputError(f"{where}: {key!r} is missing. docs/data.md shows the formats.")
     value = record[key]
     if not isinstance(value, kinds) or isinstance(value, bool):
         wanted = _NAMES[kinds[0] if isinstance(kinds, tuple) else kinds]
-        raise InputError(f"{where}: {key!r} must be {wanted}, not {value!r:.60}.")
+        raise InputError(f"{where}: {key!r} must be {wanted}, not {reprlib.repr(value)}.")
     return value
 
 

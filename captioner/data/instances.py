@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..reading import read_json
+from ..storage.reading import read_json
 from .annotations import CaptionedImage
 from .fields import field, id_field
 

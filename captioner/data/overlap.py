@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..reading import json_records, read_text
+from ..storage.reading import json_records, read_text
 from .annotations import CaptionedImage
 from .captions.images import photo_key
 from .fields import field, id_field

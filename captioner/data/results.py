@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import InputError
-from ..files import write_json
-from ..reading import json_records, read_text
+from ..storage.reading import json_records, read_text
+from ..storage.writing import write_json
 from .annotations import CaptionedImage, refuse_repeats
 from .fields import field, id_field
 

@@ -13,10 +13,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .. import limits
 from ..errors import InputError
-from ..files import atomic_write
-from ..locks import lock
+from ..runtime.locks import lock
+from ..storage import limits
+from ..storage.writing import atomic_write
 from .store import FORMAT, VERSION, FeatureStore, Provenance, Regions
 
 _COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}

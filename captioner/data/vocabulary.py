@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-PAD, START, END, UNKNOWN = range(4)
-SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+from ..modeling.tokens import END, PAD, SPECIALS, START, UNKNOWN
 
 
 class _Punctuation(dict[int, str]):

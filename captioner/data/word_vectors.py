@@ -7,11 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..config import Config
 from ..errors import InputError
-from ..reading import encoding_of
-from .vocabulary import PAD, Vocabulary
+from ..modeling.tokens import PAD
+from ..storage.reading import encoding_of
+from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+
+def require_word_vectors(config: Config) -> None:
+    """Refuse a config whose GloVe file is missing, before any long work is done."""
+    if config.model.words == "glove" and not Path(config.data.glove).is_file():
+        raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
 
 
 def read_word_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> NDArray[np.float32]:

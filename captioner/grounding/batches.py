@@ -1,6 +1,6 @@
 """XE batches with counterfactual images and weighted words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..data.batches import Batch, Batches, Targets, Views, stack_views
 from ..modeling.inputs import CaptionBatch
 from .backdoor import BackdoorWeights
 from .counterfactual import Counterfactuals
-from .objects import TrainingObjects
+from .objects import Array, TrainingObjects
 
 
 class GroundedBatches(Batches):
@@ -26,9 +26,10 @@ class GroundedBatches(Batches):
     ) -> None:
         super().__init__(images, views, targets)
         self.seed, self.settings, self.sizes = config.seed, config.xe, targets.words
-        self.source = Counterfactuals(self.ids, views, targets, objects)
-        words = len(objects.vocabulary)
-        self.backdoor = BackdoorWeights(targets, objects.boxed, words, config.xe.backdoor)
+        self.source = Counterfactuals(self.ids, views, targets, objects, swaps=config.xe.swap > 0)
+        self.backdoor: Callable[[Array, list[int]], Array] = _equal_weights
+        if power := config.xe.backdoor:
+            self.backdoor = BackdoorWeights(targets, objects.boxed, len(objects.vocabulary), power)
 
     def __getitem__(self, indices: list[int]) -> Batch:
         examples, weights = [], []
@@ -51,3 +52,7 @@ class GroundedBatches(Batches):
         captions = CaptionBatch.of([example.captions for example in examples])
         captions = replace(captions, weights=torch.from_numpy(scaled).float())
         return Batch(indices, stack_views([example.views for example in examples]), captions)
+
+
+def _equal_weights(classes: Array, ids: list[int]) -> Array:
+    return np.ones(len(ids))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.batches import Targets, Views
-from ..data.vocabulary import PAD, START
+from ..modeling.tokens import PAD, START
 from .objects import Array, Span, TrainingObjects, owners
 
 # The words before and after a mention.
@@ -22,12 +22,20 @@ class Example(NamedTuple):
 
 
 class Counterfactuals:
+    """With `swaps=False` it makes only close-ups, and skips the pass over all the captions."""
+
     def __init__(
-        self, ids: Sequence[str], views: Views, targets: Targets, objects: TrainingObjects
+        self,
+        ids: Sequence[str],
+        views: Views,
+        targets: Targets,
+        objects: TrainingObjects,
+        *,
+        swaps: bool = True,
     ) -> None:
         self.ids, self.views, self.targets, self.objects = ids, views, targets, objects
         found = defaultdict(list)
-        for image in range(len(ids)):
+        for image in range(len(ids) if swaps else 0):
             for caption in targets[image]:
                 for span in self._boxed_mentions(image, caption):
                     found[_slot(caption, span)].append((image, span[2]))

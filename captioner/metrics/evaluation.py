@@ -19,7 +19,7 @@ from .java import MetricUnavailable
 from .meteor import Meteor
 from .rouge import rouge_l
 from .spice import Spice
-from .tally import RESAMPLES, Array, Tally, interval, ratio, resample
+from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 
 logger = logging.getLogger(__name__)
 
@@ -139,11 +139,11 @@ def evaluate(
                 _give_up(name, error, unavailable)
 
     described = diagnose(ours.words, [group.words for group in theirs])
-    diagnostics = {name: _defined(value) for name, value in _totals(described).items()}
+    diagnostics = {name: _defined(value) for name, value in totals(described).items()}
     diagnostics["Vocabulary"] = len({word for words in ours.words for word in words})
     text = "|".join(f"{key}:{value}" for key, value in signature.items())
     return Evaluation(
-        results, _totals(tallies), diagnostics, unavailable, text, checks, tallies + described
+        results, totals(tallies), diagnostics, unavailable, text, checks, tallies + described
     )
 
 
@@ -210,10 +210,6 @@ def _warn_if_few(images: int) -> None:
             "weights from a larger caption file with `ciic evaluate --cider-frequencies`.",
             "is 0 for a single image" if images == 1 else f"means little on {images} images",
         )
-
-
-def _totals(tallies: Iterable[Tally]) -> dict[str, float]:
-    return {name: value for tally in tallies for name, value in tally.total().items()}
 
 
 def _defined(value: float) -> float | None:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import cache_folder
+from ..storage.cache import cache_folder
 from .java import MetricUnavailable, find_jar, find_java, run_java
 from .tally import Tally, ratio
 

@@ -1,6 +1,6 @@
 """Scores as functions of sums over images. That gives totals, per-image scores and intervals."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,11 @@ class Tally:
     def total(self) -> dict[str, float]:
         sums = self.rows.sum(axis=0, keepdims=True)
         return {name: float(values[0]) for name, values in self.scores(sums).items()}
+
+
+def totals(tallies: Iterable[Tally]) -> dict[str, float]:
+    """Each score over all the images."""
+    return {name: value for tally in tallies for name, value in tally.total().items()}
 
 
 def divide(above: Array, below: Array, empty: float = 0.0) -> Array:

@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..data.vocabulary import START
 from .packing import Packing
+from .tokens import START
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .layers import linear
-from .products import Derived, Linear, may_reuse
+from .linear import Derived, Linear, may_reuse
 
 
 class Entries(NamedTuple):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..config import ModelConfig
 from .dropout import Dropout, draws_own_masks, dropout
+from .linear import Linear
 from .packing import Packing
-from .products import Linear
 
 
 class KeyValues(NamedTuple):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from captioner.data.batches import Views
 from captioner.errors import InputError
 
-from ..networks import Networks
-from ..photos import Pixels
+from ..views.photo_captioner import PhotoCaptioner
+from ..views.photos import Pixels
 from .objects import Array, Object, blank, detected_objects, drop
 
 # By view.
@@ -22,7 +22,9 @@ class Case(NamedTuple):
     without: Callable[[Sequence[Collection[int]]], list[Features]]
 
 
-def photo_case(networks: Networks, file: str, pixels: Pixels, known: list[Object] | None) -> Case:
+def photo_case(
+    networks: PhotoCaptioner, file: str, pixels: Pixels, known: list[Object] | None
+) -> Case:
     """With no `known` objects, the run's detector finds them."""
     if known is None and "iod" not in networks.views:
         raise InputError(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from captioner.metrics.tables import Cell, Table
 
-from ..pages import thumbnails, write_page
-from .conduct import Audit
+from ..report.rendering import thumbnails, write_page
+from .run_audit import Audit
 from .words import Record
 
 _PAIRS_SHOWN, _PHOTOS_SHOWN = 30, 100

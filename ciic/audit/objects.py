@@ -12,7 +12,7 @@ from captioner.data.store import Regions
 from captioner.errors import InputError
 from captioner.grounding.objects import owners
 
-from ..photos import Pixels
+from ..views.photos import Pixels
 
 Array = NDArray[Any]
 

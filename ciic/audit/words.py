@@ -9,12 +9,12 @@ import torch
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
 from captioner.data.vocabulary import split_words
-from captioner.decoding import Constraints, Decoding
-from captioner.explaining import trace
-from captioner.inference import Search
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import Search
+from captioner.generation.traces import trace
 from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
 
-from ..extraction import batched
+from ..views.extraction import batched
 from .cases import Case, Features
 
 # A fall in a word's chance that counts. It was fixed before any audit was run.
@@ -106,14 +106,15 @@ class Auditor:
         barred = torch.zeros(len(trials), len(self.checkpoint.vocabulary), dtype=torch.bool)
         for row, trial in enumerate(trials):
             barred[row, trial.barred] = True
-        self.wide.constraints = Constraints(barred=barred.to(model.device))
         return [
             Outcome(
                 each.probabilities.tolist(),
                 [caption for caption, _ in found],
                 torch.tensor([score for _, score in found]).softmax(dim=0).tolist(),
             )
-            for each, found in zip(traces, self.wide.alternatives(images), strict=True)
+            for each, found in zip(
+                traces, self.wide.alternatives(images, barred=barred), strict=True
+            )
         ]
 
     def _record(self, case: Case, ids: list[int], outcomes: dict[Key, Outcome]) -> Record:

@@ -39,11 +39,14 @@ def run(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise InputError(f"--limit must be 1 or more, not {args.limit}.")
 
-    from ..audit.conduct import audit_photos, audit_split
     from ..audit.display import pairs_table, photos_text, write_audit
-    from ..run_data import RunData
+    from ..audit.run_audit import audit_photos, audit_split
+    from ..runs.dataset_paths import DatasetPaths
 
-    files, given = expand_photos(args.photos), RunData(args.captions, args.images, args.instances)
+    files, given = (
+        expand_photos(args.photos),
+        DatasetPaths(args.captions, args.images, args.instances),
+    )
     if args.html:
         require_page(args.html, [*files, args.captions, args.instances])
     if files:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
 
-from .decoding import add_decoding, decoding_of
+from .decoding_options import add_decoding, decoding_of
 from .options import add_device, add_int8, add_json, expand_photos, print_json
 
 if TYPE_CHECKING:
-    from captioner.inference import Alternative, Search
+    from captioner.generation.inference import Alternative, Search
 
-    from ..networks import Networks
+    from ..views.photo_captioner import PhotoCaptioner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from captioner.inference import Search
+    from captioner.generation.inference import Search
 
-    from ..networks import Networks
+    from ..views.photo_captioner import PhotoCaptioner
 
     files, decoding = expand_photos(args.photos), decoding_of(args)
-    networks = Networks.load(args.model, args.device, int8=args.int8)
-    captioned = _captioned(networks, Search([networks.checkpoint], decoding), files)
+    captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
+    captioned = _captioned(captioner, Search([captioner.checkpoint], decoding), files)
     records: list[dict[str, Any]] = []
     for file, found in zip(tqdm(files, unit="photo", delay=5), captioned, strict=True):
         if isinstance(found, InputError):
@@ -53,12 +53,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _captioned(
-    networks: "Networks", search: "Search", files: Sequence[str]
+    captioner: "PhotoCaptioner", search: "Search", files: Sequence[str]
 ) -> Iterator["list[Alternative] | InputError"]:
-    from ..extraction import BATCH_SIZE, batched
-    from ..photos import load_ahead
+    from ..views.extraction import BATCH_SIZE, batched
+    from ..views.photos import load_ahead
 
     for batch in batched(load_ahead(map(Path, files)), BATCH_SIZE):
         readable = [photo for photo in batch if not isinstance(photo, InputError)]
-        found = iter(search.alternatives(networks.batch(readable)) if readable else ())
+        found = iter(search.alternatives(captioner.batch(readable)) if readable else ())
         yield from (photo if isinstance(photo, InputError) else next(found) for photo in batch)

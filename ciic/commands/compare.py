@@ -5,8 +5,8 @@ import logging
 
 from captioner.errors import InputError
 
+from .metric_options import add_scorer_arguments, open_scorer, system_names
 from .options import print_json
-from .scorer import add_scorer_arguments, open_scorer, system_names
 
 logger = logging.getLogger(__name__)
 

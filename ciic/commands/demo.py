@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..demo import run_demo
+    from ..scenes.demo import run_demo
 
     print(run_demo(Path(args.out), args.scenes, args.overrides))

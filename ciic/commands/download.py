@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.files import cache_folder
-from captioner.locks import lock_folder
+from captioner.runtime.locks import lock_folder
 
 _CACHED = ("chair", "spice")
 
@@ -30,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from captioner.storage.cache import cache_folder
+
     from ..downloads.catalogue import SOURCES, download
 
     if args.mirror and not args.mirror.startswith(("http://", "https://")):

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.files import refuse_overwrite, write_json, write_text
+from captioner.storage.writing import refuse_overwrite, write_json, write_text
 
+from .metric_options import add_scorer_arguments, open_scorer, system_names
 from .options import print_json
-from .scorer import add_scorer_arguments, open_scorer, system_names
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "text"}
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
-from ..detector_source import require_detectron2
-from ..run import DEFAULT_RUN, RunFolder
+from ..runs.folder import DEFAULT_RUN, RunFolder
+from ..views.detector_source import require_detectron2
 from .options import PRESETS, add_allow_pickle, add_device, add_overrides, add_trained_on
 
 if TYPE_CHECKING:
-    from ..extraction import Shard, View
+    from ..views.extraction import Shard, View
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from captioner.data.annotations import read_images
-    from captioner.distributed import local_device
+    from captioner.runtime.devices import local_device
 
-    from ..extraction import extract
-    from ..photos import find_photos, locate_photos
+    from ..views.extraction import extract
+    from ..views.photos import find_photos, locate_photos
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _shard(text: str | None) -> "Shard | None":
-    from ..extraction import Shard
+    from ..views.extraction import Shard
 
     if text is None:
         total = int(os.environ.get("WORLD_SIZE", "1"))
@@ -92,9 +92,9 @@ def _shard(text: str | None) -> "Shard | None":
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:
-    from ..networks import load_extractor
-    from ..presets import load_preset
-    from ..primary import PrimaryView
+    from ..runs.presets import load_preset
+    from ..views.photo_captioner import load_extractor
+    from ..views.primary import PrimaryView
 
     names = ["iod", "primary"] if args.view == "both" else [args.view]
     if args.model:
@@ -107,7 +107,7 @@ def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dic
     views: dict[str, View] = {}
     if "iod" in names:
         require_detectron2("The IOD view (--view primary leaves it out)")
-        from ..detection import DetectorView
+        from ..views.detector import DetectorView
 
         path = args.detector or folder.detector
         views["iod"] = DetectorView.load(

@@ -3,10 +3,8 @@
 import argparse
 from pathlib import Path
 
-from captioner.reading import read_json
-
-from ..detector_source import DetectorSource
-from ..run import RunFolder
+from ..runs.folder import RunFolder
+from ..views.detector_source import DetectorSource
 from .options import PRESETS, add_allow_pickle, add_json, add_overrides, add_trained_on, print_json
 
 
@@ -28,9 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from captioner.metrics.layouts import scores_table
+    from captioner.storage.reading import read_json
 
     from ..pipeline import run_stages
-    from ..presets import load_preset
+    from ..runs.presets import load_preset
 
     folder = RunFolder(args.out)
     source = DetectorSource(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.files import refuse_overwrite
+from captioner.storage.writing import refuse_overwrite
 
 PRESETS = ("tiny", "small", "paper")
 
@@ -49,7 +49,7 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 
 def expand_photos(names: Sequence[str]) -> list[str]:
     """Files as they are given, and the photos in each folder."""
-    from ..photos import find_photos
+    from ..views.photos import find_photos
 
     return [str(f) for n in names for f in (find_photos(Path(n)) if Path(n).is_dir() else [n])]
 

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.files import refuse_overwrite
+from captioner.storage.writing import refuse_overwrite
 
-from .decoding import add_decoding, decoding_of
+from .decoding_options import add_decoding, decoding_of
 from .options import add_device, add_int8
 
 
@@ -46,13 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from captioner.data.results import write_results
-    from captioner.inference import caption_images, choose_device, place_model
+    from captioner.generation.inference import caption_images, place_model
+    from captioner.runtime.devices import choose_device
 
-    from ..prediction import images_to_caption, load_member
+    from ..runs.loading import images_to_caption, load_store_captioner
 
     refuse_overwrite(args.out, [args.captions, *args.model])
     device, decoding = choose_device(args.device), decoding_of(args)
-    members = [load_member(path, args.features) for path in args.model]
+    members = [load_store_captioner(path, args.features) for path in args.model]
     config = members[0].checkpoint.config
     refuse_overwrite(args.out, [config.data.captions])
     if args.batch_size is not None:

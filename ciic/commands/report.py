@@ -6,8 +6,8 @@ from pathlib import Path
 
 from captioner.errors import InputError
 
+from .metric_options import system_names
 from .options import add_device, require_page
-from .scorer import system_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +33,12 @@ def run(args: argparse.Namespace) -> None:
     require_page(args.out, [*paths, args.references, args.instances])
 
     from ..report.sources import report_results, report_runs
-    from ..run_data import RunData
+    from ..runs.dataset_paths import DatasetPaths
 
     systems = dict(
         zip(_names(paths) if args.model else system_names(paths), map(Path, paths), strict=True)
     )
-    data = RunData(args.references, args.images, args.instances)
+    data = DatasetPaths(args.references, args.images, args.instances)
     if args.results:
         report_results(args.out, systems, data)
     else:

@@ -29,12 +29,12 @@ def run(args: argparse.Namespace) -> None:
     # Both libraries read these when they are imported.
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
 
-    from ..networks import Networks
+    from ..views.photo_captioner import PhotoCaptioner
 
-    networks = Networks.load(args.model, args.device, int8=args.int8)
+    captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
     if args.host not in ("127.0.0.1", "localhost", "::1", "[::1]"):
         logger.warning("The page has no password: all who reach %s can use it.", args.host)
 
     from ..serving.page import serve
 
-    serve(networks, args.host, args.port)
+    serve(captioner, args.host, args.port)

@@ -47,10 +47,10 @@ def run(args: argparse.Namespace) -> None:
     if args.data == "scenes" and any(files):
         raise InputError("--data scenes draws its own captions, images and instances.")
 
-    from ..study.conduct import conduct
     from ..study.design import Design
     from ..study.display import tables
     from ..study.regions import regions_table
+    from ..study.run_study import run_study
 
     design = Design.of(
         args.data,
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         files=files,
         overrides=args.overrides,
     )
-    summary = conduct(design, variants, seeds, jobs=args.jobs, pairs=pairs)
+    summary = run_study(design, variants, seeds, jobs=args.jobs, pairs=pairs)
     if args.json:
         print_json(summary)
         return

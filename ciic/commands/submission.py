@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from captioner.files import refuse_overwrite
+from captioner.storage.writing import refuse_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..submission import write_submission
+    from ..evaluation.submission import write_submission
 
     refuse_overwrite(args.out, [args.val, args.test, args.val_images, args.test_images])
     results = {"val2014": args.val, "test2014": args.test}

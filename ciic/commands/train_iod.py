@@ -4,10 +4,10 @@ import argparse
 import multiprocessing
 import signal
 
-from captioner.console import run_command
-from captioner.interrupts import on_signals
+from captioner.runtime.console import run_command
+from captioner.runtime.signals import on_signals
 
-from ..detector_source import require_detectron2
+from ..views.detector_source import require_detectron2
 from .options import add_allow_pickle, add_json, print_json
 
 
@@ -69,7 +69,7 @@ def _worker(args: argparse.Namespace) -> None:
 def _work(args: argparse.Namespace) -> None:
     from detectron2.utils import comm
 
-    from .. import detection
+    from ..views import detector as detection
 
     cfg = detection.load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
     detection.register_data(cfg)

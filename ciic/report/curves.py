@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
-from ..pages import data_uri
+from .rendering import data_uri
 
 # Steps and values, by title.
 Curves = Mapping[str, tuple[list[int], list[float]]]

@@ -9,10 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
-from captioner.explaining import trace
-from captioner.inference import Member
+from captioner.generation.inference import StoreCaptioner
+from captioner.generation.traces import trace
 
-from ..extraction import batched
+from ..views.extraction import batched
 
 _REGIONS, _ENTRIES = 8, 3
 # An entry's number and its weight in percent.
@@ -29,7 +29,7 @@ class Explanations:
     names: list[dict[int, str]] = field(default_factory=list)
 
 
-def explain(member: Member, captions: Mapping[str, str]) -> Explanations:
+def explain(member: StoreCaptioner, captions: Mapping[str, str]) -> Explanations:
     checkpoint, views = member
     result = Explanations()
     layouts: dict[bytes, int] = {}

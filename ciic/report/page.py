@@ -10,9 +10,9 @@ from captioner.metrics import Chair, Evaluation, compare
 from captioner.metrics.chair.corrected import CorrectedRules
 from captioner.metrics.chair.word_list import split_caption
 
-from ..pages import thumbnails, write_page
 from .curves import Curves, plot_curves
 from .explanations import Explanations
+from .rendering import thumbnails, write_page
 
 # Photos are embedded, so many of them get smaller ones.
 _SIDE, _SMALL_SIDE, _MANY = 320, 192, 1000

@@ -4,14 +4,18 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from captioner.data.annotations import CaptionedImage
 from captioner.errors import InputError
-from captioner.files import refuse_overwrite
-from captioner.inference import caption_images, choose_device, place_model
+from captioner.generation.inference import caption_images, place_model
+from captioner.runtime.devices import choose_device
+from captioner.storage.writing import refuse_overwrite
 
-from ..photos import locate_photos
-from ..prediction import find_checkpoint, images_to_caption, load_member
-from ..run_data import RunData
-from ..scorer import Scorer
+from ..evaluation.score_files import Scorer, chair_if_complete
+from ..evaluation.score_run import ScoredRun
+from ..runs.dataset_paths import DatasetPaths
+from ..runs.folder import RunFolder
+from ..runs.loading import choose_split, find_checkpoint, load_checkpoint, with_stores
+from ..views.photos import locate_photos
 from .curves import read_curves
 from .explanations import explain
 from .page import System, write_report
@@ -19,7 +23,7 @@ from .page import System, write_report
 logger = logging.getLogger(__name__)
 
 
-def report_results(out: Path, files: Mapping[str, Path], data: RunData) -> None:
+def report_results(out: Path, files: Mapping[str, Path], data: DatasetPaths) -> None:
     """`files` are by system name. Two are scored on the images that both have."""
     assert data.captions
     scorer = Scorer(data.captions, data.instances)
@@ -37,32 +41,37 @@ def report_results(out: Path, files: Mapping[str, Path], data: RunData) -> None:
 
 
 def report_runs(
-    out: Path, runs: Mapping[str, Path], given: RunData, split: str, device: str
+    out: Path, runs: Mapping[str, Path], given: DatasetPaths, split: str, device: str
 ) -> None:
     """Each run captions the first one's split, from its stored features."""
     paths: Sequence[Path] = list(runs.values())
-    members = [load_member(path) for path in paths]
-    config = members[0].checkpoint.config
-    data = given.completed(paths[0], config)
+    files = [find_checkpoint(path) for path in paths]
+    models = [with_stores(load_checkpoint(f), path) for f, path in zip(files, paths, strict=True)]
+    data = given.completed(paths[0], models[0].checkpoint.config)
     refuse_overwrite(out, vars(data).values())
     captions = data.require("captions", paths[0], "--references")
-    images = [i for i in images_to_caption(paths[0], config, captions, split) if i.captions]
+    scorer, systems = Scorer(captions, data.instances), []
+    images = [image for image in choose_split(scorer.images, captions, split) if image.captions]
     if not data.images:
         logger.warning("%s: its photos are unknown, or have moved. Give --images.", paths[0])
     photos = locate_photos(images, data.images) if data.images else {}
-    scorer, systems = Scorer(captions, data.instances), []
-    if (
-        scorer.chair
-        and not given.instances
-        and {i.id for i in images} - scorer.chair.objects.keys()
-    ):
-        logger.warning("No CHAIR: %s lacks some of the %s images.", data.instances, split)
-        scorer.chair = None
-    for (name, path), member in zip(runs.items(), members, strict=True):
-        place_model(member.checkpoint.model, choose_device(device))
-        results = caption_images([member], images)
+    if scorer.chair and data.instances and not given.instances:
+        scorer.chair = chair_if_complete(scorer.chair, images, data.instances)
+    for name, file, model in zip(runs, files, models, strict=True):
+        place_model(model.checkpoint.model, choose_device(device))
+        results = caption_images([model], images)
         evaluation = scorer.score(results)
-        metrics = {**evaluation.summary(), "split": split, "selected": member.checkpoint.stage}
-        curves = read_curves(find_checkpoint(path).parent.parent)
-        systems.append(System(name, evaluation, metrics, curves, explain(member, results)))
+        metrics = {**evaluation.summary(), "split": split, "selected": model.checkpoint.stage}
+        curves = read_curves(file.parent.parent)
+        systems.append(System(name, evaluation, metrics, curves, explain(model, results)))
     write_report(out, systems, images, photos, scorer.chair)
+
+
+def report_scored_run(
+    run: RunFolder, scored: ScoredRun, images: Sequence[CaptionedImage], photos: Mapping[str, Path]
+) -> None:
+    """The run's own report.html, from the captions that `ciic fit` has just scored."""
+    name, curves = run.root.resolve().name, read_curves(run.captioner)
+    explanations = explain(scored.captioner, scored.results)
+    system = System(name, scored.evaluation, scored.metrics, curves, explanations)
+    write_report(run.report, [system], images, photos, scored.chair)

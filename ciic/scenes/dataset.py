@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from captioner.data.vocabulary import split_words
-from captioner.files import write_json
+from captioner.storage.writing import write_json
 
 from .drawing import SHAPES
 from .scene import SIDE, Scene, make_scene

@@ -10,7 +10,7 @@ from PIL import Image
 
 from captioner.config import Count, Whole
 from captioner.data.vocabulary import split_words
-from captioner.files import write_json
+from captioner.storage.writing import write_json
 
 from .dataset import SceneFiles, write_dataset
 from .drawing import FIGURES, SHAPES, Colour, finish, paint

@@ -10,11 +10,12 @@ from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoin
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from captioner.decoding import Decoding
+from captioner.data.batches import stack_views
 from captioner.errors import InputError
-from captioner.inference import Search
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import Search
 
-from ..networks import Networks
+from ..views.photo_captioner import PhotoCaptioner
 from .photo import Upload
 
 _FORGET_SECONDS = 3600
@@ -23,7 +24,7 @@ _OTHER_HOSTS = re.compile(
 )
 
 
-def serve(networks: Networks, host: str, port: int) -> None:
+def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
     """Until the process is stopped."""
     page = build_page(networks)
     try:
@@ -59,7 +60,7 @@ async def _keep_local(request: Request, call_next: RequestResponseEndpoint) -> R
     return HTMLResponse(_OTHER_HOSTS.sub(b"", body))
 
 
-def build_page(networks: Networks) -> gr.Blocks:
+def build_page(networks: PhotoCaptioner) -> gr.Blocks:
     opened = functools.lru_cache(maxsize=2)(functools.partial(Upload.open, networks))
     forget = (_FORGET_SECONDS, _FORGET_SECONDS)
     page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget)
@@ -79,13 +80,14 @@ def build_page(networks: Networks) -> gr.Blocks:
 
         def describe(path: str, off: list[int], values: dict[Any, Any]) -> dict[Any, Any]:
             upload = opened(path)
-            pixels = upload.without(off)
-            shown = {picture: upload.outlined(pixels, off), whole: "", others: ""}
+            shown = {picture: upload.outlined(upload.without(off), off), whole: "", others: ""}
             try:
                 decoding = _decoding({name: values[each] for name, each in options.items()})
                 best, *rest = [
-                    Search([networks.checkpoint], decoding).alternatives(networks.batch([each]))[0]
-                    for each in ([pixels, upload.pixels] if off else [pixels])
+                    Search([networks.checkpoint], decoding).alternatives(
+                        stack_views([upload.features(networks, each)])
+                    )[0]
+                    for each in ([off, []] if off else [off])
                 ]
             except InputError as error:
                 return shown | {caption: f"Error: {error}"}
@@ -127,7 +129,7 @@ def _text(label: str) -> gr.Textbox:
     return gr.Textbox(label=label, interactive=False, elem_id=label.lower().replace(" ", "-"))
 
 
-def _options(networks: Networks) -> dict[str, Any]:
+def _options(networks: PhotoCaptioner) -> dict[str, Any]:
     own = networks.checkpoint.config.decode
     return {
         "banned": gr.Textbox(label="Banned words", info="Commas between them", elem_id="banned"),

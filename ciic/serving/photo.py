@@ -1,7 +1,7 @@
 """An uploaded photo, and the regions of it that can be switched off."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -9,15 +9,17 @@ from PIL import Image, ImageDraw, ImageFont
 
 from captioner.errors import InputError
 
+from ..audit.cases import Features
 from ..audit.objects import Object, blank, detected_objects
-from ..networks import Networks
-from ..photos import Pixels, load_photo
+from ..views.photo_captioner import PhotoCaptioner
+from ..views.photos import Pixels, load_photo
 
 _GRID = [
     Object(f"{row} {column}", (x / 3, y / 3, (x + 1) / 3, (y + 1) / 3))
     for y, row in enumerate(("top", "middle", "bottom"))
     for x, column in enumerate(("left", "centre", "right"))
 ]
+_MOST_REMEMBERED = 32
 _SIDE, _ON, _OFF = 640, "#0072b2", "#777777"
 
 
@@ -25,19 +27,29 @@ _SIDE, _ON, _OFF = 640, "#0072b2", "#777777"
 class Upload:
     pixels: Pixels
     regions: list[Object]
+    # By the regions switched off. A change of the decoding options then extracts nothing.
+    _features: dict[frozenset[int], Features] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def open(cls, networks: Networks, path: str) -> Self:
+    def open(cls, networks: PhotoCaptioner, path: str) -> Self:
         """The regions are the detector's objects, or a grid where there are none."""
         try:
             pixels = load_photo(path)
         except InputError as error:
             # Where the server keeps uploads is none of a visitor's business.
             raise InputError(str(error).replace(path, Path(path).name)) from error
-        detector, found = networks.views.get("iod"), []
-        if detector:
-            found = detected_objects(detector([pixels])[0], detector.provenance.class_names)
-        return cls(pixels, found or _GRID)
+        (views,), found = networks.regions([pixels]), []
+        if "iod" in views:
+            found = detected_objects(views["iod"], networks.views["iod"].provenance.class_names)
+        return cls(pixels, found or _GRID, {frozenset(): networks.features(views)})
+
+    def features(self, captioner: PhotoCaptioner, off: Collection[int]) -> Features:
+        """The features of the photo with the regions `off` blanked."""
+        if (key := frozenset(off)) not in self._features:
+            if len(self._features) > _MOST_REMEMBERED:
+                del self._features[next(filter(None, self._features))]
+            self._features[key] = captioner.features(captioner.regions([self.without(off)])[0])
+        return self._features[key]
 
     def without(self, off: Collection[int]) -> Pixels:
         if self.regions is _GRID:

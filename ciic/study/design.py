@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from captioner.aliases import add_old_names
 from captioner.config import ONLY_GROUNDED, Config, apply_overrides, flatten
 
-from ..presets import Preset, load_preset
-from ..run import RunFolder
+from ..runs.folder import RunFolder
+from ..runs.presets import Preset, load_preset
 from ..scenes.planted import PlantedConfig
-from .stages import SharedStages
+from .shared_stages import SharedStages
 from .subjects import Dataset, Scenes, Subject
 from .variants import DETECTORS, Variant
 
@@ -25,7 +26,9 @@ _INCIDENTAL = (
 )
 
 
-class Run(NamedTuple):
+class Trial(NamedTuple):
+    """One variant trained with one seed."""
+
     variant: Variant
     seed: int
 
@@ -77,22 +80,20 @@ class Design:
     def stages(self) -> SharedStages:
         return SharedStages(self.work / "shared", self.subject, self.preset())
 
-    def folder(self, run: Run) -> RunFolder:
+    def folder(self, run: Trial) -> RunFolder:
         return RunFolder(self.work / "runs" / run.variant.trained.name / f"seed-{run.seed}")
 
-    def result(self, run: Run) -> Path:
+    def result(self, run: Trial) -> Path:
         return self.out / self.split / "results" / f"{run.variant.name}.seed-{run.seed}.json"
 
-    def captioner(self, run: Run) -> Config:
+    def captioner(self, run: Trial) -> Config:
         config = self.preset(*run.variant.overrides, f"seed={run.seed}").captioner
-        folder, data = self.folder(run), config.data
-        config.out, data.primary = str(folder.captioner), str(folder.store("primary"))
-        data.captions, data.instances = str(self.subject.captions), str(self.subject.instances)
         two_views = config.model.uft or config.model.intervention != "none"
-        data.iod = str(folder.store("iod")) if two_views else None
+        self.folder(run).set_paths(config, self.subject.captions, two_views=two_views)
+        config.data.instances = str(self.subject.instances)
         return config
 
-    def settings(self, run: Run) -> dict[str, Any]:
+    def settings(self, run: Trial) -> dict[str, Any]:
         """All that decides a run's result."""
         config, preset = self.captioner(run), self.preset()
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
@@ -106,3 +107,6 @@ class Design:
             changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
             settings["detector"] = " ".join([preset.detector, *changes])
         return self.subject.identity() | settings
+
+
+add_old_names(__name__)

@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from captioner.files import atomic_write
 from captioner.metrics.tables import Table
+from captioner.storage.writing import atomic_write
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
 

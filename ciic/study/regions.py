@@ -12,21 +12,23 @@ from sklearn.metrics import pairwise_distances, silhouette_samples
 
 from captioner.data.instances import read_instances
 from captioner.errors import InputError
-from captioner.files import write_json
 from captioner.metrics.tables import Table
 from captioner.metrics.tally import RESAMPLES, Array, interval, ratio, resample
+from captioner.storage.writing import write_json
 
-from ..photos import load_photo
+from ..views.photos import load_photo
 from .design import Design
 from .display import BLUE, ORANGE, save
 
 Pair = tuple[str, str]
+# By class: a photo's id and an XYXY box in it.
+Boxes = dict[str, list[tuple[str, list[float]]]]
 # Trained equally long, so that only Eq. 3 differs.
 DETECTORS = {"plain": "plain-detector", "interventional": "iod"}
 _MOST_BOXES, _LEAST_PHOTOS = 200, 3
 
 
-def choose_boxes(design: Design, pairs: Sequence[Pair]) -> dict[str, list[tuple[str, list[float]]]]:
+def choose_boxes(design: Design, pairs: Sequence[Pair]) -> Boxes:
     """For each class, photo ids and XYXY boxes that no detector was trained on."""
     subject = design.subject
     instances = read_instances(subject.instances)
@@ -48,9 +50,11 @@ def choose_boxes(design: Design, pairs: Sequence[Pair]) -> dict[str, list[tuple[
     return chosen
 
 
-def compare_regions(design: Design, pairs: Sequence[Pair]) -> dict[str, Any]:
+def compare_regions(
+    design: Design, pairs: Sequence[Pair], boxes: Boxes | None = None
+) -> dict[str, Any]:
     """Write regions.png and regions.json, and return the latter."""
-    boxes, stages = choose_boxes(design, pairs), design.stages()
+    boxes, stages = boxes or choose_boxes(design, pairs), design.stages()
     rows = [(name, *box) for name, found in boxes.items() for box in found]
     classes, photo_ids = (np.array([row[k] for row in rows]) for k in (0, 1))
     photos, features = stages.photos(), {}

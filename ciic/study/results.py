@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.fields import field
-from captioner.errors import InputError, check_format, listing
-from captioner.files import write_json
-from captioner.metrics.tally import Tally
-from captioner.reading import read_json
+from captioner.errors import InputError, listing
+from captioner.metrics.tally import Tally, totals
+from captioner.storage.reading import read_versioned_json
+from captioner.storage.writing import write_versioned_json
 
 from .subjects import Subject
 
@@ -22,20 +22,17 @@ def write_result(
     kept: Mapping[str, str],
     tallies: list[Tally],
 ) -> None:
-    totals = {name: value for tally in tallies for name, value in tally.total().items()}
     # For readers. A study scores `outputs` again.
-    scores = {name: round(value, 2) for name, value in totals.items() if value == value}
+    scores = {name: round(value, 2) for name, value in totals(tallies).items() if value == value}
     content = {"scores": scores, "settings": settings, "outputs": kept}
-    write_json(path, {"format": FORMAT, "version": VERSION, **content})
+    write_versioned_json(path, FORMAT, VERSION, content)
 
 
 def read_result(
     path: Path, settings: Mapping[str, Any], subject: Subject, split: str
 ) -> list[Tally]:
     """The run's counts for each image. A run with other settings or data is refused."""
-    saved, where = read_json(path), str(path)
-    kind, version = field(saved, "format", str, where), field(saved, "version", int, where)
-    check_format(path, kind, version, FORMAT, VERSION)
+    saved, where = read_versioned_json(path, FORMAT, VERSION), str(path)
     before, kept = field(saved, "settings", dict, where), field(saved, "outputs", dict, where)
     # A setting that the file lacks is newer than it, and by default changes nothing.
     changed = [key for key, value in settings.items() if before.get(key, value) != value]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from captioner.metrics.tally import RESAMPLES, Array, Tally, resample
+from captioner.metrics.tally import RESAMPLES, Array, Tally, resample, totals
 
 Interval = tuple[float, float]
 
@@ -38,11 +38,11 @@ class Measured(NamedTuple):
 
 def measure(runs: Sequence[list[Tally]]) -> dict[str, Measured]:
     """Each score that all of a variant's runs define."""
-    totals = [{k: v for tally in run for k, v in tally.total().items()} for run in runs]
+    scores = [totals(run) for run in runs]
     draws = [resample(run, RESAMPLES) for run in runs]
     found = {
-        name: Measured(np.array([t[name] for t in totals]), np.array([d[name] for d in draws]))
-        for name in totals[0]
+        name: Measured(np.array([s[name] for s in scores]), np.array([d[name] for d in draws]))
+        for name in scores[0]
     }
     return {name: each for name, each in found.items() if not np.isnan(each.values).any()}
 

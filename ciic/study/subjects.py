@@ -16,10 +16,10 @@ from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.instances import read_instances
 from captioner.data.overlap import Splits
 from captioner.errors import InputError
-from captioner.files import write_json
 from captioner.metrics import Chair, evaluate
 from captioner.metrics.tally import Tally, ratio
-from captioner.reading import read_json
+from captioner.storage.reading import read_json
+from captioner.storage.writing import write_json
 
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
@@ -149,12 +149,16 @@ class Dataset(Subject):
         return chairs
 
     def identity(self) -> dict[str, Any]:
+        return {"the data": self._digest}
+
+    @functools.cached_property
+    def _digest(self) -> str:
         objects = self._chairs[0].objects
         content = {
             name: [(i.id, i.captions, sorted(objects.get(i.id, ()))) for i in images]
             for name, images in self.splits.items()
         }
-        return {"the data": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
     def scored(self, split: str) -> Sequence[CaptionedImage]:
         if not (images := self.splits[split]):

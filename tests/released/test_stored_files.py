@@ -12,8 +12,8 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_captions
 from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
-from ciic.detection import DetectorView
-from ciic.photos import load_photo
+from ciic.views.detector import DetectorView
+from ciic.views.photos import load_photo
 
 HERE = Path(__file__).parent
 RELEASES = {path.parent.name: path.parent for path in sorted(HERE.glob("*/expected.json"))}

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from ... import limits
 from ...errors import InputError
+from ...storage import limits
 from ..vocabulary import split_words
 
 SPLITS = ("train", "val", "test")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import InputError
-from ...reading import read_text
+from ...storage.reading import read_text
 from .images import PHOTO_SUFFIXES, SPLITS, UNUSED, CaptionFile, checked_caption
 from .records import Fields, find_fields, gather
 

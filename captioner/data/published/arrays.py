@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import limits
+from ...storage import limits
 from ..store import Regions
 
 Arrays = dict[str, NDArray[Any]]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...errors import InputError, listing
-from ...interrupts import deferred_stop
+from ...runtime.signals import deferred_stop
 from ..annotations import CaptionedImage
 from ..captions.images import photo_key
 from ..store import IMPORTED, FeatureStore, Provenance, Regions

@@ -13,8 +13,8 @@ from typing import NamedTuple, cast
 import h5py
 import numpy as np
 
-from ... import limits
 from ...errors import InputError
+from ...storage import limits
 from ..store import FORMAT
 from .arrays import Arrays, check_array, read_numpy
 

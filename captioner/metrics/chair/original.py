@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import cache_folder
+from ...storage.cache import cache_folder
 from .word_list import Mention, read_word_list
 
 AUTHORS_LIST = "synonyms.txt"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...reading import read_text
+from ...storage.reading import read_text
 
 # Each word or phrase, with its class.
 WordList = dict[str, str]

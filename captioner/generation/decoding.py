@@ -1,0 +1,142 @@
+"""What a user may ask of search, and the words that this rules out."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Self, TypedDict
+
+import torch
+from torch import Tensor
+
+from ..data.vocabulary import Vocabulary, split_words
+from ..errors import InputError
+
+# The kind, least and greatest value of each number. The last bounds only catch slips.
+_RANGES: dict[str, tuple[type, float, float]] = {
+    "beam_size": (Integral, 1, 1000),
+    "n_best": (Integral, 1, 1000),
+    "length_penalty": (Real, -10, 10),
+    "no_repeat": (Integral, 0, 1000),
+    "top_k": (Integral, 1, 10**9),
+    "top_p": (Real, 1e-6, 1),
+    "temperature": (Real, 0.01, 100),
+    "seed": (Integral, 0, 2**63 - 1),
+    "check": (Real, 0, 1000),
+}
+
+
+class DecodingOptions(TypedDict, total=False):
+    """`Decoding` as keywords."""
+
+    beam_size: int | None
+    length_penalty: float
+    no_repeat: int
+    banned: str | Iterable[str]
+    top_k: int | None
+    top_p: float | None
+    temperature: float | None
+    seed: int
+    check: float | None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    # None is the model's own, here and in `check`.
+    beam_size: int | None = None
+    n_best: int = 1
+    # Captions rank by log-probability / length ** this.
+    length_penalty: float = 0.0
+    # No run of this many words comes twice; 0 allows any.
+    no_repeat: int = 0
+    banned: tuple[str, ...] = ()
+    # Any of these three draws captions, in place of beam search.
+    top_k: int | None = None
+    top_p: float | None = None
+    temperature: float | None = None
+    seed: int = 0
+    check: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, (kind, least, greatest) in _RANGES.items():
+            value = getattr(self, name)
+            if value is None and getattr(type(self), name) is None:
+                continue
+            if not (isinstance(value, kind) and least <= getattr(self, name) <= greatest):
+                noun = "a whole number" if kind is Integral else "a number"
+                raise InputError(
+                    f"{name.replace('_', '-')} must be {noun} from {least} to {greatest}, "
+                    f"not {value!r}."
+                )
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """`banned` may be a list of words and phrases, or one text with commas between them."""
+        if unknown := options.keys() - {each.name for each in fields(cls)}:
+            raise TypeError(f"There is no decoding option {min(unknown)!r}.")
+        banned = options.pop("banned", ())
+        return cls(
+            **options, banned=tuple(banned.split(",") if isinstance(banned, str) else banned)
+        )
+
+    @property
+    def samples(self) -> bool:
+        return (self.top_k, self.top_p, self.temperature) != (None, None, None)
+
+    def constraints(self, vocabulary: Vocabulary) -> "Constraints | None":
+        # A phrase with a word that the model lacks cannot be said anyway.
+        phrases = [
+            [vocabulary.ids[word] for word in words]
+            for words in map(split_words, self.banned)
+            if words and all(word in vocabulary.ids for word in words)
+        ]
+        if len({ids[0] for ids in phrases if len(ids) == 1}) == len(vocabulary.words):
+            raise InputError("Every word that the model knows is banned. Allow at least one.")
+        return Constraints(phrases, self.no_repeat) if phrases or self.no_repeat else None
+
+
+class Constraints:
+    """`barred` [B, V] is True on the words that one image of the batch may not get."""
+
+    def __init__(
+        self, banned: Sequence[Sequence[int]] = (), no_repeat: int = 0, barred: Tensor | None = None
+    ) -> None:
+        lengths = sorted(set(map(len, banned)))
+        self.banned = [torch.tensor([ids for ids in banned if len(ids) == n]) for n in lengths]
+        self.no_repeat, self.barred = no_repeat, barred
+
+    def with_barred(self, barred: Tensor | None) -> Self:
+        """A copy for one batch, whose rows of `barred` search may then drop."""
+        other = copy.copy(self)
+        other.barred = barred
+        return other
+
+    def keep_images(self, images: Tensor) -> None:
+        if self.barred is not None:
+            self.barred = self.barred[images]
+
+    def apply(self, scores: Tensor, said: Tensor) -> None:
+        """Set to -inf, in place, the scores [B, K, V] of what may not follow `said` [B, K, T]."""
+        if self.barred is not None:
+            scores.masked_fill_(self.barred[:, None], -math.inf)
+        self.banned = [runs.to(said.device) for runs in self.banned]
+        forbidden = [runs.expand(*said.shape[:2], -1, -1) for runs in self.banned]
+        if 0 < self.no_repeat <= said.shape[2]:
+            forbidden.append(said.unfold(2, self.no_repeat, 1))
+        for runs in forbidden:
+            if (start := said.shape[2] + 1 - runs.shape[3]) >= 0:
+                begun = (runs[..., :-1] == said[:, :, None, start:]).all(dim=3)
+                scores.scatter_add_(2, runs[..., -1], torch.where(begun, -math.inf, 0).to(scores))
+
+
+def chances(scores: Tensor, decoding: Decoding) -> Tensor:
+    """From log-probabilities [..., V], each word's weight in a draw."""
+    weights = (scores / decoding.temperature if decoding.temperature else scores).softmax(dim=-1)
+    if decoding.top_k is None and decoding.top_p is None:
+        return weights
+    likeliest, words = weights.topk(min(decoding.top_k or 10**9, weights.shape[-1]))
+    if decoding.top_p is not None:
+        before = likeliest.cumsum(dim=-1) - likeliest
+        likeliest = likeliest * (before < decoding.top_p * likeliest.sum(dim=-1, keepdim=True))
+    return torch.zeros_like(weights).scatter_(-1, words, likeliest)

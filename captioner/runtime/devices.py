@@ -1,0 +1,32 @@
+"""Choosing the torch device."""
+
+import os
+
+import torch
+
+from ..errors import InputError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InputError(
+            f"Device {name!r} is not available here. Use auto, cpu or cuda."
+        ) from error
+
+
+def local_device(name: str) -> torch.device:
+    """`choose_device`, but under torchrun each process takes its own GPU."""
+    device = choose_device(name)
+    if device.type != "cuda" or int(os.environ.get("LOCAL_WORLD_SIZE", "1")) == 1:
+        return device
+    wanted, found = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+    if wanted > found or ":" in name:
+        raise InputError(
+            f"{wanted} processes need a GPU each, and device {name!r} gives "
+            f"{1 if ':' in name else found}. Lower --nproc-per-node, or use the device auto."
+        )
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))

@@ -1,0 +1,83 @@
+"""The processes that train together under torchrun. Alone, a process is a group of one."""
+
+import contextlib
+import datetime
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+
+from ..errors import InputError
+from .devices import local_device
+
+T = TypeVar("T")
+
+# The others wait while the first process reads a whole store for D1.
+_PATIENCE = datetime.timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Group:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the first process writes files."""
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def any(self, flag: bool) -> bool:
+        if self.size == 1:
+            return flag
+        # On the CPU, so that asking at every step does not wait for the GPU.
+        dist.all_reduce(count := torch.tensor(int(flag)))
+        return bool(count)
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Run `work` once, and give its result, or its InputError, to every process."""
+        result: T | InputError | None = None
+        if self.leads:
+            try:
+                result = work()
+            except InputError as error:
+                result = error
+        if isinstance(result := self.gather(result)[0], InputError):
+            raise result
+        return cast(T, result)
+
+
+@contextlib.contextmanager
+def join_group(device_name: str) -> Iterator[Group]:
+    device = local_device(device_name)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Group(device)
+        return
+    if ours := not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=_PATIENCE)
+    group = Group(device, dist.get_rank(), dist.get_world_size())
+    logger = logging.getLogger("captioner")
+    level = logger.level
+    logger.setLevel(level if group.leads else logging.ERROR)
+    try:
+        yield group
+        # Only after success: with a process missing, this could wait for it.
+        if ours:
+            dist.destroy_process_group()
+    finally:
+        logger.setLevel(level)

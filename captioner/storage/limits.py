@@ -1,0 +1,8 @@
+"""Limits on users' input, far above real use. docs/data.md lists them."""
+
+PIXELS = 150_000_000
+CAPTION_CHARACTERS = 10_000
+REGIONS = 4096
+FEATURE_WIDTH = 16_384
+# JSON this deep is always read. Python's parser gives up at a depth that varies by version.
+JSON_DEPTH = 100

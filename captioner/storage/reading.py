@@ -1,0 +1,100 @@
+"""Reading users' text and JSON files, as people really save them."""
+
+import contextlib
+import json
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from ..errors import InputError, check_format
+from . import limits
+
+logger = logging.getLogger(__name__)
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# How odd a text may look. The library's default refuses some captions that are rich in symbols.
+_MOST_MESS = 0.5
+
+
+def encoding_of(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, by the start of a file that is too large to read whole."""
+    return json.detect_encoding(_read_bytes(path, 4))
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with every kind of line ending as a newline."""
+    matches = from_bytes(
+        _read_bytes(path), threshold=_MOST_MESS, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    # The library can rank Windows-1252 above valid UTF-8, as it does for "€5 ½ price".
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None:
+        raise InputError(
+            f"{path}: not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8; from a "
+            "spreadsheet, as CSV UTF-8."
+        )
+    if match.encoding == "cp1252":
+        logger.warning(
+            "%s is not UTF-8, so it is read as Windows-1252. If it has another encoding, its "
+            "letters will be garbled: save it as UTF-8.",
+            path,
+        )
+    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bytes(path: Path, size: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def read_json(path: Path, each_object: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """`each_object` replaces each object as it is parsed."""
+    return _parse(read_text(path), path, each_object=each_object)
+
+
+def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """One of our JSON files. Another kind of file, or a newer version, is refused."""
+    saved = read_json(path)
+    content: dict[str, Any] = saved if isinstance(saved, dict) else {}
+    check_format(path, content.get("format"), content.get("version"), kind, newest)
+    return content
+
+
+def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
+    """The values of a JSON Lines text, or the one of a JSON text, each after its place."""
+    # A first line that is a whole object, with more to come.
+    if not re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\S", text):
+        return [(str(path), _parse(text, path))]
+    with contextlib.suppress(InputError):
+        return [(str(path), _parse(text, path))]
+    # Not `splitlines`: a JSON string may hold U+2028.
+    lines = enumerate(text.split("\n"), 1)
+    return [(f"{path}, line {n}", _parse(line, path, n)) for n, line in lines if line.strip()]
+
+
+def _parse(
+    text: str,
+    path: Path,
+    first_line: int = 1,
+    each_object: Callable[[dict[str, Any]], Any] | None = None,
+) -> Any:
+    try:
+        return json.loads(text, object_hook=each_object)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+            f"({error.msg}). Check that the file is JSON and was not cut off."
+        ) from error
+    except RecursionError as error:
+        raise InputError(
+            f"{path}: JSON nested too deeply, past {limits.JSON_DEPTH} levels. Check the file."
+        ) from error
+    except ValueError as error:
+        raise InputError(f"{path}: holds a number of absurd length. Check the file.") from error

@@ -1,0 +1,61 @@
+"""Writing our files, so that a kill or a full disk leaves the old one whole."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ..errors import InputError
+
+
+class WriteError(OSError):
+    """A file could not be written. Whatever it held before is untouched."""
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block succeeds."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # torch and HDF5 wrap the system's error in their own.
+        cause: BaseException = error
+        while not getattr(cause, "errno", None) and cause.__context__:
+            cause = cause.__context__
+        number = getattr(cause, "errno", None)
+        raise WriteError(
+            f"{path}: could not be written ({os.strerror(number) if number else error}). What "
+            "was saved before is whole. Check the free space and rights there, and run again."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Before any work, refuse an output that is a folder or one of the command's inputs."""
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder. Give a file's name.")
+    if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
+        raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def write_versioned_json(
+    path: Path, kind: str, version: int, content: Mapping[str, object]
+) -> None:
+    write_json(path, {"format": kind, "version": version, **content})

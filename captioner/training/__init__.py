@@ -1,0 +1,1 @@
+"""XE and SCST training: the loop, its start, one step, the losses and the reward."""

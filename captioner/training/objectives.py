@@ -1,0 +1,103 @@
+"""The two losses: cross-entropy (Eq. 10) and self-critical sequence training (Eq. 11)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..config import SCSTConfig
+from ..data.batches import Batch
+from ..generation.search import allowed_words, beam_search, sample
+from ..modeling.inputs import CaptionBatch, ImageBatch, Tokens
+from ..modeling.model import CIIC
+from .reward import Reward
+
+
+class StepResult(NamedTuple):
+    loss: Tensor
+    reward: float | None = None
+
+
+# A model's teacher-forced pass: the model itself, or its DDP wrapper.
+Forward = Callable[[ImageBatch, Tokens], Tensor]
+Objective = Callable[[CIIC, Batch, Forward | None], StepResult]
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    """Eq. 10, as a mean over the batch's words."""
+
+    label_smoothing: float = 0.0
+
+    def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
+        assert batch.captions is not None
+        forward = model if forward is None else forward
+        logits = forward(batch.images, batch.captions.inputs)
+        targets, weights = batch.captions.targets, batch.captions.weights
+        smoothing = self.label_smoothing
+        if weights is None:
+            return StepResult(F.cross_entropy(logits, targets, label_smoothing=smoothing))
+        losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
+        return StepResult((weights * losses).sum())
+
+
+@dataclass(frozen=True)
+class SelfCritical:
+    """Searches without gradients or dropout, then scores the candidates in one pass."""
+
+    config: SCSTConfig
+    max_words: int
+    reward: Reward
+
+    def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
+        training, count = model.training, self.config.candidates
+        model.eval()
+        if sampled := self.config.search == "sample":
+            found = sample(model, batch.images, count, self.max_words)
+        else:
+            found = beam_search(model, batch.images, count, self.max_words, n_best=count)
+        model.train(training)
+        # Autocast would reuse the weights that it cast for the search, which carry no gradient.
+        torch.clear_autocast_cache()
+        candidates = [[hypothesis.ids for hypothesis in image] for image in found]
+        counts = [len(image) for image in candidates]
+        rewards = self.reward(
+            np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
+        )
+        advantage = advantages(rewards, counts)
+        forward = model if forward is None else forward
+        loss = policy_loss(forward, batch.images, candidates, advantage, sampled=sampled)
+        return StepResult(loss, float(rewards.mean()))
+
+
+def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[np.float64]:
+    """Each reward less the mean of its image's other candidates; 0 for a lone candidate."""
+    image = np.repeat(np.arange(len(counts)), counts)
+    others = np.asarray(counts)[image] - 1
+    baseline = (np.bincount(image, rewards)[image] - rewards) / np.maximum(others, 1)
+    return np.where(others > 0, rewards - baseline, 0.0)
+
+
+def policy_loss(
+    model: Forward,
+    images: ImageBatch,
+    candidates: Sequence[Sequence[Sequence[int]]],
+    advantage: NDArray[np.float64],
+    *,
+    sampled: bool = False,
+) -> Tensor:
+    """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11."""
+    captions = CaptionBatch.of(candidates).to(images.primary.features.device)
+    logits = model(images, captions.inputs)
+    if sampled:
+        # Score under the distribution that was drawn from, or the gradient is biased.
+        logits = allowed_words(logits, captions.inputs.positions)
+    surprise = F.cross_entropy(logits, captions.targets, reduction="none")
+    lengths = [len(caption) for image in candidates for caption in image]
+    weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)
+    return (weights * surprise).sum() / len(lengths)

@@ -1,0 +1,32 @@
+"""Adam and its learning-rate schedules."""
+
+import math
+
+import torch
+from torch import nn
+
+from ..config import StageConfig
+
+
+def build_optimizer(model: nn.Module, stage: StageConfig) -> torch.optim.Optimizer:
+    parameters = list(model.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": stage.weight_decay},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    # Noam's schedule comes with the Transformer's Adam settings; otherwise Adam's own.
+    betas, eps = ((0.9, 0.98), 1e-9) if stage.schedule == "noam" else ((0.9, 0.999), 1e-8)
+    return torch.optim.AdamW(groups, betas=betas, eps=eps, fused=True)
+
+
+def learning_rate(stage: StageConfig, width: int, step: int, total_steps: int) -> float:
+    """The rate of a step, counted from 1. Holding no state, it cannot be restored wrongly."""
+    warmup = stage.warmup_steps
+    peak = 1 / math.sqrt(width * warmup) if stage.lr is None else stage.lr
+    if step <= warmup:
+        return peak * step / warmup
+    if stage.schedule == "noam":
+        return peak * math.sqrt(warmup / step)
+    if stage.schedule == "cosine":
+        return peak * (1 + math.cos(math.pi * (step - warmup - 1) / (total_steps - warmup))) / 2
+    return peak

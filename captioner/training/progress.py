@@ -1,0 +1,77 @@
+"""A stage's progress bar and TensorBoard curves."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from ..runtime.processes import Group
+from .objectives import StepResult
+
+logger = logging.getLogger(__name__)
+
+# Reading a loss waits for the GPU, so losses are read and checked only this often.
+LOG_STEPS = 20
+
+
+class Progress:
+    """All processes make the same calls, and the first one shows and writes."""
+
+    def __init__(self, folder: Path, step: int, total_steps: int, group: Group) -> None:
+        self.folder, self.step, self.group, self.rate = folder, step, group, 0.0
+        self.unread: list[StepResult] = []
+        self.bar = tqdm(
+            desc=folder.name.upper(),
+            initial=step,
+            total=total_steps,
+            unit="step",
+            disable=not group.leads,
+        )
+        self.curves = None
+        if group.leads:
+            # Points logged after the checkpoint that we resume from are dropped.
+            self.curves = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+
+    def add_step(self, result: StepResult, rate: float) -> None:
+        self.step, self.rate = self.step + 1, rate
+        self.unread.append(result)
+        self.bar.update()
+        if self.step % LOG_STEPS == 0:
+            self.read_losses()
+
+    def read_losses(self) -> None:
+        """Raises FloatingPointError if one is not finite."""
+        if not self.unread:
+            return
+        ours = {"loss": float(torch.stack([result.loss for result in self.unread]).mean())}
+        if rewards := [result.reward for result in self.unread if result.reward is not None]:
+            ours["reward"] = sum(rewards) / len(rewards)
+        self.unread = []
+        parts = self.group.gather(ours)
+        values = {name: sum(part[name] for part in parts) for name in ours}
+        if not math.isfinite(values["loss"]):
+            raise FloatingPointError("The loss is not finite.")
+        self.bar.set_postfix(values, refresh=False)
+        self.plot("train", {**values, "lr": self.rate})
+
+    def plot(self, section: str, values: Mapping[str, float]) -> None:
+        try:
+            for name, value in values.items():
+                if self.curves:
+                    self.curves.add_scalar(f"{section}/{name}", value, self.step)
+        except OSError as error:
+            # There may be room again by the next checkpoint, so training goes on.
+            logger.warning("%s: the curves end here (%s).", self.folder, error.strerror)
+            self.curves = None
+
+    def close(self) -> None:
+        self.bar.close()
+        # On a full disk, the checkpoint's error is the one to show.
+        with contextlib.suppress(OSError):
+            if self.curves:
+                self.curves.close()

@@ -1,0 +1,60 @@
+"""The SCST rewards: CIDEr-D on word ids, and `grounded`'s terms for the objects named."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..config import SCSTConfig
+from ..data.annotations import CaptionedImage
+from ..data.vocabulary import Vocabulary
+from ..grounding.objects import TrainingObjects
+from ..metrics.cider import CiderD
+from ..modeling.tokens import END
+
+# From training images' indices and a candidate for each, to their rewards.
+Reward = Callable[[Sequence[int], Sequence[Sequence[int]]], NDArray[np.float64]]
+
+
+class CiderReward:
+    """CIDEr-D with the end token as a word. The references' vectors are computed once."""
+
+    def __init__(self, images: Sequence[CaptionedImage], vocabulary: Vocabulary) -> None:
+        # Rare words get ids that the model cannot emit, so <unk> matches nothing.
+        ids, first_rare = dict(vocabulary.ids), len(vocabulary) - len(vocabulary.ids)
+
+        def encode(caption: str) -> list[int]:
+            # Without the end token, stopping at "with a" would cost nothing.
+            return [*(ids.setdefault(word, first_rare + len(ids)) for word in caption.split()), END]
+
+        self.scorer = CiderD([[encode(c) for c in image.tokenized if c] for image in images])
+
+    def __call__(
+        self, images: Sequence[int], candidates: Sequence[Sequence[int]]
+    ) -> NDArray[np.float64]:
+        """The reward of each candidate, given the index of its training image."""
+        return self.scorer.score(images, candidates)
+
+
+@dataclass(frozen=True)
+class GroundedReward:
+    """CIDEr-D, minus a penalty for each absent object that a candidate names.
+
+    It adds a bonus for each correct object, so the model cannot win by naming none.
+    """
+
+    cider: Reward
+    objects: TrainingObjects
+    config: SCSTConfig
+
+    def __call__(
+        self, images: Sequence[int], candidates: Sequence[Sequence[int]]
+    ) -> NDArray[np.float64]:
+        rewards = self.cider(images, candidates)
+        for row, (image, candidate) in enumerate(zip(images, candidates, strict=True)):
+            named = list({name for *_, name in self.objects.mentions(candidate)})
+            there = self.objects.present[image, named].sum()
+            rewards[row] += self.config.present_bonus * there
+            rewards[row] -= self.config.absent_penalty * (len(named) - there)
+        return rewards

@@ -1,0 +1,176 @@
+"""What a stage starts from: new weights, an earlier stage, or its own last checkpoint."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..checkpoint import Checkpoint, ViewInfo
+from ..config import ONLY_GROUNDED, Config, flatten
+from ..data.annotations import CaptionedImage
+from ..data.batches import Views
+from ..data.overlap import Splits, count_overlap, describe_overlap
+from ..data.vocabulary import Vocabulary
+from ..errors import InputError
+from ..grounding.evidence import fit_evidence
+from ..grounding.objects import TrainingObjects
+from ..modeling.model import CIIC
+from ..runtime.processes import Group
+from .dictionaries import build_tables
+
+logger = logging.getLogger(__name__)
+
+# Settings that a stage may change when it goes on: places, the machine, and its length.
+_FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
+_FREE |= {"data.instances", "decode.batch_size", "precision", "compile"}
+_FREE_IN_STAGE = {
+    "epochs",
+    "max_steps",
+    "validate_epochs",
+    "checkpoint_steps",
+    "init",
+    "accumulate",
+}
+# Settings that belong to the weights, and so come from the checkpoint that a stage starts from.
+_INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
+
+
+class Start(NamedTuple):
+    state: Checkpoint
+    views: Views
+    # Hashes of the data, by which a resumed stage knows them.
+    digests: dict[str, str]
+    # Only with `grounded`.
+    objects: TrainingObjects | None
+
+
+def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Start:
+    """What to train from, once every check has passed."""
+    if config.grounded and config.data.instances is None:
+        logger.warning("Training without `grounded`, which needs boxes: set data.instances.")
+        config = dataclasses.replace(config, grounded=False)
+    last = Path(config.out, stage, "last.pt")
+    resuming = last.exists()
+    if not resuming and last.with_name("best.pt").exists():
+        raise InputError(
+            f"{last}: missing, and training anew would overwrite best.pt. Restore it, or choose "
+            f"another output folder with {stage}.init={last.with_name('best.pt')}."
+        )
+    path = last if resuming else initial_path(config, stage)
+    start = Checkpoint.load(path) if path else None
+    if path and start and (stage == "scst" or getattr(config, stage).init):
+        config = inherit(config, start, path)
+    views = Views(config)
+    for name, store in views.stores.items():
+        if start:
+            start.require_view(name, store.provenance, store.path)
+        if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
+            logger.warning("%s", leak)
+    views.require([*splits["train"], *splits["val"]])
+    train, digests, objects = splits["train"], _data_digests(splits, views), None
+    # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
+    state = (
+        dataclasses.replace(start, config=config, stage=stage, step=0, val_scores={}, training=None)
+        if start
+        else new_checkpoint(config, train, views, group)
+    )
+    if config.grounded and config.data.instances:
+        objects = TrainingObjects(config.data.instances, train, state.vocabulary)
+        digests["boxes"] = objects.digest()
+    if start and resuming:
+        require_same_run(config, digests, start, last)
+        state = dataclasses.replace(start, config=config)
+    elif objects and state.model.evidence is None:
+        state.model.evidence = group.from_leader(
+            lambda: fit_evidence(train, views, objects, config.seed)
+        )
+    return Start(state, views, digests, objects)
+
+
+def _data_digests(splits: Splits, views: Views) -> dict[str, str]:
+    """Hashes of the training and validation "captions", and of their "features"."""
+    captions, features = hashlib.sha256(), hashlib.sha256()
+    for images in (splits["train"], splits["val"]):
+        captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
+        for store in views.stores.values():
+            features.update(json.dumps([store.check(image.id) for image in images]).encode())
+    return {"captions": captions.hexdigest(), "features": features.hexdigest()}
+
+
+def initial_path(config: Config, stage: str) -> Path | None:
+    """The checkpoint that the stage starts from, if not new weights."""
+    if init := getattr(config, stage).init:
+        if not Path(init).is_file():
+            raise InputError(f"{init}: no such checkpoint. Correct or remove {stage}.init.")
+        return Path(init)
+    if stage == "xe":
+        return None
+    best = Path(config.out, "xe", "best.pt")
+    if not best.is_file():
+        raise InputError(f"{best}: missing, and SCST starts from it. Run --stage xe first.")
+    return best
+
+
+def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
+    """`config` with the architecture of the checkpoint that it starts from."""
+    if changed := [key for key in _changed(config, start.config) if key.startswith(_INHERITED)]:
+        logger.info("Taking %s from %s.", ", ".join(changed), path)
+    theirs = start.config
+    data = dataclasses.replace(
+        config.data, min_count=theirs.data.min_count, iod_regions=theirs.data.iod_regions
+    )
+    if theirs.model.uft and data.iod is None:
+        raise InputError(f"{path}: was trained on two views. Set data.iod.")
+    return dataclasses.replace(
+        config, data=data, model=theirs.model, dictionaries=theirs.dictionaries
+    )
+
+
+def new_checkpoint(
+    config: Config, train: Sequence[CaptionedImage], views: Views, group: Group
+) -> Checkpoint:
+    captions = (caption for image in train for caption in image.tokenized)
+    vocabulary = Vocabulary.build(captions, config.data.min_count)
+    if not vocabulary.words:
+        raise InputError(
+            f"{config.data.captions}: no training word occurs {config.data.min_count} times. "
+            "Lower data.min_count."
+        )
+    infos = {
+        name: ViewInfo(store.width, store.provenance.fingerprint, store.provenance.description)
+        for name, store in views.stores.items()
+    }
+    widths = {name: info.width for name, info in infos.items()}
+    tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
+    model = CIIC(config, len(vocabulary), widths, tables)
+    return Checkpoint(config, vocabulary, infos, model, visual_names=tables.visual_names)
+
+
+def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, path: Path) -> None:
+    """Refuse to go on from `last` with other data or settings than it was trained with."""
+    other_stage = "scst." if last.stage == "xe" else "xe."
+    free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
+    if not config.grounded:
+        free |= ONLY_GROUNDED
+    changed = [
+        k for k in _changed(config, last.config) if k not in free and not k.startswith(other_stage)
+    ]
+    if last.training is None or last.training["captions"] != digests["captions"]:
+        changed.append(f"the captions in {config.data.captions}")
+    elif last.training["features"] != digests["features"]:
+        changed.append("the images behind the feature stores")
+    elif "grounded" not in changed and last.training.get("boxes") != digests.get("boxes"):
+        changed.append(f"the boxes in {config.data.instances}")
+    if changed:
+        raise InputError(
+            f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
+            f"Restore them, choose another output folder, or remove {path.parent} to start again."
+        )
+
+
+def _changed(ours: Config, theirs: Config) -> list[str]:
+    before = dict(flatten(dataclasses.asdict(theirs)))
+    return [key for key, value in flatten(dataclasses.asdict(ours)) if before[key] != value]

@@ -1,0 +1,109 @@
+"""One optimiser step on a global batch: over processes, in several passes, in mixed precision."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.parallel import DistributedDataParallel
+
+from ..config import Config, StageConfig
+from ..data.batches import Batch
+from ..modeling.model import CIIC
+from ..runtime.memory import keep_freed_memory
+from ..runtime.processes import Group
+from .objectives import Forward, Objective, StepResult
+from .optimizer import build_optimizer
+
+
+class Part(NamedTuple):
+    """The images of one pass, and their share of the global batch's loss."""
+
+    indices: list[int]
+    share: float
+
+
+def divide_batch(
+    batch: Sequence[int], sizes: NDArray[np.int64], group: Group, passes: int
+) -> list[Part]:
+    """This process's parts of a batch. `sizes` gives each image's number of terms in the loss."""
+    ours = np.array_split(batch, group.size)[group.rank]
+    total = sizes[list(batch)].sum()
+    parts = [
+        Part(part.tolist(), float(sizes[part].sum() / total))
+        for part in np.array_split(ours, passes)
+        if len(part)
+    ]
+    # A process without images must still take part in the exchange of gradients.
+    return parts or [Part([batch[0]], 0.0)]
+
+
+class Stepper:
+    def __init__(self, model: CIIC, config: Config, stage: str, group: Group) -> None:
+        settings: StageConfig = getattr(config, stage)
+        precision = config.precision
+        self.model, self.group, self.clip_norm = model, group, settings.clip_norm
+        self.dtype: torch.dtype = getattr(torch, precision)
+        self.optimizer = build_optimizer(model, settings)
+        # float16's gradients underflow without it.
+        self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
+        keep_freed_memory(group.device.type)
+        self.parallel = None
+        if group.size > 1:
+            self.parallel = DistributedDataParallel(
+                model, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+        self.forward: Forward = self.parallel or model
+        if config.compile:
+            # Every batch has its own number of tokens.
+            self.forward = torch.compile(self.forward, dynamic=True)
+
+    def __call__(
+        self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float], rate: float
+    ) -> StepResult:
+        """Take one batch for each share. The result is this process's part of the global mean."""
+        results = []
+        for number, (share, batch) in enumerate(zip(shares, batches, strict=False), 1):
+            waits = self.parallel is not None and number < len(shares)
+            with self.parallel.no_sync() if self.parallel and waits else contextlib.nullcontext():
+                with torch.autocast(
+                    self.group.device.type, self.dtype, self.dtype != torch.float32
+                ):
+                    loss, reward = objective(self.model, batch, self.forward)
+                # DDP takes the mean of the processes' gradients, and we want their sum.
+                torch.autograd.backward(self.scaler.scale(loss * (share * self.group.size)))
+            results.append(StepResult(loss.detach() * share, reward and reward * share))
+        for parameters in self.optimizer.param_groups:
+            parameters["lr"] = rate
+        if self.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        rewards = [result.reward for result in results if result.reward is not None]
+        total = torch.stack([result.loss for result in results]).sum()
+        return StepResult(total, sum(rewards) if rewards else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All processes must call this together."""
+        device = self.group.device
+        on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "random": self.group.gather({"cpu": torch.get_rng_state(), "cuda": on_gpu}),
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(saved["optimizer"])
+        if saved["scaler"]:
+            self.scaler.load_state_dict(saved["scaler"])
+        # A process that the saved run did not have keeps its own seed.
+        if self.group.rank < len(saved["random"]):
+            random = saved["random"][self.group.rank]
+            torch.set_rng_state(random["cpu"])
+            if self.group.device.type == "cuda" and random["cuda"] is not None:
+                torch.cuda.set_rng_state(random["cuda"], self.group.device)

@@ -1,0 +1,187 @@
+"""The training loop of one stage, with validation, checkpoints and resume."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..config import Config, StageConfig
+from ..data.annotations import read_splits
+from ..data.batches import Batches, Targets, plan_batches
+from ..data.overlap import Splits
+from ..errors import TrainingError
+from ..generation.inference import StoreCaptioner, caption_images
+from ..grounding.batches import GroundedBatches
+from ..metrics import evaluate
+from ..runtime.devices import choose_device
+from ..runtime.locks import lock_folder
+from ..runtime.processes import Group, join_group
+from ..runtime.signals import Stopped, deferred_stop
+from ..storage.writing import write_json
+from .objectives import CrossEntropy, Objective, SelfCritical
+from .optimizer import learning_rate
+from .progress import Progress
+from .reward import CiderReward, GroundedReward, Reward
+from .start import open_stage
+from .step import Stepper, divide_batch
+
+logger = logging.getLogger(__name__)
+
+
+def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict[str, Any]]:
+    """Train "xe" or "scst" in `config.out`, going on from its last checkpoint if there is one.
+
+    Returns one record for each validation. `splits` saves reading the caption file again.
+    Under torchrun, every process calls this.
+    """
+    with join_group(config.device) as group, contextlib.ExitStack() as stack:
+        splits = splits or read_splits(config.data.captions)
+        group.from_leader(lambda: stack.enter_context(lock_folder(Path(config.out))))
+        return Trainer(config, stage, splits, group).run()
+
+
+class Trainer:
+    def __init__(
+        self, config: Config, stage: str, splits: Splits, group: Group | None = None
+    ) -> None:
+        self.folder, self.splits = Path(config.out, stage), splits
+        self.settings: StageConfig = getattr(config, stage)
+        self.group = group or Group(choose_device(config.device))
+        torch.manual_seed(config.seed)
+        start = open_stage(config, stage, splits, self.group)
+        self.state, self.views, self.digests, self.objects = start
+        self.model = self.state.model.to(self.group.device)
+        self.stepper = Stepper(self.model, config, stage, self.group)
+        if not self.group.leads:
+            # Its own dropout masks and samples.
+            seed = np.random.SeedSequence([config.seed, self.group.rank, self.state.step])
+            torch.manual_seed(int(seed.generate_state(1)[0]))
+        self.history: list[dict[str, Any]] = []
+        if saved := self.state.training:
+            self.stepper.load_state_dict(saved)
+            self.history, self.state.training = saved["history"], None
+        self.epoch_steps = math.ceil(len(splits["train"]) / self.settings.batch_size)
+        planned = self.settings.epochs * self.epoch_steps
+        self.total_steps = min(planned, self.settings.max_steps or planned)
+
+    def run(self) -> list[dict[str, Any]]:
+        state = self.state
+        if state.step >= self.total_steps and not self._validation_is_due():
+            logger.info("%s: already trained for %d steps.", self.folder, state.step)
+            return self.history
+        if self.group.leads:
+            ids = {name: [image.id for image in images] for name, images in self.splits.items()}
+            write_json(self.folder.parent / "split.json", ids)
+        self._prepare_task()
+        self.progress = Progress(self.folder, state.step, self.total_steps, self.group)
+        try:
+            while self._validation_is_due() or state.step < self.total_steps:
+                if self._validation_is_due():
+                    self._validate()
+                else:
+                    with deferred_stop() as stop_requested:
+                        self._train_epoch(stop_requested)
+        except FloatingPointError as error:
+            raise TrainingError(
+                f"{state.stage.upper()}, by step {state.step}: {error} Checkpoints in "
+                f"{self.folder} are as they were. Lower {state.stage}.lr or set "
+                f"{state.stage}.clip_norm."
+            ) from error
+        finally:
+            self.progress.close()
+        return self.history
+
+    def _prepare_task(self) -> None:
+        config, vocabulary, images = self.state.config, self.state.vocabulary, self.splits["train"]
+        self.objective: Objective
+        if self.state.stage == "xe":
+            xe, targets = config.xe, Targets(images, vocabulary, config.data.max_words)
+            self.batches, self.sizes = Batches(images, self.views, targets), targets.words
+            if self.objects and (xe.backdoor or xe.swap or xe.closeup):
+                self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
+            self.objective = CrossEntropy(config.xe.label_smoothing)
+        else:
+            self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
+            reward: Reward = CiderReward(images, vocabulary)
+            if self.objects and (config.scst.absent_penalty or config.scst.present_bonus):
+                reward = GroundedReward(reward, self.objects, config.scst)
+            self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
+
+    def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
+        """To the end of the epoch or the stage, or until a process is asked to stop. Then save."""
+        state, settings, config, group = self.state, self.settings, self.state.config, self.group
+        epoch, position = divmod(state.step, self.epoch_steps)
+        plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))
+        steps = [
+            divide_batch(batch, self.sizes, group, settings.accumulate)
+            for batch in plan[position : position + self.total_steps - state.step]
+        ]
+        workers = config.data.workers
+        if workers is None:
+            workers = 4 if group.device.type == "cuda" else 0
+        passes = [part.indices for parts in steps for part in parts]
+        self.batches.epoch = epoch
+        batches = self.batches.load(passes, workers, group.device)
+        self.model.train()
+        for parts in steps:
+            state.step += 1
+            rate = learning_rate(settings, config.model.width, state.step, self.total_steps)
+            result = self.stepper(self.objective, batches, [part.share for part in parts], rate)
+            self.progress.add_step(result, rate)
+            stops = group.any(stop_requested())
+            # Before a validation too, which a stop can then cut short at no loss.
+            if stops or self._validation_is_due() or state.step % settings.checkpoint_steps == 0:
+                self._save_last()
+            if stops:
+                logger.info("Saved step %d in %s.", state.step, self.folder / "last.pt")
+                if not stop_requested():
+                    raise Stopped
+                return
+
+    def _validation_is_due(self) -> bool:
+        step, period = self.state.step, self.epoch_steps * self.settings.validate_epochs
+        done = self.history[-1]["step"] if self.history else 0
+        return step > done and (step % period == 0 or step >= self.total_steps)
+
+    def _validate(self) -> None:
+        state, group, images = self.state, self.group, self.splits["val"]
+        ours = caption_images([StoreCaptioner(state, self.views)], images[group.rank :: group.size])
+        results = {i: caption for part in group.gather(ours) for i, caption in part.items()}
+        evaluation = evaluate(results, {image.id: image.captions for image in images})
+        scores = state.val_scores = evaluation.scores
+        diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
+        # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
+        best = all(scores["CIDEr"] >= record["scores"]["CIDEr"] for record in self.history)
+        epoch, values = state.step / self.epoch_steps, scores | diagnostics
+        self.history.append(
+            {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
+        )
+        shown = ("BLEU-4", "ROUGE-L", "CIDEr", "BadEndings")
+        summary = ", ".join(f"{name} {values[name]:.1f}" for name in shown)
+        logger.info(
+            "%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, " (best)" * best
+        )
+        self.progress.plot("val", values)
+        with deferred_stop():
+            if group.leads:
+                if best:
+                    state.save(self.folder / "best.pt")
+                write_json(self.folder / "history.json", self.history)
+            self._save_last()
+
+    def _save_last(self) -> None:
+        # So that a diverged model never replaces a good one.
+        self.progress.read_losses()
+        if not torch.stack([p.isfinite().all() for p in self.model.parameters()]).all():
+            raise FloatingPointError("The weights are not finite.")
+        training = {**self.stepper.state_dict(), "history": self.history, **self.digests}
+        if self.group.leads:
+            dataclasses.replace(self.state, training=training).save(self.folder / "last.pt")
+        # torchrun ends every process as soon as one has left.
+        self.group.any(False)

@@ -1,0 +1,30 @@
+"""The decoding options that `caption` and `predict` share."""
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from captioner.generation.decoding import Decoding
+
+
+def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> None:
+    add = parser.add_argument_group("decoding").add_argument
+    if n_best:
+        add("--n-best", type=int, metavar="N", help="also give the N best captions, with scores")
+    add("--beam-size", type=int, metavar="N", help="default: the model's own")
+    add("--length-penalty", type=float, metavar="A", help="rank by log-probability / length ** A")
+    add("--no-repeat", type=int, metavar="N", help="never repeat a run of N words")
+    add("--banned", metavar="A,B", help="words or phrases never to say, each as written")
+    add("--top-k", type=int, metavar="K", help="sample from the K likeliest words")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest words that sum to P")
+    add("--temperature", type=float, metavar="T", help="sample, and more boldly with T over 1")
+    add("--seed", type=int, metavar="N", help="for sampling (default: 0)")
+    add("--check", type=float, metavar="W", help="a grounded model's evidence check; 0 is off")
+
+
+def decoding_of(args: argparse.Namespace) -> "Decoding":
+    from captioner.generation.decoding import Decoding
+
+    given = {each.name: vars(args).get(each.name) for each in dataclasses.fields(Decoding)}
+    return Decoding.of(**{name: value for name, value in given.items() if value is not None})

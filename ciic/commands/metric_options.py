@@ -1,0 +1,66 @@
+"""The options that `evaluate` and `compare` share, and the files that they name."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from captioner.errors import InputError
+
+if TYPE_CHECKING:
+    from ..evaluation.score_files import Scorer
+
+STYLES = ("text", "json", "csv", "markdown", "latex")
+_MOST_RESAMPLES = 1_000_000
+
+
+def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--references", required=True, metavar="F", help="a caption file")
+    add("--instances", metavar="F", help="each image's objects in COCO format, for CHAIR")
+    add(
+        "--metrics",
+        metavar="LIST",
+        help="of bleu,rouge,cider,meteor,spice,chair (default: bleu,rouge,cider, and chair with "
+        "--instances)",
+    )
+    add(
+        "--chair-rules",
+        choices=("corrected", "original"),
+        help="default: corrected. Published figures use original",
+    )
+    add("--chair-synonyms", metavar="F", help="a word list: one class a line, its name first")
+    add("--cider-frequencies", metavar="F", help="a caption file to take CIDEr's weights from")
+    add("--resamples", type=int, default=1000, metavar="N", help="for intervals (default: 1000)")
+    style = parser.add_mutually_exclusive_group()
+    style.add_argument("--format", choices=STYLES, default="text", help="default: %(default)s")
+    style.add_argument(
+        "--json", action="store_const", const="json", dest="format", help="--format json"
+    )
+
+
+def open_scorer(args: argparse.Namespace) -> "Scorer":
+    from ..evaluation.score_files import Scorer
+
+    if not 0 <= args.resamples <= _MOST_RESAMPLES:
+        raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {args.resamples}.")
+    if (args.chair_rules or args.chair_synonyms) and not args.instances:
+        raise InputError("CHAIR needs each image's objects. Give them as --instances.")
+    return Scorer(
+        args.references,
+        args.instances,
+        None if args.metrics is None else _names(args.metrics),
+        args.chair_rules or "corrected",
+        args.chair_synonyms,
+        args.cider_frequencies,
+    )
+
+
+def system_names(paths: Sequence[str]) -> list[str]:
+    """The files' stems, or their paths if two stems are the same."""
+    stems = [Path(path).stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else list(paths)
+
+
+def _names(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split() or [text]

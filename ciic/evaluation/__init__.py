@@ -1,0 +1,1 @@
+"""Scoring result files and finished runs, and the zip for COCO's test server."""

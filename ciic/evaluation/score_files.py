@@ -1,0 +1,105 @@
+"""Scoring result files against the files that hold their truth."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from captioner.data.annotations import CaptionedImage, read_captions
+from captioner.data.instances import read_instances
+from captioner.data.results import read_results
+from captioner.errors import InputError
+from captioner.metrics import Chair, Evaluation, evaluate
+from captioner.metrics.evaluation import check_ids
+
+logger = logging.getLogger(__name__)
+
+File = str | Path
+
+
+def score(
+    results: File | Mapping[Any, str],
+    references: File | Mapping[Any, Sequence[str]],
+    *,
+    instances: File | None = None,
+    metrics: Sequence[str] | None = None,
+    chair_rules: str = "corrected",
+    chair_synonyms: File | None = None,
+) -> dict[str, Any]:
+    """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
+    scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms)
+    if not isinstance(results, Mapping):
+        return scorer.summary(scorer.score(scorer.read(results)))
+    if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
+        raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
+    return scorer.summary(scorer.score({str(key): caption for key, caption in results.items()}))
+
+
+class Scorer:
+    def __init__(
+        self,
+        references: File | Mapping[Any, Sequence[str]],
+        instances: File | None = None,
+        metrics: Sequence[str] | None = None,
+        chair_rules: str = "corrected",
+        chair_synonyms: File | None = None,
+        cider_frequencies: File | None = None,
+    ) -> None:
+        if isinstance(references, Mapping):
+            self.images = [_image(key, captions) for key, captions in references.items()]
+            self.sources = ["the references"]
+        else:
+            self.images, self.sources = read_captions(references), [str(references)]
+        self.metrics = [metrics] if isinstance(metrics, str) else metrics
+        self.references = {image.id: image.captions for image in self.images if image.captions}
+        self.chair = self.corpus = None
+        if instances and (self.metrics is None or "chair" in self.metrics):
+            self.chair = read_chair(instances, self.images, chair_rules, chair_synonyms)
+            self.sources.append(str(instances))
+        if cider_frequencies:
+            self.corpus = {image.id: image.captions for image in read_captions(cider_frequencies)}
+
+    def read(self, path: File) -> dict[str, str]:
+        """A result file, all of whose images can be scored."""
+        results = read_results(path, self.images)
+        try:
+            check_ids(results, self.references, self.chair)
+        except InputError as error:
+            raise InputError(f"{path} against {' and '.join(self.sources)}: {error}") from error
+        return results
+
+    def score(self, results: Mapping[str, str]) -> Evaluation:
+        return evaluate(
+            results, self.references, self.metrics, chair=self.chair, cider_corpus=self.corpus
+        )
+
+    def summary(self, evaluation: Evaluation, resamples: int = 1000) -> dict[str, Any]:
+        left_out = len(self.references) - evaluation.images
+        return {**evaluation.summary(resamples), "references_without_result": left_out}
+
+
+def read_chair(
+    instances: File,
+    images: Sequence[CaptionedImage],
+    rules: str = "corrected",
+    synonyms: File | None = None,
+) -> Chair:
+    found = read_instances(instances, boxes=False)
+    return Chair(found.objects(images), found.class_names, rules, synonyms)
+
+
+def chair_if_complete(
+    chair: Chair, images: Sequence[CaptionedImage], instances: File
+) -> Chair | None:
+    """A run's own boxes may cover only its training photos. It is then scored without CHAIR."""
+    if lacking := sum(image.id not in chair.objects for image in images):
+        logger.warning("No CHAIR: %s lacks %d scored images.", instances, lacking)
+        return None
+    return chair
+
+
+def _image(key: object, captions: Sequence[str]) -> CaptionedImage:
+    texts = (captions,) if isinstance(captions, str) else tuple(captions)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"The references of {key!r} are not text. Give a list of captions.")
+    return CaptionedImage(str(key), "", "", texts, ())

@@ -1,0 +1,72 @@
+"""Scoring a finished run, into its results.json and metrics.json."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from captioner.checkpoint import STAGES, Checkpoint, best_checkpoint
+from captioner.config import Config
+from captioner.data.batches import Views
+from captioner.data.overlap import Splits
+from captioner.data.results import write_results
+from captioner.generation.inference import StoreCaptioner, score_split
+from captioner.metrics import Chair, Evaluation
+from captioner.runtime.devices import choose_device
+from captioner.storage.writing import write_json
+
+from ..runs.folder import RunFolder
+from .score_files import chair_if_complete, read_chair
+
+logger = logging.getLogger(__name__)
+
+MoreScores = Callable[[Mapping[str, str]], dict[str, float]]
+
+
+class ScoredRun(NamedTuple):
+    """The selected model, and what it scored."""
+
+    captioner: StoreCaptioner
+    results: dict[str, str]
+    evaluation: Evaluation
+    metrics: dict[str, Any]
+    chair: Chair | None
+
+
+def score_run(
+    run: RunFolder,
+    config: Config,
+    splits: Splits,
+    details: Mapping[str, Any],
+    more_scores: MoreScores | None,
+    instances: str | Path | None,
+) -> ScoredRun:
+    """Score each stage's best checkpoint on test. The one that won on val gives the headline."""
+    split = "test" if splits["test"] else "val"
+    if split == "val":
+        logger.warning("There is no test split, so the scores are those of val.")
+    views, stages, scored = Views(config), {}, {}
+    chair = None
+    if instances:
+        chair = chair_if_complete(read_chair(instances, splits[split]), splits[split], instances)
+    for stage in STAGES:
+        checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
+        checkpoint.model.to(choose_device(config.device))
+        scored[stage] = *score_split(checkpoint, splits[split], views, chair), checkpoint
+        scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
+        stages[stage] = {"step": checkpoint.step, **scores}
+    selected = best_checkpoint(run.captioner).parent.name
+    results, evaluation, checkpoint = scored[selected]
+    metrics = {
+        **evaluation.summary(),
+        "split": split,
+        "selected": selected,
+        "stages": stages,
+        "views": {name: view.description for name, view in checkpoint.views.items()},
+        **details,
+    }
+    if more_scores:
+        metrics["scores"] |= more_scores(results)
+    write_results(run.results, results)
+    write_json(run.metrics, metrics)
+    return ScoredRun(StoreCaptioner(checkpoint, views), results, evaluation, metrics, chair)

@@ -1,0 +1,56 @@
+"""Where things lie in a run folder. Captioning reads nothing outside it, so it can be moved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from captioner.config import Config
+
+DEFAULT_RUN = "output"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def detector(self) -> Path:
+        return self.root / "detector"
+
+    @property
+    def captioner(self) -> Path:
+        return self.root / "captioner"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.json"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results.json"
+
+    @property
+    def split(self) -> Path:
+        return self.root / "split.json"
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data.json"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    def store(self, view: str) -> Path:
+        return self.root / "features" / f"{view}.h5"
+
+    def extractor(self, view: str) -> Path:
+        """The network that made a view's features, kept to caption new photos."""
+        return self.root / "extractors" / f"{view}.pt"
+
+    def set_paths(self, config: "Config", captions: str | Path, *, two_views: bool) -> None:
+        """Make `config` train in this folder, on this folder's feature stores."""
+        config.out, config.data.captions = str(self.captioner), str(captions)
+        config.data.primary = str(self.store("primary"))
+        config.data.iod = str(self.store("iod")) if two_views else None

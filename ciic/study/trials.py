@@ -1,0 +1,128 @@
+"""Training and scoring the runs that a study lacks."""
+
+import contextlib
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import sys
+from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import torch
+
+from captioner.checkpoint import Checkpoint
+from captioner.data.batches import Views
+from captioner.data.word_vectors import require_word_vectors
+from captioner.errors import InputError, TrainingError
+from captioner.generation.inference import StoreCaptioner, caption_images, place_model
+from captioner.runtime.console import run_command
+from captioner.runtime.devices import choose_device
+from captioner.training.trainer import train
+
+from ..runs.dataset_paths import DatasetPaths
+from ..views.detector_source import require_detectron2
+from .design import Design, Trial
+from .results import write_result
+
+logger = logging.getLogger(__name__)
+
+
+def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
+    # Whatever can be refused is refused here, before hours of work.
+    configs = {run: design.captioner(run) for run in runs}
+    detectors = {run.variant.detector for run, config in configs.items() if config.data.iod}
+    if detectors:
+        require_detectron2("Every variant but `base`")
+    for config in configs.values():
+        require_word_vectors(config)
+    design.subject.prepare()
+    design.subject.scored(design.split)
+    design.stages().extract(detectors)
+    groups: dict[Path, list[Trial]] = {}
+    for run in runs:
+        groups.setdefault(design.folder(run).root, []).append(run)
+    if min(jobs, len(groups)) > 1:
+        _run_side_by_side(design, list(groups.values()), min(jobs, len(groups)))
+        return
+    for number, group in enumerate(groups.values(), 1):
+        logger.info("Run %d of %d: %s", number, len(groups), _name(group[0]))
+        _train_and_score(design, group)
+
+
+def _name(run: Trial) -> str:
+    return f"{run.variant.trained.name}, seed {run.seed}"
+
+
+def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
+    """These runs share one model."""
+    trained, subject = Trial(runs[0].variant.trained, runs[0].seed), design.subject
+    config = design.captioner(trained)
+    _link_views(design, trained, two_views=bool(config.data.iod))
+    train(config, "xe", subject.splits)
+    checkpoint = Checkpoint.load(Path(config.out, "xe", "best.pt"))
+    place_model(checkpoint.model, choose_device(config.device))
+    for run in runs:
+        checkpoint.config = design.captioner(run)
+        member = StoreCaptioner(checkpoint, Views(checkpoint.config))
+        kept = subject.keep(caption_images([member], subject.scored(design.split)), design.split)
+        tallies = subject.tallies(kept, design.split)
+        write_result(design.result(run), design.settings(run), kept, tallies)
+
+
+def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
+    """With links to the shared files, a run's folder serves every command that takes a run."""
+    folder, stages, subject = design.folder(run), design.stages(), design.subject
+    DatasetPaths(subject.captions, subject.images, subject.instances).save(folder)
+    sources = {"primary": stages.folder()}
+    if two_views:
+        sources["iod"] = stages.folder(run.variant.detector)
+    for view, source in sources.items():
+        for link, target in (
+            (folder.store(view), source.store(view)),
+            (folder.extractor(view), source.extractor(view)),
+        ):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if not link.is_symlink() and not link.exists():
+                link.symlink_to(os.path.relpath(target, link.parent))
+
+
+def _run_side_by_side(design: Design, groups: list[list[Trial]], jobs: int) -> None:
+    """A process for each model, with its share of the cores, or with the GPUs in turn."""
+    context, threads = multiprocessing.get_context("spawn"), max(1, torch.get_num_threads() // jobs)
+    waiting = groups[::-1]
+    failed: list[tuple[int, Trial]] = []
+    running: dict[int, tuple[BaseProcess, list[Trial]]] = {}
+    try:
+        while running or (waiting and not failed):
+            while waiting and not failed and len(running) < jobs:
+                slot, group = min(set(range(jobs)) - running.keys()), waiting.pop()
+                started = len(groups) - len(waiting)
+                logger.info("Run %d of %d: %s", started, len(groups), _name(group[0]))
+                child = context.Process(target=_in_process, args=(design, group, slot, threads))
+                child.start()
+                running[slot] = child, group
+            multiprocessing.connection.wait([process.sentinel for process, _ in running.values()])
+            for slot, (process, group) in list(running.items()):
+                if process.exitcode is not None:
+                    del running[slot]
+                    failed += [(process.exitcode, group[0])] if process.exitcode else []
+    finally:
+        # Each saves its step before it obeys.
+        for process, _ in running.values():
+            process.terminate()
+        for process, _ in running.values():
+            process.join()
+    if failed:
+        status, run = failed[0]
+        kind = InputError if status == 2 else TrainingError
+        raise kind(f"{_name(run)}: ended with status {status}; see above. Finished runs are kept.")
+
+
+def _in_process(design: Design, runs: Sequence[Trial], slot: int, threads: int) -> None:
+    torch.set_num_threads(threads)
+    if design.preset().captioner.device in ("auto", "cuda") and torch.cuda.is_available():
+        torch.cuda.set_device(slot % torch.cuda.device_count())
+    with contextlib.redirect_stdout(sys.stderr):
+        sys.exit(run_command(lambda: _train_and_score(design, runs)))

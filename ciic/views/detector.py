@@ -1,0 +1,237 @@
+"""The bridge to `iod`: it gets our data and photo loader, and we get its regions.
+
+Importing this module imports detectron2; call `require_detectron2` first.
+"""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.utils import comm
+from torch.utils.data import get_worker_info
+from tqdm import tqdm
+
+import iod
+from captioner.config import find_config
+from captioner.data.annotations import CaptionedImage, read_splits
+from captioner.data.instances import read_instances
+from captioner.data.overlap import read_image_names
+from captioner.data.store import Provenance, Regions
+from captioner.errors import InputError, listing
+from captioner.runtime.locks import lock_folder
+from captioner.runtime.memory import keep_freed_memory
+from captioner.runtime.signals import deferred_stop, shield_worker
+from iod.datasets import Record, make_record, register
+from iod.detector import Detector
+from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
+from iod.weights import TIMM_PREFIX
+
+from ..runs.folder import RunFolder
+from ..runs.presets import Preset
+from .detector_source import DetectorSource
+from .extraction import fingerprint
+from .photos import Pixels, load_photo, locate_photos, photo_size
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except iod.DetectorInputError as error:
+        raise InputError(str(error)) from error
+
+
+@_as_input_error()
+def load_config(
+    config: str | Path, overrides: Sequence[Any] = (), *, allow_pickle: bool = False
+) -> CfgNode:
+    """A detector config, by path or by the name of a shipped one."""
+    return iod.load_config(find_config(config, "."), overrides, allow_pickle=allow_pickle)
+
+
+def register_data(
+    cfg: CfgNode, splits: Mapping[str, Sequence[CaptionedImage]] | None = None
+) -> None:
+    """Point DATASETS at the boxes of the caption file's train and val splits, never its test."""
+    if cfg.DATASETS.TRAIN:
+        for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST):
+            if name not in DatasetCatalog:
+                raise InputError(f"DATASETS names {name!r}, which is not registered. Use DATA.*.")
+        return
+    splits = splits or read_splits(cfg.DATA.CAPTIONS)
+    instances = read_instances(cfg.DATA.INSTANCES)
+    boxed = instances.match([image for images in splits.values() for image in images])
+    for split, key in (("train", "TRAIN"), ("val", "TEST")):
+        paths = locate_photos(splits[split], Path(cfg.DATA.IMAGES))
+        records = [
+            make_record(image_id, str(path), boxed[image_id].size, boxed[image_id].boxes)
+            for image_id, path in paths.items()
+            if image_id in boxed
+        ]
+        _require_sizes(records, cfg.DATA.INSTANCES)
+        if len(records) < len(paths):
+            lacking = len(paths) - len(records)
+            logger.warning("%s lacks %d of the %s photos.", cfg.DATA.INSTANCES, lacking, split)
+        if any(not box["iscrowd"] for record in records for box in record["annotations"]):
+            register(f"ciic_{split}", records, instances.class_names)
+            cfg.DATASETS[key] = (f"ciic_{split}",)
+        elif split == "train":
+            raise InputError(
+                f"{cfg.DATA.INSTANCES}: no boxes for the training photos of {cfg.DATA.CAPTIONS}. "
+                "The two files must share file names or ids."
+            )
+
+
+def _require_sizes(records: Sequence[Record], source: str) -> None:
+    """Boxes drawn before a photo was resized or turned would train on the wrong pixels."""
+    faults = []
+    for record in tqdm(records, desc="checking photos", unit="photo", delay=5):
+        found, stated = photo_size(record["file_name"]), (record["width"], record["height"])
+        if found != stated:
+            sizes = "upright it is {} x {}, not {} x {}".format(*found, *stated)
+            faults.append(f"{record['file_name']}: {sizes}")
+    if faults:
+        raise InputError(
+            f"{source}: {len(faults)} photos differ in size from those its boxes were drawn on: "
+            f"{listing(faults, 3)}. Correct their sizes and boxes."
+        )
+
+
+@_as_input_error()
+def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
+    """Run or finish the missing stages, after `register_data`, and return each stage's AP."""
+    keep_freed_memory(cfg.MODEL.DEVICE)
+    with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
+        return train_detector(
+            cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop
+        )
+
+
+def _load_in_loader(path: str) -> Pixels:
+    # detectron2's loader takes no set-up call for its processes.
+    if get_worker_info():
+        _shield_once()
+    return load_photo(path)
+
+
+_shield_once = functools.cache(shield_worker)
+
+
+@_as_input_error()
+def score(cfg: CfgNode, *, allow_pickle: bool = False) -> Scores:
+    """The AP of the detector that MODEL.WEIGHTS names, or else of the one in OUTPUT_DIR."""
+    weights, finished = Path(cfg.MODEL.WEIGHTS), Path(cfg.OUTPUT_DIR, FINAL_FILE)
+    if cfg.MODEL.WEIGHTS and not cfg.MODEL.WEIGHTS.startswith(TIMM_PREFIX):
+        detector = Detector.open(weights, cfg, allow_pickle=allow_pickle)
+    else:
+        detector = Detector.load(finished, cfg.MODEL.DEVICE)
+    return score_detector(cfg, detector, load_photo)
+
+
+def describe_ap(stages: Mapping[str, Scores]) -> str:
+    parts = [
+        f"{name} AP {scores['AP']:.1f}, AP50 {scores['AP50']:.1f}"
+        for name, scores in stages.items()
+        if scores.get("AP") is not None
+    ]
+    return "Detector on val: " + ("; ".join(parts) or "no AP, for lack of boxes or detections")
+
+
+class DetectorView:
+    """The IOD view of a photo: its best regions under a detector."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector = detector
+        keep_freed_memory(detector.cfg.MODEL.DEVICE)
+        ids = detector.trained_on
+        self.provenance = Provenance(
+            fingerprint(detector.model, detector.settings()),
+            f"Faster R-CNN with {detector.cfg.MODEL.ROI_HEADS.NAME}",
+            tuple(detector.class_names),
+            None if ids is None else tuple(ids),
+        )
+
+    @classmethod
+    @_as_input_error()
+    def load(
+        cls,
+        path: Path,
+        device: str,
+        config: str | Path | None = None,
+        allow_pickle: bool = False,
+        trained_on: str | Path | None = None,
+    ) -> "DetectorView":
+        """From a run folder, a detector's folder or file, or any weights with their `config`."""
+        detector = cls._open(path, device, config, allow_pickle)
+        if trained_on:
+            detector.trained_on = read_image_names(Path(trained_on))
+        return cls(detector)
+
+    @staticmethod
+    def _open(path: Path, device: str, config: str | Path | None, allow_pickle: bool) -> Detector:
+        if config is not None:
+            cfg = load_config(config, ["MODEL.DEVICE", device], allow_pickle=allow_pickle)
+            return Detector.open(path, cfg, allow_pickle=allow_pickle)
+        run = RunFolder(path)
+        for file in (
+            path,
+            path / DETECTOR_FILE,
+            path / FINAL_FILE,
+            run.detector / FINAL_FILE,
+            run.extractor("iod"),
+        ):
+            if file.is_file():
+                return Detector.load(file, device)
+        raise InputError(f"{path}: no trained detector there. `ciic train-iod` trains one.")
+
+    def save(self, path: Path) -> None:
+        self.detector.save(path)
+
+    @_as_input_error()
+    def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
+        return [
+            Regions(
+                found.features.float().cpu().numpy(),
+                found.boxes.float().cpu().numpy(),
+                (photo.shape[1], photo.shape[0]),
+                found.scores.float().cpu().numpy(),
+                found.labels.cpu().numpy(),
+            )
+            for photo, found in zip(photos, self.detector.regions(photos), strict=True)
+        ]
+
+
+def prepare_detector(
+    source: DetectorSource,
+    preset: Preset,
+    splits: Mapping[str, Sequence[CaptionedImage]],
+    captions: Path,
+    images: Path,
+    run: RunFolder,
+    device: str,
+) -> Callable[[], tuple[DetectorView, dict[str, Scores]]]:
+    """Check the detector's inputs now, and return the call that trains it and gives its AP."""
+    if source.trained:
+        view = DetectorView.load(
+            Path(source.trained), device, source.config, source.allow_pickle, source.trained_on
+        )
+        return lambda: (view, {})
+    overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
+    cfg = load_config(source.config or preset.detector, overrides, allow_pickle=source.allow_pickle)
+    cfg.DATA.update(CAPTIONS=str(captions), IMAGES=str(images), INSTANCES=str(source.instances))
+    cfg.OUTPUT_DIR = str(run.detector)
+    register_data(cfg, splits)
+
+    def obtain() -> tuple[DetectorView, dict[str, Scores]]:
+        scores = train(cfg, allow_pickle=source.allow_pickle)
+        logger.info("%s", describe_ap(scores))
+        return DetectorView.load(run.detector, device), scores
+
+    return obtain

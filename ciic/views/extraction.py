@@ -1,0 +1,162 @@
+"""Photos to a feature store, through either view, in one process or several."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+
+from torch import nn
+from tqdm import tqdm
+
+from captioner.data.store import Provenance, Regions
+from captioner.data.store_writer import StoreWriter, lock_store
+from captioner.errors import InputError, listing
+from captioner.runtime.locks import Busy, lock
+from captioner.runtime.signals import deferred_stop
+
+from ..runs.folder import RunFolder
+from .photos import Pixels, load_ahead, photo_check
+
+logger = logging.getLogger(__name__)
+
+BATCH_SIZE = 4
+# A kill loses at most this much work.
+_SAVE_SECONDS = 60
+
+T = TypeVar("T")
+
+
+class View(Protocol):
+    provenance: Provenance
+
+    def __call__(self, photos: Sequence[Pixels]) -> list[Regions]: ...
+
+    def save(self, path: Path) -> None: ...
+
+
+class Shard(NamedTuple):
+    """One of several processes that fill a store together."""
+
+    number: int
+    total: int
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
+
+
+def fingerprint(model: nn.Module, settings: object) -> str:
+    """A hash of all that decides a view's features: the weights and the settings."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name, value in sorted(model.state_dict().items()):
+        if value.is_floating_point():
+            digest.update(name.encode())
+            digest.update(value.detach().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def extract(
+    view: View,
+    name: str,
+    photos: Mapping[str, Path],
+    run: RunFolder,
+    batch_size: int = BATCH_SIZE,
+    shard: Shard | None = None,
+) -> list[InputError]:
+    """Add the photos that the view's store lacks, and return the errors of those unreadable.
+
+    With `shard`, only its share. Whichever process finds all photos done merges the store.
+    """
+    store, (number, total) = run.store(name), shard or (0, 1)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lock_store(store, shared=shard is not None))
+        if shard:
+            own = store.with_name(f".{store.name}.{number}-of-{total}.lock")
+            stack.enter_context(lock(own, f"{store}, shard {number}/{total}"))
+        writer = StoreWriter(store, view.provenance)
+        # Whole batches are dealt out, so that features do not depend on the number of processes.
+        batches = list(batched(photos, batch_size))[number::total]
+        _require_unchanged(writer, {i: photos[i] for batch in batches for i in batch})
+        batches = [todo for batch in batches if (todo := [i for i in batch if i not in writer])]
+        if number == 0 and (batches or not run.extractor(name).exists()):
+            view.save(run.extractor(name))
+        errors = _add(view, name, batches, photos, writer)
+        if shard is None:
+            writer.finish(list(photos))
+            return errors
+    # Busy means that another shard is still at work, and will get here after us.
+    with contextlib.suppress(Busy), lock_store(store):
+        writer = StoreWriter(store, view.provenance)
+        if missing := sum(image_id not in writer for image_id in photos):
+            logger.warning(
+                "%s is not merged yet, as it lacks %d photos. Run the other shards, or run once "
+                "without shards to finish.",
+                *(store, missing),
+            )
+        else:
+            writer.finish(list(photos))
+    return errors
+
+
+def extract_all(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> None:
+    """As `extract`, but a photo that cannot be read is an error."""
+    if errors := extract(view, name, photos, run):
+        raise InputError(
+            f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
+            "Replace them or take them out of the caption file, and run again: the rest are kept."
+        )
+
+
+def _require_unchanged(writer: StoreWriter, photos: Mapping[str, Path]) -> None:
+    stored = {image_id: check for image_id in photos if (check := writer.check(image_id))}
+    checks = tqdm(stored.items(), desc="checking photos", unit="photo", delay=5)
+    if changed := [str(photos[i]) for i, check in checks if photo_check(photos[i]) != check]:
+        raise InputError(
+            f"{writer.path}: {len(changed)} photos changed after their features were extracted: "
+            f"{listing(changed, 3)}. Restore them, or choose another output folder."
+        )
+
+
+def _add(
+    view: View,
+    name: str,
+    batches: Sequence[Sequence[str]],
+    photos: Mapping[str, Path],
+    writer: StoreWriter,
+) -> list[InputError]:
+    errors, saved = [], time.monotonic()
+    loaded = load_ahead(photos[image_id] for batch in batches for image_id in batch)
+    bar = tqdm(desc=f"{name} view", total=sum(map(len, batches)), unit="photo", disable=not batches)
+    with deferred_stop() as stop_requested, bar:
+        for batch in itertools.takewhile(lambda _: not stop_requested(), batches):
+            readable = {}
+            for image_id, photo in zip(batch, loaded, strict=False):
+                if any("\ud800" <= char <= "\udfff" for char in image_id):
+                    photo = InputError(f"{image_id!r}: the name is not UTF-8. Rename the photo.")
+                if isinstance(photo, InputError):
+                    logger.warning("Skipped: %s", photo)
+                    errors.append(photo)
+                else:
+                    readable[image_id] = photo
+            found = view(list(readable.values())) if readable else []
+            # A batch is saved whole: with other batch mates, its rest could round differently.
+            writer.add_all(
+                {
+                    image_id: replace(regions, check=photo_check(photos[image_id]))
+                    for image_id, regions in zip(readable, found, strict=True)
+                }
+            )
+            if time.monotonic() - saved > _SAVE_SECONDS:
+                writer.flush()
+                saved = time.monotonic()
+            bar.update(len(batch))
+        writer.flush()
+    return errors
