@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -11,10 +12,10 @@ from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from ciic.cli import main
-from ciic.scenes import write_scenes
+from ciic.scenes import SceneFiles, write_scenes
 
 from .browser import chromium
-from .support import QUICK, Done
+from .support import ENOUGH_TO_LEARN, Done
 
 
 @pytest.fixture(autouse=True)
@@ -103,18 +104,19 @@ def configure(settings):
     return lambda *more, preset="tiny": load_config(preset, [*settings, *more])
 
 
+class Fitted(NamedTuple):
+    run: Path
+    arguments: list[str]
+    scenes: SceneFiles
+
+
 @pytest.fixture(scope="session")
-def fitted(scenes, tmp_path_factory):
-    """A run of every stage, and the arguments that made it."""
-    run = tmp_path_factory.mktemp("fitted") / "run"
-    data = [
-        "--captions",
-        scenes.karpathy,
-        "--images",
-        scenes.images,
-        "--instances",
-        scenes.instances,
-    ]
-    arguments = [str(a) for a in ("fit", *data, "--preset", "tiny", "--out", run, *QUICK)]
+def fitted(tmp_path_factory):
+    """A run of every stage that has learned to name the objects of unseen scenes."""
+    folder = tmp_path_factory.mktemp("fitted")
+    scenes = write_scenes(folder / "scenes", {"train": 300, "val": 6, "test": 6})
+    arguments = ["fit", "--captions", scenes.karpathy, "--images", scenes.images]
+    arguments += ["--instances", scenes.instances, "--preset", "tiny", "--out", folder / "run"]
+    arguments = [str(each) for each in (*arguments, *ENOUGH_TO_LEARN)]
     assert main(arguments) == 0
-    return run, arguments
+    return Fitted(folder / "run", arguments, scenes)

@@ -7,17 +7,35 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from captioner.modeling.model import CIIC, Tables
+from captioner.modeling.tokens import END
 
 ROOT = Path(__file__).resolve().parent.parent
 QUICK_CAPTIONER = ["xe.epochs=4", "xe.warmup_steps=2", "xe.lr=0.005"]
 QUICK = ["SOLVER.MAX_ITER=8", *QUICK_CAPTIONER]
+# For 300 scenes.
+ENOUGH_TO_LEARN = ["SOLVER.MAX_ITER=200", "xe.epochs=16", "primary.grid=4"]
 VARIANTS = ["paper", "released", "ablations/base", "ablations/itd_glove", "ablations/uft"]
 WIDTHS = {"primary": 7, "iod": 5}
+
+
+CAPTIONS = [[[5, 6, END]], [[7, END], [4, 4, 8, 9, END]], [[9, 9, 9], [4, END], [8, 7, END]]]
+
+# 42 images in batches of 41 leave one process without any in the second step, and val's 6 do not
+# divide by 4. Adam's first moments show the gradients themselves, which its steps would hide.
+EVEN_NOWHERE = [
+    "model.dropout=0",
+    "model.input_dropout=0",
+    "xe.batch_size=41",
+    "scst.batch_size=41",
+]
 
 
 class Done(NamedTuple):
@@ -75,3 +93,18 @@ def torchrun(processes):
         port = probe.getsockname()[1]
     meeting = ["--master-addr", "127.0.0.1", "--master-port", port]
     return ["-m", "torch.distributed.run", "--nproc-per-node", processes, *meeting]
+
+
+def assert_same_training(ours, theirs, stage):
+    a, b = (Checkpoint.load(Path(out, stage, "last.pt")) for out in (ours, theirs))
+    for one, other in zip(a.training["history"], b.training["history"], strict=True):
+        assert one["scores"] == pytest.approx(other["scores"])
+    moments = [
+        torch.cat([s["exp_avg"].flatten() for s in c.training["optimizer"]["state"].values()])
+        for c in (a, b)
+    ]
+    assert (moments[0] - moments[1]).norm() < 1e-4 * moments[0].norm()
+    curves = [EventAccumulator(f"{out}/{stage}/tensorboard").Reload() for out in (ours, theirs)]
+    for name in ["train/loss", "train/reward"][: 1 + (stage == "scst")]:
+        one, other = ([event.value for event in each.Scalars(name)] for each in curves)
+        assert one == pytest.approx(other, rel=1e-4, abs=1e-6)

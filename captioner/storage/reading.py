@@ -16,8 +16,8 @@ from . import limits
 logger = logging.getLogger(__name__)
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# How odd a text may look. The library's default refuses some captions that are rich in symbols.
-_MOST_MESS = 0.5
+# How odd a text may look. Less refuses captions rich in symbols, and more lets Windows-1251 pass.
+_MOST_MESS = 0.35
 
 
 def encoding_of(path: Path) -> str:

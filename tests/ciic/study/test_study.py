@@ -1,0 +1,166 @@
+"""`ciic study`, its result files and its statistics."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from captioner.checkpoint import Checkpoint
+from captioner.metrics.tally import ratio
+from ciic.cli import main
+from ciic.study.regions import separability
+from ciic.study.statistics import measure, summarise
+from tests.support import ROOT, save_json
+
+SMALL = ["SOLVER.MAX_ITER=4", "xe.epochs=1", "decode.max_words=6", "model.width=16"]
+SCENES = [
+    "--data",
+    "scenes",
+    "scenes.train=18",
+    "scenes.val_pairs=3",
+    "scenes.test_pairs=6",
+    *SMALL,
+]
+VARIANTS = "base,ciic,plain-detector,random-dictionaries,grounded,grounded+decode.beam_size=1"
+ALL = ["study", *SCENES, "--variants", VARIANTS, "--seeds", "1"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    out = tmp_path_factory.mktemp("study")
+    assert main([*ALL, "--out", str(out), "--pairs", "person:bird"]) == 0
+    return out
+
+
+@pytest.fixture
+def moved(study, tmp_path):
+    """The study as it is committed: without its work."""
+    return shutil.copytree(study, tmp_path / "moved", ignore=shutil.ignore_patterns("work"))
+
+
+def model_of(study, variant):
+    return Checkpoint.load(study / "work/runs" / variant / "seed-1/captioner/xe/best.pt")
+
+
+def test_variants_differ_as_named_and_share_their_stages(study):
+    base, ciic, plain, noise, grounded = (model_of(study, v) for v in VARIANTS.split(",")[:5])
+    assert list(base.views) == ["primary"]
+    assert not base.model.decoder.dictionaries
+    assert "StandardROIHeads" in plain.views["iod"].description
+    assert plain.views["iod"] != ciic.views["iod"] == grounded.views["iod"]
+    assert not torch.equal(*(each.model.decoder.dictionaries[0].entries for each in (ciic, noise)))
+    assert ciic.model.evidence is None
+    assert grounded.model.evidence is not None
+    assert len(list(study.glob("work/runs/*"))) == 5
+    plain_stages = study.glob("work/shared/*/detector/plain/detector.pth")
+    assert len({path.read_bytes() for path in plain_stages}) == 1
+    assert {"regions.png", "plot.png"} <= {path.name for path in study.rglob("*.png")}
+    assert json.loads((study / "regions.json").read_text())["person:bird"]["boxes"]["bird"] >= 6
+
+
+def test_a_study_goes_on_from_its_result_files_alone(cli, study, moved):
+    summary = cli(*ALL, "--out", moved, "--json").json
+    assert not (moved / "work/runs").exists()
+    assert summary["variants"] == json.loads((study / "test/summary.json").read_text())["variants"]
+    before = (moved / "test/results/base.seed-1.json").read_bytes()
+    more = cli("study", *SCENES, "--variants", "base", "--seeds", "1,2", "--out", moved, "--json")
+    assert [path.name for path in moved.glob("work/runs/*/*")] == ["seed-2"]
+    assert (moved / "test/results/base.seed-1.json").read_bytes() == before
+    assert len(more.json["by_seed"]["base"]["ShortcutRate"]) == 2
+
+
+def test_scores_are_counted_from_the_outcomes(cli, moved):
+    path = moved / "test/results/base.seed-1.json"
+    outputs = {"matched": "TTTTRN", "swapped": "RTBRNT"}
+    save_json(path, json.loads(path.read_text()) | {"outputs": outputs})
+    scores = cli(*ALL, "--out", moved, "--json").json["variants"]["base"]
+    expected = {"ShortcutRate": 2 / 6, "SwappedAccuracy": 2 / 6, "MatchedAccuracy": 4 / 6}
+    expected |= {"ShortcutRate (object)": 1, "ShortcutRate (attribute)": 0}
+    assert {name: scores[name] / 100 for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "more", "message"),
+    [
+        ({}, ["xe.lr=0.1"], "xe.lr changed"),
+        ({}, ["scenes.strength=0.5"], "scenes.strength changed"),
+        ({"version": 2}, [], "newer"),
+        ({"settings": {}}, [], "the data changed"),
+        ({"outputs": {"matched": "T", "swapped": "T"}}, [], "lacks the outcomes"),
+        ({"outputs": {"matched": 1}}, [], "not all text"),
+    ],
+)
+def test_a_result_of_another_study_or_a_damaged_one_is_refused(cli, moved, change, more, message):
+    path = moved / "test/results/base.seed-1.json"
+    before = save_json(path, json.loads(path.read_text()) | change).read_bytes()
+    done = cli(*ALL, "--out", moved, *more)
+    assert done.status == 2
+    assert str(path) in done.err
+    assert message in done.err
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--variants", "best"], "No variant 'best'"),
+        (["--variants", "base+out=../x"], "plain value"),
+        (["--variants", "base+xe.lrr=1"], "no setting 'xe.lrr'"),
+        (["--variants", "base-glove"], "Set data.glove"),
+        (["--seeds", "one"], "--seeds takes"),
+        (["--pairs", "cake"], "--pairs takes"),
+        (["--data", "nowhere"], "nowhere: holds no karpathy.json"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(cli, tmp_path, arguments, message):
+    done = cli("study", "--data", "scenes", "--out", tmp_path, *arguments)
+    assert (done.status, message in done.err) == (2, True), done.err
+    assert not (tmp_path / "work/scenes").exists()
+
+
+def test_a_dataset_is_studied_in_several_processes_and_scored_as_evaluate_does(
+    cli, scenes, tmp_path
+):
+    data = ["--data", scenes.images.parent, "--preset", "tiny", *SMALL[1:]]
+    runs = ["--variants", "base", "--seeds", "1,2", "--jobs", 2]
+    summary = cli("study", *data, *runs, "--out", tmp_path, "--json").json
+    results = tmp_path / "results.json"
+    assert (
+        cli("predict", "--model", tmp_path / "work/runs/base/seed-2", "--out", results).status == 0
+    )
+    files = ["--references", scenes.karpathy, "--instances", scenes.instances]
+    for name, value in (
+        cli("evaluate", "--results", results, *files, "--json").json["scores"].items()
+    ):
+        assert summary["by_seed"]["base"][name][1] == pytest.approx(value)
+
+
+def test_the_committed_study_of_scenes_gives_its_committed_table(cli, tmp_path):
+    source = ROOT / "benchmarks/study/scenes/test"
+    shutil.copytree(source / "results", tmp_path / "test/results")
+    assert len(list(source.glob("results/*.seed-[123].json"))) == 24
+    assert cli("study", "--data", "scenes", "--out", tmp_path).status == 0
+    assert (tmp_path / "test/table.md").read_text() == (source / "table.md").read_text()
+
+
+def test_an_interval_is_students_over_seeds_and_the_bootstraps_over_images():
+    by_seed = measure([[ratio("x", np.full(50, value))] for value in (0.4, 0.5, 0.6)])["x"]
+    assert by_seed.interval() == pytest.approx(stats.t.interval(0.95, 2, 50, 10 / np.sqrt(3)))
+    halves = [[ratio("x", np.arange(400) % 2)]] * 3
+    assert measure(halves)["x"].interval() == pytest.approx((45.1, 54.9), abs=0.4)
+    paired = summarise({"a": measure(halves), "b": measure(halves)})["differences"]["b"]["a"]["x"]
+    assert paired == {"difference": 0, "interval": (0, 0)}
+
+
+def test_separability_tells_apart_from_mixed_and_ignores_boxes_of_one_photo():
+    random, first = np.random.default_rng(0), np.arange(200) < 100
+    # Each photo has two nearly equal boxes.
+    photos, noise = np.arange(200) // 2, random.normal(size=(100, 8)).repeat(2, axis=0)
+    apart = noise + 20 * np.eye(8)[first.astype(int)]
+    scores = separability({"plain": noise, "interventional": apart}, first, photos)
+    assert scores["Neighbour"]["interventional"] == 100
+    assert 35 < scores["Neighbour"]["plain"] < 65
+    assert abs(scores["Silhouette"]["plain"]) < 5 < scores["Silhouette"]["interval"][0]
