@@ -1,4 +1,4 @@
-"""A model with all that it needs, as one file that loads without running code."""
+"""Checkpoints: the weights, config and vocabulary in one file that loads without running code."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ class Checkpoint:
 
 
 def best_checkpoint(folder: Path) -> Path:
-    """Of a training folder's stages, the checkpoint with the highest CIDEr on val."""
+    """The best.pt, of XE or of SCST, with the highest CIDEr on val."""
     paths = [path for stage in STAGES if (path := folder / stage / "best.pt").is_file()]
     if not paths:
         raise InputError(f"{folder}: no trained captioner there (xe/best.pt). Train one first.")

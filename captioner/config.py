@@ -126,7 +126,7 @@ class SCSTConfig(StageConfig):
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
     candidates: Annotated[int, 2, math.inf] = 5
-    # With `grounded`: what an absent object costs and a present one earns. CIDEr counts about 1.
+    # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0
 

@@ -1,4 +1,4 @@
-"""CIIC: image captioning with causal inference. Only the names in `__all__` are kept stable.
+"""CIIC: image captioning with causal inference. `__all__` lists the main interface.
 
 import ciic
 model = ciic.fit("captions.json", "photos", instances="boxes.json", out="run")

@@ -140,7 +140,7 @@ def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: 
 
 
 def _save_split(run: RunFolder, splits: Splits, captions: Path) -> None:
-    """Once a network has been trained on it, train and val must stay as they are."""
+    """Write split.json. Refuse a train or val split that changed since training began."""
     ids = {name: [image.id for image in images] for name, images in splits.items()}
     trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
     saved = read_json(run.split) if trained and run.split.exists() else ids

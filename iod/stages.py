@@ -163,7 +163,7 @@ def _flatten(node: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
-    """Record a stage's settings, refusing a folder that holds work done under others."""
+    """Record a stage's settings. Refuse a folder that was trained with different ones."""
     folder = Path(cfg.OUTPUT_DIR)
     record = folder / "settings.json"
     # An unfinished stage may go on with, say, a lower rate or a smaller batch.
@@ -188,7 +188,7 @@ def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> 
 
 @contextlib.contextmanager
 def _detectron2_log(folder: Path) -> Iterator[None]:
-    """Send detectron2's chatter to a file, and keep the screen for progress and results."""
+    """Send detectron2's log to a file, and keep the screen for progress and results."""
     folder.mkdir(parents=True, exist_ok=True)
     rank = comm.get_rank()
     handler = logging.FileHandler(folder / (f"log.rank{rank}.txt" if rank else "log.txt"))

@@ -117,7 +117,7 @@ def _read_image_folder(folder: Path) -> CaptionFile:
 def _hold_out(
     images: Sequence[CaptionedImage], source: str, splits: Sequence[str]
 ) -> list[CaptionedImage]:
-    """Move a share of the split `source` to each of `splits`, and the rest of it to train."""
+    """Move a share of the images in `source` to each of `splits`. The rest become train."""
     # Ordered by a hash of the id, so that every tool and machine draws the same split.
     order = sorted(
         (image.id for image in images if image.split == source),

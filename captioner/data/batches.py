@@ -70,7 +70,7 @@ class Views:
 
 
 def stack_views(images: Sequence[Mapping[str, NDArray[Any]]]) -> ImageBatch:
-    """From each image's features by view."""
+    """Collate one dictionary of features by view for each image into a batch."""
     views = {name: [torch.from_numpy(image[name]) for image in images] for name in images[0]}
     return ImageBatch(**{name: ViewBatch.of(each) for name, each in views.items()})
 
@@ -107,7 +107,7 @@ class Targets:
 
 
 class Batches(Dataset[Batch]):
-    """Indexed by a list of images, so that a worker builds a whole batch."""
+    """A dataset that is indexed by a list of images, so that one worker builds a whole batch."""
 
     def __init__(
         self, images: Sequence[CaptionedImage], views: Views, targets: Targets | None = None

@@ -24,7 +24,7 @@ _SHARD_BYTES = 128 << 20
 
 
 def lock_store(path: Path, *, shared: bool = False) -> contextlib.AbstractContextManager[None]:
-    """Writers hold this; those that only add shards may share it."""
+    """Lock a store for writing. Processes that only add shards may share the lock."""
     return lock(path.with_name(f".{path.name}.lock"), str(path), shared=shared)
 
 
@@ -110,7 +110,7 @@ class StoreWriter:
 
 
 class _Sink(io.FileIO):
-    """Keeps a write's error until the end. If HDF5 sees one, it crashes the process at exit."""
+    """A file that holds back write errors until it closes, as HDF5 crashes if it sees one."""
 
     error: OSError | None = None
 

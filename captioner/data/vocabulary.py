@@ -28,7 +28,7 @@ def split_words(caption: str) -> list[str]:
 
 
 class Vocabulary:
-    """Ids 0 to 3 are the specials whatever the data; the words follow."""
+    """Maps words to ids. Ids 0 to 3 are always the special tokens."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)

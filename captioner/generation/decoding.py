@@ -1,4 +1,4 @@
-"""What a user may ask of search, and the words that this rules out."""
+"""Decoding options: beam size, sampling, banned words and limits on repetition."""
 
 import copy
 import math
@@ -97,7 +97,10 @@ class Decoding:
 
 
 class Constraints:
-    """`barred` [B, V] is True on the words that one image of the batch may not get."""
+    """Masks banned phrases and repeated n-grams during search.
+
+    `barred` [B, V] bans words for single images: it is True where the image may not get the word.
+    """
 
     def __init__(
         self, banned: Sequence[Sequence[int]] = (), no_repeat: int = 0, barred: Tensor | None = None
@@ -131,7 +134,7 @@ class Constraints:
 
 
 def chances(scores: Tensor, decoding: Decoding) -> Tensor:
-    """From log-probabilities [..., V], each word's weight in a draw."""
+    """Sampling weights from log-probabilities [..., V], after temperature, top-k and top-p."""
     weights = (scores / decoding.temperature if decoding.temperature else scores).softmax(dim=-1)
     if decoding.top_k is None and decoding.top_p is None:
         return weights

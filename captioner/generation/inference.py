@@ -1,4 +1,4 @@
-"""Captions and scores for images whose features are stored."""
+"""Captioning and scoring images whose features are in a store."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ class Alternative(NamedTuple):
 
 
 class Search:
-    """One way of decoding, for batch after batch. An ensemble's first model gives the defaults."""
+    """A model or ensemble with fixed decoding options. The first model supplies the defaults."""
 
     def __init__(self, checkpoints: Sequence[Checkpoint], decoding: Decoding | None = None) -> None:
         self.models, self.decoding = [c.model for c in checkpoints], decoding or Decoding()

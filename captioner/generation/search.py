@@ -25,7 +25,7 @@ def allowed_words(logits: Tensor, positions: Tensor, min_words: int = 1) -> Tens
 
 
 def steps_between_checks(device: torch.device) -> int:
-    """Asking which images are done waits for a GPU, which costs more than a few needless rows."""
+    """How often search looks for finished images. On a GPU, each look forces a synchronisation."""
     return 1 if device.type == "cpu" else 4
 
 
@@ -188,7 +188,7 @@ def ensemble_sample(
     decoding: Decoding | None = None,
     generator: torch.Generator | None = None,
 ) -> list[list[Hypothesis]]:
-    """`decoding` shapes the draws, and leaves the scores the model's own."""
+    """Sample from the models' mean probabilities. Temperature and top-k or p change no score."""
     state, decoding = _State(members, min_words, check, constraints), decoding or Decoding()
     device, images = members[0][0].device, len(members[0][1])
     words = torch.full((images, count, 1 + max_words), PAD, device=device)
@@ -218,7 +218,7 @@ def ensemble_sample(
 
 
 def _hypotheses(words: Tensor, scores: Tensor) -> list[list[Hypothesis]]:
-    """From ids [B, K, T] and scores [B, K], without the beam's unfilled places."""
+    """Convert ids [B, K, T] and scores [B, K] to lists, dropping the beam's empty slots."""
     if scores.isnan().any():
         raise FloatingPointError("The model's scores are not numbers: its weights have diverged.")
     return [

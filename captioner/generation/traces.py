@@ -1,4 +1,4 @@
-"""What a model looked at, and how sure it was, for each word of given captions."""
+"""The probability and attention weights of each word of given captions."""
 
 import contextlib
 from collections.abc import Sequence

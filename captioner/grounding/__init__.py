@@ -1,1 +1,1 @@
-"""`grounded`, our addition to the paper. It learns from the training boxes and captions alone."""
+"""`grounded`, our addition to the paper, which reduces invented objects."""

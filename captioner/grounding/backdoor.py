@@ -1,4 +1,4 @@
-"""The backdoor adjustment, as weights that make each word independent of the objects around it."""
+"""Backdoor adjustment by reweighting the loss, so that words do not depend on nearby objects."""
 
 import numpy as np
 from scipy import sparse
@@ -12,9 +12,10 @@ _MOST = 50.0
 
 
 class BackdoorWeights:
-    """A word w in an image with the classes z weighs the product of (P(z) / P(z | w)) ** power.
+    """The loss weight of word w is the product of (P(z) / P(z | w)) ** power over classes z.
 
-    Each word's weights have a mean of 1, so it stays as common as it was.
+    The classes are those in the image. Each word's weights are scaled to a mean of 1, so its
+    overall frequency does not change.
     """
 
     def __init__(self, targets: Targets, boxed: Array, words: int, power: float) -> None:

@@ -1,4 +1,4 @@
-"""Training images that never were: an object exchanged for another, or shown alone."""
+"""Counterfactual training examples: an object swapped for another, or shown alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ _LOGIT_RATE, _SHRINKING, _BIAS_RATE = 2.0, 1e-3, 3e-2
 def fit_evidence(
     train: Sequence[CaptionedImage], views: Views, objects: TrainingObjects, seed: int
 ) -> Evidence:
-    """Regions learn the boxes that they cover, and the mix learns what is present."""
+    """Train a region classifier on the boxes, and a pooling of its logits on image labels."""
     random, names = np.random.default_rng(seed), list(views.stores)
 
     def draw(count: int) -> tuple[list[ViewBatch], list[Tensor], Tensor]:
@@ -95,7 +95,7 @@ class _Logistic:
 def _naming_words(
     train: Sequence[CaptionedImage], objects: TrainingObjects
 ) -> tuple[Tensor, Tensor]:
-    """The class that each word mostly names, and the word pairs that mostly name another."""
+    """Map each word to the class that it usually names, with exceptions such as "hot dog"."""
     none, vocabulary = len(objects.classes), objects.vocabulary
     alone: dict[int, Counter[int]] = defaultdict(Counter)
     after: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)

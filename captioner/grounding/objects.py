@@ -19,7 +19,10 @@ Span = tuple[int, int, int]
 
 
 class TrainingObjects:
-    """In flat arrays, which forked workers share. Images are numbered as in `images`."""
+    """The boxes and classes of the training images, indexed like `images`.
+
+    They are held in flat arrays, which forked workers share without copying.
+    """
 
     def __init__(self, path: str, images: Sequence[CaptionedImage], vocabulary: Vocabulary) -> None:
         instances = read_instances(path)

@@ -27,9 +27,9 @@ class _Order(NamedTuple):
 
 
 class CiderD:
-    """Holds each image's references as arrays: COCO's would take gigabytes as dictionaries.
+    """CIDEr-D against fixed references, held as arrays since COCO's would take gigabytes.
 
-    N-grams are weighed by how few images have them: of `references`, or else of `corpus`.
+    Document frequencies come from `corpus` if it is given, and otherwise from `references`.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What the scores do not show: gender errors, broken endings and length."""
+"""Diagnostics that the standard metrics miss: gender errors, broken endings and length."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Running pycocoevalcap's jars, so that a failure costs one metric and never hangs."""
+"""Running pycocoevalcap's jars with a timeout. A failure makes only that metric unavailable."""
 
 import importlib.util
 import os

@@ -1,4 +1,4 @@
-"""Tables as text, CSV, Markdown and LaTeX. In each, a cell's text stays text."""
+"""Tables as text, CSV, Markdown and LaTeX, with cells escaped for each."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Scores as functions of sums over images. That gives totals, per-image scores and intervals."""
+"""Per-image counts, from which corpus scores, image scores and bootstrap intervals all follow."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The decoder's past during search. Nothing in it moves when beams change places."""
+"""The decoder's key-value cache. Reordering beams changes a mask, and copies no keys."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Which objects the regions show, judged without any caption, and search's penalty for the rest."""
+"""The evidence check: an object classifier, and a penalty in search for objects that it doubts."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from .packing import Packing
 
 
 def pool(logits: Tensor, packing: Packing) -> Tensor:
-    """From regions' logits [m, K], each image's greatest and mean: [B, K, 2]."""
+    """Max-pool and mean-pool the regions' logits [m, K] over each image, to [B, K, 2]."""
     padded = packing.pad(logits)
     if packing.mask is None:
         return torch.stack([padded.amax(dim=1), padded.mean(dim=1)], dim=2)
@@ -70,7 +70,7 @@ class Evidence(nn.Module):
 
 @dataclass(frozen=True)
 class Doubts:
-    """What each word costs in each of B images [B, V], and what each phrase adds to it [B, P]."""
+    """The penalty of each word [B, V], and each two-word phrase's correction to it [B, P]."""
 
     alone: Tensor
     in_phrase: Tensor

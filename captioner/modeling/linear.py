@@ -1,4 +1,4 @@
-"""Linear layers that, without gradients on a CPU, multiply by pre-packed or int8 weights."""
+"""Linear layers with faster CPU inference, from pre-packed or int8 weights."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -32,7 +32,7 @@ register_optimizer_step_post_hook(_count_step)
 
 
 class Derived(Generic[T]):
-    """A value made from some weights, kept until they change. Copies and pickles start empty."""
+    """Caches a value computed from some weights until they change. Copies start empty."""
 
     def __init__(self) -> None:
         self.held: tuple[object, T] | None = None
@@ -53,7 +53,7 @@ class Derived(Generic[T]):
 
 
 def may_reuse(weight: Tensor) -> bool:
-    """Whether this pass takes no gradient, in full precision, on weights that have versions."""
+    """Whether cached values may be used: on a CPU, without gradients or autocast."""
     if torch.is_grad_enabled() or not weight.is_cpu:
         return False
     return not torch.is_autocast_enabled("cpu") and not weight.is_inference()
@@ -104,7 +104,7 @@ def _pays(weight: Tensor) -> bool:
 
 
 def use_int8(model: nn.Module) -> None:
-    """Round the weights and inputs of `model`'s linear layers, wherever no gradient is taken."""
+    """Quantise the weights and inputs of `model`'s linear layers, for inference only."""
     for layer in model.modules():
         if isinstance(layer, Linear):
             layer.int8 = True

@@ -16,7 +16,7 @@ from .intervention import ConfounderDictionary, LearnedDictionary
 
 @dataclass(frozen=True)
 class Tables:
-    """What a model takes from the training data. Each is None where the config needs none."""
+    """The word vectors and confounder dictionaries. Each is None if the config needs none."""
 
     # GloVe vectors in vocabulary order, [V, d_e].
     word_vectors: Tensor | None = None

@@ -1,4 +1,4 @@
-"""Batches without padding. Only attention needs a rectangle, and builds it for the moment."""
+"""Packed batches, which hold no padding. Attention pads its inputs and unpads its output."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,4 +1,4 @@
-"""What every command shares: messages and progress on standard error, and exit statuses."""
+"""Logging, error messages and exit statuses, shared by every command."""
 
 import errno
 import io

@@ -1,4 +1,4 @@
-"""One process at a time in an output folder. The system frees a lock when its holder dies."""
+"""File locks that keep two processes out of one output folder. They end with their process."""
 
 import contextlib
 import errno

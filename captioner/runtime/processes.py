@@ -1,4 +1,4 @@
-"""The processes that train together under torchrun. Alone, a process is a group of one."""
+"""The process group under torchrun. A single process is a group of one."""
 
 import contextlib
 import datetime

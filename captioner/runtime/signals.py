@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C as requests to stop, which a loop can put off until it has saved."""
+"""Handling SIGTERM and Ctrl-C, so that a loop can save its work before it stops."""
 
 import contextlib
 import os
@@ -58,7 +58,7 @@ def deferred_stop() -> Iterator[Callable[[], bool]]:
 
 
 def shield_worker(_: int = 0) -> None:
-    """In a loader process: outlive signals sent to the whole job, so that its parent can save."""
+    """Make a loader worker ignore signals sent to the whole job, so that its parent can save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):
         return

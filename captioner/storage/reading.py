@@ -1,4 +1,4 @@
-"""Reading users' text and JSON files, as people really save them."""
+"""Reading users' text and JSON files."""
 
 import contextlib
 import json
@@ -68,7 +68,7 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
 
 
 def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
-    """The values of a JSON Lines text, or the one of a JSON text, each after its place."""
+    """Parse JSON or JSON Lines into (location, value) pairs. Plain JSON gives one pair."""
     # A first line that is a whole object, with more to come.
     if not re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\S", text):
         return [(str(path), _parse(text, path))]

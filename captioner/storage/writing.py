@@ -1,4 +1,4 @@
-"""Writing our files, so that a kill or a full disk leaves the old one whole."""
+"""Atomic writes: a kill or a full disk leaves the old file intact."""
 
 import contextlib
 import json

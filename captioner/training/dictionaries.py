@@ -41,7 +41,7 @@ def build_tables(config: Config, vocabulary: Vocabulary, train: Sequence[Caption
 
 
 def noise_like(entries: Tensor, seed: int) -> Tensor:
-    """Gaussian entries with the mean and spread of these, and nothing else of them."""
+    """Gaussian noise with the shape, mean and standard deviation of `entries`."""
     noise = torch.randn(entries.shape, generator=torch.Generator().manual_seed(seed))
     return entries.mean() + entries.std(correction=0) * noise
 

@@ -20,7 +20,7 @@ def build_optimizer(model: nn.Module, stage: StageConfig) -> torch.optim.Optimiz
 
 
 def learning_rate(stage: StageConfig, width: int, step: int, total_steps: int) -> float:
-    """The rate of a step, counted from 1. Holding no state, it cannot be restored wrongly."""
+    """The learning rate at a step, counted from 1. It has no state to save or restore."""
     warmup = stage.warmup_steps
     peak = 1 / math.sqrt(width * warmup) if stage.lr is None else stage.lr
     if step <= warmup:

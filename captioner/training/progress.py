@@ -20,7 +20,7 @@ LOG_STEPS = 20
 
 
 class Progress:
-    """All processes make the same calls, and the first one shows and writes."""
+    """Every process calls this. Only the first shows the bar and writes the curves."""
 
     def __init__(self, folder: Path, step: int, total_steps: int, group: Group) -> None:
         self.folder, self.step, self.group, self.rate = folder, step, group, 0.0

@@ -48,7 +48,7 @@ class Start(NamedTuple):
 
 
 def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Start:
-    """What to train from, once every check has passed."""
+    """Check a stage's data and settings, then load or build the model that it starts from."""
     if config.grounded and config.data.instances is None:
         logger.warning("Training without `grounded`, which needs boxes: set data.instances.")
         config = dataclasses.replace(config, grounded=False)

@@ -1,4 +1,4 @@
-"""One optimiser step on a global batch: over processes, in several passes, in mixed precision."""
+"""One optimiser step, with data parallelism, gradient accumulation and mixed precision."""
 
 import contextlib
 from collections.abc import Iterable, Sequence

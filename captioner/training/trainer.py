@@ -114,7 +114,7 @@ class Trainer:
             self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
 
     def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
-        """To the end of the epoch or the stage, or until a process is asked to stop. Then save."""
+        """Train until the epoch or the stage ends, or a stop is requested. Saves when due."""
         state, settings, config, group = self.state, self.settings, self.state.config, self.group
         epoch, position = divmod(state.step, self.epoch_steps)
         plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))

@@ -1,1 +1,1 @@
-"""Which words rest on their own object, and which on the objects around it."""
+"""The audit: does each word of a caption depend on its own object, or on the objects nearby?"""

@@ -1,4 +1,4 @@
-"""An image that objects can be taken out of, as a photo or as stored features."""
+"""The audit's inputs: a photo or stored features, and a way to remove objects from them."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A photo's objects, and the photo or its regions without some of them."""
+"""A photo's objects, and their removal from its pixels or its regions."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ def labelled_objects(image: BoxedImage, class_names: Sequence[str]) -> list[Obje
 
 
 def detected_objects(regions: Regions, class_names: Sequence[str]) -> list[Object]:
-    """The sure and distinct ones of a detector's regions."""
+    """The detector's confident regions, after non-maximum suppression."""
     from torchvision.ops import nms
 
     assert regions.scores is not None
@@ -94,7 +94,7 @@ def blank(pixels: Pixels, objects: Sequence[Object], gone: Collection[int]) -> P
 
 
 def drop(features: Array, places: Array, objects: Sequence[Object], gone: Collection[int]) -> Array:
-    """Without the regions that overlap these objects more than any other, or one of zeros."""
+    """Remove the regions of the objects `gone`. If none is left, return one region of zeros."""
     owner = owners(places, np.array([thing.box for thing in objects]), np.arange(len(objects)))
     kept: Array = features[~np.isin(owner, list(gone))]
     return kept if len(kept) else np.zeros_like(features[:1])

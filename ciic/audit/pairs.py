@@ -1,4 +1,4 @@
-"""Over many photos: which words are said because of which other objects."""
+"""Ranking (word, context) pairs over many photos, to find spurious correlations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -68,10 +68,11 @@ def _pair(word: str, context: str, found: list[tuple[float, str, bool]]) -> Reco
 def add_training_counts(
     pairs: list[Record], train: Sequence[CaptionedImage], instances: Instances
 ) -> None:
-    """How many training photos have the context, a caption with the word, and both.
+    """Count the training photos with each pair's context, with its word, and with both.
 
-    A word that is rarer with its context was not learned from it. The model misreads that
-    object, as when it calls a fork a spoon, and the pair loses its flag.
+    If the word is rarer with the context than without, the model did not learn it from co-
+    occurrence. It mistakes one object for the other, such as a fork for a spoon, so the pair is
+    marked `misread` and is not flagged.
     """
     rules, objects = CorrectedRules(instances.class_names, None), instances.objects(train)
     classes = {name: rules.class_of(name) for name in instances.class_names}

@@ -41,7 +41,7 @@ class Audit(NamedTuple):
 def audit_photos(
     model: Path, files: Sequence[str], given: DatasetPaths, words: Sequence[str], device: str
 ) -> Audit:
-    """Their objects come from `given.instances`, or else from the run's detector."""
+    """Audit photo files. Their objects come from `given.instances`, or the run's detector."""
     captioner = PhotoCaptioner.load(model, device)
     instances = read_instances(given.instances) if given.instances else None
     images = [CaptionedImage(file, file.replace("\\", "/"), "", (), ()) for file in files]
@@ -62,7 +62,7 @@ def audit_split(
     limit: int | None = None,
     stored: bool = False,
 ) -> Audit:
-    """On the photos if they and the run's extractors are at hand, and else on stored features."""
+    """Audit a split: on its photos if they and the extractors exist, else on stored features."""
     checkpoint = load_checkpoint(model)
     config = checkpoint.config
     data = given.completed(model, config)

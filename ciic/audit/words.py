@@ -1,4 +1,4 @@
-"""Taking each object out of an image, and measuring what becomes of the caption's words."""
+"""Removing each object from an image, and measuring the effect on the caption's words."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What the model makes of an image, whole or without an object."""
+    """The model's output for one version of an image: whole, or with an object removed."""
 
     # Of each word of the whole image's caption, after the same earlier words.
     probabilities: list[float]
@@ -56,7 +56,11 @@ def says(caption: str, phrase: str) -> bool:
 
 
 class Auditor:
-    """Object words name `class_names`, the model's classes and a photo's own, or else COCO's."""
+    """Audits batches of cases.
+
+    The object words are those of `class_names`, of the model's classes and of each photo's objects.
+    With none of the first two, COCO's classes are used.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, words: Iterable[str] = (), class_names: Sequence[str] = ()
@@ -94,7 +98,7 @@ class Auditor:
         return _rules_for(self.class_names | {thing.name for thing in case.objects})
 
     def _removals(self, case: Case) -> dict[str, list[int]]:
-        """All objects of a class go together, since any one of them bears out its word."""
+        """Group the objects by class. They are removed together, as any one justifies the word."""
         sets: dict[str, list[int]] = {}
         for index, thing in enumerate(case.objects):
             sets.setdefault(self._rules(case).class_of(thing.name), []).append(index)

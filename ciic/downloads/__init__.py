@@ -1,1 +1,1 @@
-"""Public data, fetched so that a stop loses nothing and a damaged file is never used."""
+"""`ciic download`: resumable downloads of public data, with checksums."""

@@ -1,4 +1,4 @@
-"""Scoring result files against the files that hold their truth."""
+"""Scoring any system's result files against references and boxes."""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""For each word of a model's captions: the regions and dictionary entries that it drew on."""
+"""The regions and dictionary entries that each word of a caption attended to."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -63,7 +63,7 @@ def _heaviest(weights: Tensor, count: int) -> list[Weights]:
 
 
 def _name(checkpoint: Checkpoint, dictionary: int, entry: int, users: Counter[str]) -> str:
-    """A cluster or a learned entry has no name, so the words that use it most stand for one."""
+    """An entry's label. A cluster or learned entry is labelled by the words that use it most."""
     config = checkpoint.config
     if dictionary == 0 and checkpoint.visual_names:
         return checkpoint.visual_names[entry]

@@ -1,4 +1,4 @@
-"""Self-contained pages, which may load nothing and run no script but their own."""
+"""Rendering self-contained HTML pages, which load nothing and run only their own script."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""Where a run's captions, photos and boxes lie, so that audits and reports need not be told."""
+"""The paths of a run's captions, photos and boxes, which audits and reports use by default."""
 
 import os
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class DatasetPaths:
         write_versioned_json(run.data, FORMAT, VERSION, {k: str(p) for k, p in saved.items()})
 
     def completed(self, model: Path, config: Config) -> Self:
-        """With the model's own in place of those not given, if they are still there."""
+        """Fill in the missing paths from the model's own record, where those files still exist."""
         own = {"captions": config.data.captions, "instances": config.data.instances}
         if (run := run_around(model)) and run.data.is_file():
             saved, where = read_versioned_json(run.data, FORMAT, VERSION), str(run.data)

@@ -1,4 +1,4 @@
-"""Where things lie in a run folder. Captioning reads nothing outside it, so it can be moved."""
+"""The layout of a run folder. Captioning reads nothing outside it, so it can be moved."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Finding a trained model's checkpoint, features and split, to caption stored images."""
+"""Finding and loading a trained model's checkpoint, feature stores and splits."""
 
 from pathlib import Path
 
@@ -87,7 +87,7 @@ def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:
 
 
 def run_around(path: Path) -> RunFolder | None:
-    """The run of RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
+    """The run folder that holds `path`: RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
     path = path.resolve()
     if RunFolder(path).captioner.is_dir():
         return RunFolder(path)

@@ -1,4 +1,4 @@
-"""One small file for each finished run. They are all that a study needs in order to go on."""
+"""A result file for each finished trial. A study can be resumed from these alone."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,7 +31,7 @@ def write_result(
 def read_result(
     path: Path, settings: Mapping[str, Any], subject: Subject, split: str
 ) -> list[Tally]:
-    """The run's counts for each image. A run with other settings or data is refused."""
+    """A trial's per-image counts. A result of other settings or data is refused."""
     saved, where = read_versioned_json(path, FORMAT, VERSION), str(path)
     before, kept = field(saved, "settings", dict, where), field(saved, "outputs", dict, where)
     # A setting that the file lacks is newer than it, and by default changes nothing.

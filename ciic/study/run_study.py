@@ -1,4 +1,4 @@
-"""A whole study: the missing runs, then the summary, the table and the plot."""
+"""Running a study: train the missing trials, then write the summary, the table and the plot."""
 
 from collections.abc import Sequence
 from typing import Any

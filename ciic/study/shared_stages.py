@@ -1,4 +1,4 @@
-"""The work that a study's runs share: the detectors and the feature stores."""
+"""The detectors and feature stores that a study's trials share."""
 
 import shutil
 from collections.abc import Collection, Mapping
@@ -43,7 +43,7 @@ class SharedStages:
             extract_all(self.detector(name), "iod", photos, self.folder(name))
 
     def detector(self, name: str) -> "DetectorView":
-        """Trained now, if it has not been."""
+        """The named detector, which is trained first if need be."""
         from ..views.detector import prepare_detector
 
         subject, run = self.subject, self.folder(name)

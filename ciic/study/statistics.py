@@ -1,4 +1,4 @@
-"""Means over seeds, with intervals that count both the seeds' and the images' chance."""
+"""Means over seeds, with intervals that include the variance over seeds and over images."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
@@ -19,14 +19,17 @@ class Measured(NamedTuple):
     draws: Array
 
     def minus(self, other: "Measured") -> "Measured":
-        """Paired, since variants share their seeds and their draws."""
+        """The paired difference. Variants share their seeds and their bootstrap samples."""
         return Measured(self.values - other.values, self.draws - other.draws)
 
     def mean(self) -> float:
         return float(self.values.mean())
 
     def interval(self) -> Interval:
-        """95%, with Satterthwaite's degrees of freedom. One seed leaves the images' part alone."""
+        """The 95% interval, with Satterthwaite's degrees of freedom.
+
+        With one seed, it covers only the variance over images.
+        """
         seeds = len(self.values)
         of_images = float(np.nanvar(self.draws.mean(axis=0)))
         of_seeds = float(self.values.var(ddof=1)) / seeds if seeds > 1 else 0.0

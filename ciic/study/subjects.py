@@ -1,4 +1,4 @@
-"""The data of a study, and how captions of them are judged."""
+"""A study's data set, generated scenes or photos, and the scoring of its captions."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ class Subject(ABC):
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """What tells these data from others, on any machine."""
+        """Values that identify the data set, and are the same on every machine."""
 
     def prepare(self) -> None:  # noqa: B027
         """Make the files, if they are ours to make."""
@@ -50,7 +50,7 @@ class Subject(ABC):
 
     @abstractmethod
     def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
-        """What a result file needs of a run's captions, given by image id."""
+        """Reduce captions by image id to what the result file stores."""
 
     @abstractmethod
     def tallies(self, kept: Mapping[str, str], split: str) -> list[Tally]:

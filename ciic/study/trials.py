@@ -1,4 +1,4 @@
-"""Training and scoring the runs that a study lacks."""
+"""Training and scoring a study's trials, one at a time or in several processes."""
 
 import contextlib
 import logging
@@ -56,7 +56,7 @@ def _name(run: Trial) -> str:
 
 
 def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
-    """These runs share one model."""
+    """Train one model, and score each of these trials, which differ only in decoding."""
     trained, subject = Trial(runs[0].variant.trained, runs[0].seed), design.subject
     config = design.captioner(trained)
     _link_views(design, trained, two_views=bool(config.data.iod))
@@ -72,7 +72,7 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
 
 
 def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
-    """With links to the shared files, a run's folder serves every command that takes a run."""
+    """Link the shared stores into a trial's folder, so that it works as a run folder."""
     folder, stages, subject = design.folder(run), design.stages(), design.subject
     DatasetPaths(subject.captions, subject.images, subject.instances).save(folder)
     sources = {"primary": stages.folder()}

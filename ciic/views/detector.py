@@ -1,6 +1,6 @@
-"""The bridge to `iod`: it gets our data and photo loader, and we get its regions.
+"""The IOD view, and the detector's training: the bridge between CIIC's data and `iod`.
 
-Importing this module imports detectron2; call `require_detectron2` first.
+Importing this module imports detectron2, so call `require_detectron2` first.
 """
 
 import contextlib

@@ -54,7 +54,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def fingerprint(model: nn.Module, settings: object) -> str:
-    """A hash of all that decides a view's features: the weights and the settings."""
+    """A hash of an extractor's weights and settings, which together determine its features."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for name, value in sorted(model.state_dict().items()):
         if value.is_floating_point():

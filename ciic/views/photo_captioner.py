@@ -1,4 +1,4 @@
-"""A run's captioner with the networks that make its features, for photos that it has not stored."""
+"""A checkpoint with its feature extractors, to caption new photos."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ class PhotoCaptioner:
         ]
 
     def features(self, regions: Mapping[str, Regions]) -> dict[str, np.ndarray]:
-        """Rounded to float16 as the store rounds them, so a photo gets its stored caption."""
+        """The features in float16, as in a store, so a photo gets the same caption either way."""
         most = {"primary": None, "iod": self.checkpoint.config.data.iod_regions}
         return {view: r.features[: most[view]].astype(np.float16) for view, r in regions.items()}
 

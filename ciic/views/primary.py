@@ -44,7 +44,7 @@ class PrimaryView:
 
     @classmethod
     def open(cls, config: PrimaryConfig, saved: Path, device: str) -> Self:
-        """The run's saved network if it is the one asked for, so going on needs no download."""
+        """Load the run's saved network if it matches `config`, so resuming needs no download."""
         if saved.exists() and config.weights is None:
             view = cls.load(saved, device)
             if view.config == config:

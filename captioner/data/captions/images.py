@@ -1,4 +1,4 @@
-"""What every caption format is read into."""
+"""The in-memory form of a caption file, whatever its format."""
 
 import re
 from dataclasses import dataclass, field
@@ -71,7 +71,7 @@ def relative_path(*parts: str) -> str:
 
 
 def photo_key(name: str) -> str:
-    """What stays of a photo's id or file name across tools: COCO's number, or the bare name."""
+    """Normalise an id or file name for matching: to its COCO number, or else to its stem."""
     base = name.rpartition("/")[2]
     if base.lower().endswith(PHOTO_SUFFIXES):
         base = base.rpartition(".")[0]

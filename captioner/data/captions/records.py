@@ -23,7 +23,7 @@ _SPLITS = ("split", "subset")
 
 @dataclass(frozen=True)
 class Fields:
-    """The names under which records hold each thing."""
+    """Which column or key holds the file name, the id, the split and the captions."""
 
     file: str | None
     id: str | None
@@ -37,7 +37,7 @@ class Fields:
 
 
 def find_fields(names: Sequence[str], where: str) -> Fields | None:
-    """None unless the names include an image's and a caption's."""
+    """Recognise the columns by name. None if there is no image column or no caption column."""
     plain = {name: re.sub(r"[\W_]", "", name.lower()) for name in names}
     # caption_1, caption_2 and "captions" are all "caption".
     stems = {name: re.sub(r"s?\d*$", "", text) for name, text in plain.items()}
@@ -65,7 +65,7 @@ def find_fields(names: Sequence[str], where: str) -> Fields | None:
 
 
 def gather(records: Iterable[tuple[str, Any]], fields: Fields) -> list[CaptionedImage]:
-    """The images of records, each after its place. An image may have several records."""
+    """Group (location, record) pairs by image. An image may have several records."""
     images: dict[str, tuple[str, str, list[str]]] = {}
     for where, record in records:
         file = relative_path(id_field(record, fields.file, where)) if fields.file else ""
@@ -101,7 +101,7 @@ def _captions(value: str | list[Any], name: str, where: str) -> list[str]:
 
 
 def _listed(cell: str, where: str) -> list[Any]:
-    """A list that pandas or `datasets` wrote into one cell."""
+    """Parse a list of captions that pandas or `datasets` wrote into one cell."""
     try:
         # NumPy leaves out the commas, and Python would join the strings into one.
         value = ast.literal_eval(

@@ -54,7 +54,7 @@ def _noting_title(table: CaptionFile, above: Sequence[str], path: Path) -> Capti
 
 
 def _cells(record: str, separator: str) -> list[str] | None:
-    """None if the record's quotes are not CSV's."""
+    """Split a row into cells. None if its quoting is not valid CSV."""
     if '"' not in record:
         return record.split(separator)
     # Spaces around a quoted cell are no part of it.

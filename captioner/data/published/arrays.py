@@ -1,4 +1,4 @@
-"""One image's arrays, checked and turned into regions. A fault is a ValueError."""
+"""Validating one image's arrays and turning them into regions. Bad data raises ValueError."""
 
 import math
 import zipfile
@@ -42,7 +42,7 @@ def read_numpy(file: IO[bytes]) -> Arrays:
 
 
 def check_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """From the header alone, so that nothing huge is allocated."""
+    """Check an array's header before it is read, so that nothing huge is allocated."""
     if dtype.kind not in "fiu":
         raise ValueError("it holds pickled objects or text, which are never read, and not numbers")
     if math.prod(shape[:-1]) > limits.REGIONS or math.prod(shape[-1:]) > limits.FEATURE_WIDTH:

@@ -121,7 +121,7 @@ _Found = tuple[str, str, Callable[[], _Image]]
 
 
 class _Ids:
-    """From a source's name for an image to its id; None if the caption file lacks it."""
+    """Maps a source's image names to our ids, or to None if the caption file lacks the image."""
 
     def __init__(self, images: Sequence[CaptionedImage]) -> None:
         self.exact = {image.id for image in images}
@@ -198,7 +198,7 @@ def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image
 def _first_good(
     entries: Iterator[_Found], sources: Sequence[Path]
 ) -> tuple[_Image, Iterator[_Found]]:
-    """The first image of the usual shape, and the entries as they were."""
+    """Find the first readable image of the commonest shape, without consuming the entries."""
     seen, good, faults = [], [], []
     for found in entries:
         seen.append(found)
@@ -218,7 +218,7 @@ def _first_good(
 
 
 def _provenance(first: _Image, source: Path) -> Provenance:
-    """The extractor is unknown, so the first image's features stand for it."""
+    """The extractor is unknown, so its fingerprint is a hash of the first image's features."""
     digest = hashlib.sha256(first.regions.features.tobytes()).hexdigest()[:16]
     names = tuple(map(str, range(first.classes)))
     name = source.resolve().name.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""CHAIR's rules, mended: real plurals, whole phrases, and words that only qualify another."""
+"""CHAIR's corrected rules, which handle plurals, phrases and modifiers such as "orange"."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -140,7 +140,7 @@ def _with_plurals(words: WordList) -> WordList:
 
 
 def _plurals(term: str) -> Iterator[str]:
-    """Every spelling that its plural may have. A wrong one does no harm, as no caption holds it."""
+    """Every possible plural of a term. A misspelt one is harmless, since no caption has it."""
     yield term + "s"
     if term.endswith(("ch", "o", "s", "sh", "x", "z")):
         yield term + "es"

@@ -44,7 +44,7 @@ def test_real_captions_get_the_jars_tokens(real_data):
     flickr = (real_data / "formats/flickr8k/Flickr8k.token.txt").read_text().splitlines()
     captions += [line.split("\t")[1] for line in flickr]
     assert len(captions) > 78_000
-    assert len(mismatches(captions)) <= len(captions) / 10_000
+    assert mismatches(captions) == []
 
 
 @pytest.mark.parametrize("words", ["कुत्ता दौड़ता है", "ಒಂದು ನಾಯಿ", "كَلْب يجري", "café 𠮷"])
