@@ -9,7 +9,9 @@ dependencies:
   - torchvision
   - detectron2=0.6
   - fvcore
-  - timm>=1.0
+  - timm>=1.0.16
+  - huggingface_hub
+  - transformers>=5
   - safetensors
   - numpy
   - h5py

@@ -28,7 +28,8 @@ RESAMPLES = 10_000
 def cider_intervals(run: RunFolder) -> dict[str, list[float]]:
     """Mean CIDEr and its 95% bootstrap interval over photos, for each stage and their gap."""
     per_photo = {}
-    for stage in STAGES:
+    stages = [stage for stage in STAGES if (run.captioner / stage).is_dir()]
+    for stage in stages:
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         splits = read_splits(checkpoint.config.data.captions)
         for split in ("val", "test"):
@@ -36,7 +37,7 @@ def cider_intervals(run: RunFolder) -> dict[str, list[float]]:
             per_photo[f"{stage} {split}"] = np.array(
                 [each["CIDEr"] for each in scores.per_image().values()], float
             )
-    for split in ("val", "test"):
+    for split in ("val", "test") if "scst" in stages else ():
         per_photo[f"scst - xe {split}"] = per_photo[f"scst {split}"] - per_photo[f"xe {split}"]
     random, intervals = np.random.default_rng(0), {}
     for name, values in per_photo.items():

@@ -82,7 +82,9 @@ def _bart() -> Any:
     import transformers
 
     sizes = {"layers": LAYERS, "attention_heads": HEADS, "ffn_dim": FFN}
-    sides = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()}
+    sides: dict[str, Any] = {
+        f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()
+    }
     config = transformers.BartConfig(
         vocab_size=WORDS, d_model=WIDTH, activation_function="relu", **sides
     )

@@ -50,6 +50,7 @@ MOVED = {
     "ciic.prediction:load_member": "ciic.runs.loading:load_store_captioner",
     "ciic.presets": "ciic.runs.presets",
     "ciic.primary": "ciic.views.primary",
+    "ciic.primary:EDGES": "ciic.runs.presets:EDGES",
     "ciic.run": "ciic.runs.folder",
     "ciic.run_data": "ciic.runs.dataset_paths",
     "ciic.run_data:RunData": "ciic.runs.dataset_paths:DatasetPaths",

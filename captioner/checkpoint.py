@@ -1,7 +1,7 @@
 """Checkpoints: the weights, config and vocabulary in one file that loads without running code."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .config import Config, config_from_dict
+from .data.precedents import Precedents
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError
@@ -17,7 +18,7 @@ from .modeling.model import CIIC, Tables
 from .storage.tensor_files import read_tensors, write_tensors
 
 FORMAT = "ciic-captioner"
-VERSION = 1
+VERSION = 2
 STAGES = ("xe", "scst")
 
 
@@ -40,6 +41,9 @@ class Checkpoint:
     training: dict[str, Any] | None = None
     # The class of each of D1's entries, where they have one.
     visual_names: Sequence[str] = ()
+    # For consensus decoding. A model that was trained without it may be told how to get them.
+    precedents: Precedents | None = None
+    gather_precedents: Callable[[], Precedents] | None = None
 
     def save(self, path: Path) -> None:
         payload = {
@@ -52,6 +56,7 @@ class Checkpoint:
             "val_scores": self.val_scores,
             "training": self.training,
             "visual_names": list(self.visual_names),
+            "precedents": self.precedents and self.precedents.tensors(),
         }
         write_tensors(path, FORMAT, VERSION, payload)
 
@@ -69,6 +74,7 @@ class Checkpoint:
         model.evidence = Evidence.from_weights(saved["weights"], "evidence.")
         model.load_state_dict(saved["weights"])
         rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
+        rest["precedents"] = Precedents.from_tensors(saved.get("precedents"))
         names = saved.get("visual_names", ())
         return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 

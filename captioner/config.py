@@ -41,11 +41,16 @@ class DataConfig:
     # Use only each image's best IOD regions; null uses all.
     iod_regions: Count | None = None
     # Rarer training words become <unk>. The paper keeps those seen more than 5 times.
-    min_count: Count = 6
+    # null takes 2 to 5, by the amount of text.
+    min_count: Count | None = 6
     # Longer captions are cut for XE. The reward and the metrics always see them whole.
     max_words: Count = 16
     # Loader processes; null means 4 with a GPU and none without.
     workers: Whole | None = None
+    # Where `grounded` learns an image's objects without boxes: nowhere, or from its captions.
+    objects: Literal["boxes", "captions"] = "boxes"
+    # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
+    object_words: str | None = None
 
 
 @dataclass
@@ -65,6 +70,12 @@ class ModelConfig:
     # Eq. 9 after every decoder layer (the paper), once at the end (the released code), or never.
     intervention: Literal["layers", "final", "none"] = "layers"
     words: Literal["onehot", "glove"] = "onehot"
+    # Whether each feature is scaled to a mean of 0 and a deviation of 1 over the training images.
+    standardise: bool = False
+    # Whether the last primary region is the whole photo. It is then added to every other one.
+    whole: bool = False
+    # Whether one table serves one-hot words both in and out.
+    tie_words: bool = False
 
 
 @dataclass
@@ -83,7 +94,8 @@ class DictionaryConfig:
 
 @dataclass
 class StageConfig:
-    epochs: Count = 30
+    # null follows the number of training images; see `epochs_for`.
+    epochs: Count | None = 30
     # Stop after this many steps in all, even within an epoch.
     max_steps: Count | None = None
     # Images in a step, over all processes, each with all its captions.
@@ -105,6 +117,10 @@ class StageConfig:
     checkpoint_steps: Count = 2000
     # A checkpoint to start from. SCST otherwise takes the run's best XE checkpoint.
     init: str | None = None
+
+    def epochs_for(self, images: int) -> int:
+        """If unset, 14 for 2,000 images: more for fewer, which give few steps, and at least 4."""
+        return self.epochs or max(4, round(14 * (2000 / images) ** 0.3))
 
 
 @dataclass
@@ -129,6 +145,8 @@ class SCSTConfig(StageConfig):
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0
+    # Whether `ciic fit` leaves this stage out.
+    skip: bool = False
 
 
 @dataclass
@@ -140,6 +158,8 @@ class DecodeConfig:
     check: Amount = 1.0
     # Images searched at once.
     batch_size: Count = 50
+    # Choose, of the beam's captions, the one that agrees best with these stand-in references.
+    consensus: Literal["none", "samples", "neighbours", "both"] = "none"
 
 
 @dataclass
@@ -153,7 +173,7 @@ class Config:
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     # Whether the training passes go through torch.compile.
     compile: bool = False
-    # Our addition to the paper; see docs/method.md. It needs `data.instances`.
+    # Our addition to the paper; see docs/method.md. It needs `data.instances` or `data.objects`.
     grounded: bool = False
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -161,6 +181,12 @@ class Config:
     xe: XEConfig = field(default_factory=XEConfig)
     scst: SCSTConfig = field(default_factory=SCSTConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+
+    def stages(self) -> tuple[str, ...]:
+        return ("xe",) if self.scst.skip else ("xe", "scst")
+
+    def can_ground(self) -> bool:
+        return self.data.instances is not None or self.data.objects == "captions"
 
 
 def shipped_configs() -> Path:

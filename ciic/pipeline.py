@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from captioner.checkpoint import STAGES
 from captioner.config import Config
 from captioner.data.annotations import read_splits
 from captioner.data.overlap import Splits, count_overlap
@@ -80,15 +79,18 @@ def run_stages(
     config = _in_run(preset.captioner, run, captions, two_views=source.gives_view)
     if source.instances:
         config.data.instances = str(source.instances)
-    config.grounded &= config.data.instances is not None
+    config.grounded &= config.can_ground()
     device = str(choose_device(config.device))
     splits = read_splits(captions)
     photos = locate_photos([image for split in splits.values() for image in split], images)
+    primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
     obtain_detector = None
     if source.gives_view:
         from .views.detector import prepare_detector
 
-        obtain_detector = prepare_detector(source, preset, splits, captions, images, run, device)
+        obtain_detector = prepare_detector(
+            source, preset, splits, captions, images, run, device, primary.encoder
+        )
     else:
         logger.warning("No --instances and no --detector: training on the primary view alone.")
 
@@ -99,8 +101,8 @@ def run_stages(
         )
         # The primary view comes first: it reads every photo, so it finds damaged ones early.
         with _timed(run, "primary view"):
-            primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
             extract_all(primary, "primary", photos, run)
+            primary.keep_weights(run)
         details: dict[str, Any] = {}
         if obtain_detector:
             with _timed(run, "detector"):
@@ -108,7 +110,8 @@ def run_stages(
             details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
             with _timed(run, "iod view"):
                 extract_all(view, "iod", photos, run)
-        for stage in STAGES:
+            run.clear_token_cache()
+        for stage in config.stages():
             with _timed(run, stage):
                 train(config, stage, splits)
         write_scores(run, config, splits, photos, details, more_scores, source.instances)

@@ -4,12 +4,14 @@ from .backbone import build_tiny_resnet_backbone
 from .config import add_iod_config, load_config
 from .errors import DetectorInputError
 from .predictor import InterventionalOutputLayers
+from .pyramid import SimplePyramid
 from .roi_heads import InterventionalROIHeads
 
 __all__ = [
     "DetectorInputError",
     "InterventionalOutputLayers",
     "InterventionalROIHeads",
+    "SimplePyramid",
     "add_iod_config",
     "build_tiny_resnet_backbone",
     "load_config",

@@ -14,6 +14,9 @@ from .errors import DetectorInputError
 
 PRIORS = ("uniform", "frequency", "none")
 OPTIMIZERS = ("SGD", "AdamW")
+PRECISIONS = ("float32", "bfloat16", "auto")
+# As SOLVER.MAX_ITER, it leaves the length to `fit_schedule`.
+BY_DATA = -1
 
 # iopath's telemetry fails on the first file read, and prints a harmless traceback.
 logging.getLogger("iopath.common.file_io").addFilter(lambda r: "telemetry" not in r.getMessage())
@@ -31,6 +34,26 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.IOD.FINE_TUNE = CfgNode()
     cfg.IOD.FINE_TUNE.LENGTH = 0.25
     cfg.IOD.FINE_TUNE.LR_FACTOR = 0.1
+
+    # Training leaves out a box whose area is under the square of this, in resized pixels.
+    cfg.IOD.LEAST_BOX = 0
+
+    # The frozen encoder under the backbone `build_encoder_pyramid`.
+    cfg.IOD.ENCODER = CfgNode()
+    # A timm or Hugging Face name, or a model's folder.
+    cfg.IOD.ENCODER.NAME = ""
+    # The side of the square that photos are resized to; 0 takes the encoder's own.
+    cfg.IOD.ENCODER.SIZE = 0
+    # "float32", "bfloat16", or "auto" for bfloat16 where the processor has it.
+    cfg.IOD.ENCODER.PRECISION = "auto"
+    # The most disk that its outputs may take in OUTPUT_DIR/cache.
+    cfg.IOD.ENCODER.CACHE_GB = 40
+    # The share of its channels that each training photo loses.
+    cfg.IOD.ENCODER.DROPOUT = 0.0
+    # Training fills these in: the commit on the hub, a hash of the weights, and Pillow's filter.
+    cfg.IOD.ENCODER.REVISION = ""
+    cfg.IOD.ENCODER.FINGERPRINT = ""
+    cfg.IOD.ENCODER.RESAMPLE = 3
 
     cfg.IOD.REGIONS = CfgNode()
     # Regions stored for each image.
@@ -82,7 +105,13 @@ def load_config(
             raise DetectorInputError(
                 f"{path}: IOD.{key} is {cfg.IOD[key]!r}; choose from {', '.join(allowed)}."
             )
-    if min(cfg.SOLVER.MAX_ITER, cfg.SOLVER.IMS_PER_BATCH, cfg.IOD.REGIONS.COUNT) < 1:
+    if cfg.IOD.ENCODER.PRECISION not in PRECISIONS:
+        raise DetectorInputError(
+            f"{path}: IOD.ENCODER.PRECISION is {cfg.IOD.ENCODER.PRECISION!r}; choose from "
+            f"{', '.join(PRECISIONS)}."
+        )
+    steps = 1 if cfg.SOLVER.MAX_ITER == BY_DATA else cfg.SOLVER.MAX_ITER
+    if min(steps, cfg.SOLVER.IMS_PER_BATCH, cfg.IOD.REGIONS.COUNT) < 1:
         raise DetectorInputError(
             f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
         )
@@ -96,9 +125,17 @@ def load_config(
     return cfg
 
 
+def fit_schedule(solver: CfgNode, photos: int) -> None:
+    """Five passes over 2,000 photos, more over fewer, and never under two."""
+    if solver.MAX_ITER == BY_DATA:
+        passes = max(2, 5 * (2000 / photos) ** 0.35)
+        solver.MAX_ITER = math.ceil(passes * photos / solver.IMS_PER_BATCH)
+        _cut_warm_up(solver)
+
+
 def _cut_warm_up(solver: CfgNode) -> None:
     """End a short run partway up the warm-up. detectron2 would squeeze it all in, and diverge."""
-    if solver.WARMUP_ITERS > solver.MAX_ITER:
+    if solver.WARMUP_ITERS > solver.MAX_ITER > 0:
         start, share = solver.WARMUP_FACTOR, solver.MAX_ITER / solver.WARMUP_ITERS
         reached = start + (1 - start) * share
         solver.BASE_LR *= reached

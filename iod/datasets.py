@@ -61,6 +61,14 @@ def model_input(photo: Pixels, channel_order: str) -> Tensor:
     return torch.from_numpy(ordered.transpose(2, 0, 1).copy())
 
 
+def augmentations(cfg: CfgNode, *, is_train: bool) -> list[T.Augmentation]:
+    """detectron2's resize and any flip. An encoder gets the same square as in the primary view."""
+    chosen: list[T.Augmentation] = detection_utils.build_augmentation(cfg, is_train)
+    if cfg.IOD.ENCODER.NAME:
+        chosen[0] = T.Resize(cfg.IOD.ENCODER.SIZE, cfg.IOD.ENCODER.RESAMPLE)
+    return chosen
+
+
 class PhotoMapper:
     """detectron2's `DatasetMapper` for boxes, reading through the project's one photo loader.
 
@@ -68,10 +76,10 @@ class PhotoMapper:
     """
 
     def __init__(self, cfg: CfgNode, load_photo: PhotoLoader, *, is_train: bool) -> None:
-        self.augment = T.AugmentationList(detection_utils.build_augmentation(cfg, is_train))
+        self.augment = T.AugmentationList(augmentations(cfg, is_train=is_train))
         self.channel_order = cfg.INPUT.FORMAT
         self.load_photo = load_photo
-        self.is_train = is_train
+        self.is_train, self.least_box = is_train, cfg.IOD.LEAST_BOX
 
     def __call__(self, record: Record) -> Record | None:
         try:
@@ -92,6 +100,8 @@ class PhotoMapper:
             if not box.get("iscrowd")
         ]
         instances = detection_utils.annotations_to_instances(annotations, shape)
+        if self.is_train:
+            instances = instances[instances.gt_boxes.area() >= self.least_box**2]
         return {
             **{key: value for key, value in record.items() if key != "annotations"},
             "image": model_input(inputs.image, self.channel_order),

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 import yaml
 from detectron2.config import CfgNode
-from detectron2.data import detection_utils
 from detectron2.data.transforms import ResizeTransform
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes
@@ -19,14 +18,14 @@ from torch import Tensor
 
 from .building import build_detector
 from .config import default_config
-from .datasets import Pixels, model_input
+from .datasets import Pixels, augmentations, model_input
 from .errors import DetectorInputError
 from .folding import folded
 from .regions import Detections, box_features, detect_regions
 from .weights import load_state, read_checkpoint, save_atomically
 
 FORMAT = "ciic-detector"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -69,7 +68,8 @@ class Detector:
         # The file may come from a detectron2 with more keys than this one.
         cfg.set_new_allowed(True)
         cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
-        cfg.MODEL.DEVICE = device
+        # A copy of its encoder is looked for around OUTPUT_DIR, and the file may have moved.
+        cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = device, str(Path(path).resolve().parent)
         model = build_detector(cfg)
         load_state(model, saved["model"], path)
         return cls(cfg, model, saved["class_names"], saved["trained_on"])
@@ -88,7 +88,9 @@ class Detector:
     def settings(self) -> dict[str, Any]:
         """What, beside the weights, decides the regions of a photo."""
         cfg = self.cfg
+        encoder = {"encoder": cfg.IOD.ENCODER.FINGERPRINT} if cfg.IOD.ENCODER.NAME else {}
         return {
+            **encoder,
             "size": [cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST],
             "pixels": [cfg.INPUT.FORMAT, list(cfg.MODEL.PIXEL_MEAN), list(cfg.MODEL.PIXEL_STD)],
             "proposals": [cfg.MODEL.RPN.PRE_NMS_TOPK_TEST, cfg.MODEL.RPN.POST_NMS_TOPK_TEST],
@@ -129,7 +131,7 @@ class Detector:
         return folded(self.model)
 
     def _resized(self, photo: Pixels) -> Pixels:
-        (augmentation,) = detection_utils.build_augmentation(self.cfg, is_train=False)
+        (augmentation,) = augmentations(self.cfg, is_train=False)
         resize = augmentation.get_transform(photo)
         if isinstance(resize, ResizeTransform):
             # A very thin photo would be scaled to no pixels at all.

@@ -16,7 +16,7 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
 from .building import build_detector
-from .config import fine_tune_stage, plain_stage
+from .config import fine_tune_stage, fit_schedule, plain_stage
 from .datasets import PhotoLoader, Record
 from .detector import Detector
 from .dictionary import class_means
@@ -36,6 +36,7 @@ Scores = dict[str, float | None]
 _INCIDENTAL = (
     "DATA.",
     "DATALOADER.NUM_WORKERS",
+    *(f"IOD.ENCODER.{key}" for key in ("CACHE_GB", "NAME", "PRECISION", "REVISION")),
     "MODEL.DEVICE",
     "OUTPUT_DIR",
     "SOLVER.AMP.",
@@ -60,6 +61,7 @@ def train_detector(
     class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
     ids = [str(record.get("source_id", record["image_id"])) for record in records]
     cfg = _prepared(cfg, len(class_names))
+    fit_schedule(cfg.SOLVER, len(records))
     out = Path(cfg.OUTPUT_DIR)
     first, last = plain_stage(cfg), fine_tune_stage(cfg)
     plain_file, final_file = (Path(stage.OUTPUT_DIR, DETECTOR_FILE) for stage in (first, last))
@@ -99,7 +101,8 @@ def _prepared(cfg: CfgNode, classes: int) -> CfgNode:
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = classes
-    if not cfg.MODEL.WEIGHTS and cfg.MODEL.RESNETS.NORM == "FrozenBN":
+    pretrained = cfg.MODEL.WEIGHTS or cfg.IOD.ENCODER.NAME
+    if not pretrained and cfg.MODEL.RESNETS.NORM == "FrozenBN":
         # Frozen batch norm on random weights normalises nothing, and the loss overflows.
         logger.warning("No initial weights: using group norm and training the whole backbone.")
         cfg.MODEL.RESNETS.NORM = "GN"

@@ -117,6 +117,11 @@ class FeatureStore:
         places: NDArray[Any] = self._read("boxes", image_id, most) / np.where(sides, sides, np.inf)
         return places
 
+    def has_whole(self) -> bool:
+        """Whether the last of an image's regions is the whole photo, going by the first images."""
+        places = map(self.places, self.ids[:5])
+        return all(len(boxes) > 1 and np.allclose(boxes[-1], (0, 0, 1, 1)) for boxes in places)
+
     def labels(self, image_id: str, most: int | None = None) -> NDArray[np.int32]:
         return self._read("labels", image_id, most)
 

@@ -1,4 +1,4 @@
-"""Decoding options: beam size, sampling, banned words and limits on repetition."""
+"""Decoding options: beam size, consensus, sampling, banned words and limits on repetition."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data.vocabulary import Vocabulary, split_words
 from ..errors import InputError
 
+CONSENSUS = ("none", "samples", "neighbours", "both")
 # The kind, least and greatest value of each number. The last bounds only catch slips.
 _RANGES: dict[str, tuple[type, float, float]] = {
     "beam_size": (Integral, 1, 1000),
@@ -39,11 +40,12 @@ class DecodingOptions(TypedDict, total=False):
     temperature: float | None
     seed: int
     check: float | None
+    consensus: str | None
 
 
 @dataclass(frozen=True)
 class Decoding:
-    # None is the model's own, here and in `check`.
+    # None is the model's own, here and in `check` and `consensus`.
     beam_size: int | None = None
     n_best: int = 1
     # Captions rank by log-probability / length ** this.
@@ -57,8 +59,19 @@ class Decoding:
     temperature: float | None = None
     seed: int = 0
     check: float | None = None
+    # One of CONSENSUS: the stand-in references by which a caption is chosen from the beam.
+    consensus: str | None = None
 
     def __post_init__(self) -> None:
+        if self.consensus not in (None, *CONSENSUS):
+            raise InputError(
+                f"consensus must be one of {', '.join(CONSENSUS)}, not {self.consensus!r}."
+            )
+        if self.samples and self.consensus not in (None, "none"):
+            raise InputError(
+                "Consensus chooses among a beam's captions, and top-k, top-p and temperature "
+                "draw captions instead. Leave one of the two out."
+            )
         for name, (kind, least, greatest) in _RANGES.items():
             value = getattr(self, name)
             if value is None and getattr(type(self), name) is None:

@@ -1,6 +1,6 @@
 """Captioning and scoring images whose features are in a store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,14 +10,16 @@ from tqdm import tqdm
 from ..checkpoint import Checkpoint
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views, plan_batches
+from ..data.precedents import Precedents
 from ..errors import InputError
 from ..metrics import Chair, Evaluation, evaluate
 from ..modeling.inputs import ImageBatch
 from ..modeling.linear import HAS_INT8, use_int8
 from ..modeling.model import CIIC
 from ..runtime.memory import keep_freed_memory
+from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Constraints, Decoding
-from .search import Hypothesis, ensemble_sample, ensemble_search
+from .search import Hypothesis, doubts_of, ensemble_sample, ensemble_search
 
 
 class StoreCaptioner(NamedTuple):
@@ -45,7 +47,8 @@ def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> Non
 
 class Alternative(NamedTuple):
     caption: str
-    # The log-probability, less any evidence check, over length ** length_penalty.
+    # The log-probability, less any evidence check, over length ** length_penalty. With consensus,
+    # the mean CIDEr against the stand-in references, less its penalties.
     score: float
 
 
@@ -61,6 +64,13 @@ class Search:
         self.check = self.own.check if asked is None else asked
         self.constraints = self.decoding.constraints(self.vocabulary)
         self.generator = torch.Generator(self.models[0].device).manual_seed(int(self.decoding.seed))
+        own = "none" if self.decoding.samples else self.own.consensus
+        self.stand_ins, self.consensus = self.decoding.consensus or own, None
+        size = self.own.beam_size
+        if self.stand_ins != "none":
+            self.consensus = Consensus(_precedents(checkpoints[0]), self.vocabulary)
+            size = max(size, BEAM_SIZE) if own == "none" else size
+        self.beam_size = self.decoding.beam_size or size
 
     def hypotheses(
         self, *images: ImageBatch, barred: Tensor | None = None
@@ -69,6 +79,19 @@ class Search:
 
         `barred` [B, V] is True on the words that an image may not get, besides the banned ones.
         """
+        return [[each for each, _ in found] for found in self._scored(images, barred)]
+
+    def alternatives(
+        self, *images: ImageBatch, barred: Tensor | None = None
+    ) -> list[list[Alternative]]:
+        return [
+            [Alternative(self.vocabulary.decode(each.ids), score) for each, score in found]
+            for found in self._scored(images, barred)
+        ]
+
+    def _scored(
+        self, images: Sequence[ImageBatch], barred: Tensor | None
+    ) -> list[list[tuple[Hypothesis, float]]]:
         members = [(m.eval(), i.to(m.device)) for m, i in zip(self.models, images, strict=True)]
         decoding, limit = self.decoding, self.own.max_words
         constraints = self.constraints
@@ -82,18 +105,55 @@ class Search:
             drawn = ensemble_sample(
                 members, count, limit, decoding=decoding, generator=self.generator, **rules
             )
-            return [sorted(each, key=lambda found: -found.score(penalty)) for each in drawn]
-        size = max(count, decoding.beam_size or self.own.beam_size)
-        return ensemble_search(members, size, limit, n_best=count, length_penalty=penalty, **rules)
+            found = [sorted(each, key=lambda found: -found.score(penalty)) for each in drawn]
+        else:
+            size = max(count, self.beam_size)
+            kept = size if self.consensus else count
+            found = ensemble_search(
+                members, size, limit, n_best=kept, length_penalty=penalty, **rules
+            )
+        if self.consensus:
+            return [
+                ranked[:count] for ranked in self._agreed(self.consensus, members, found, rules)
+            ]
+        return [[(each, each.score(penalty)) for each in image] for image in found]
 
-    def alternatives(
-        self, *images: ImageBatch, barred: Tensor | None = None
-    ) -> list[list[Alternative]]:
-        penalty = self.decoding.length_penalty
-        return [
-            [Alternative(self.vocabulary.decode(each.ids), each.score(penalty)) for each in found]
-            for found in self.hypotheses(*images, barred=barred)
-        ]
+    @torch.no_grad()
+    def _agreed(
+        self,
+        judge: Consensus,
+        members: Sequence[tuple[CIIC, ImageBatch]],
+        beams: Sequence[Sequence[Hypothesis]],
+        rules: dict[str, Any],
+    ) -> Iterator[list[tuple[Hypothesis, float]]]:
+        samples = neighbours = None
+        if self.stand_ins != "neighbours":
+            limit = self.own.max_words
+            uniforms = sample_uniforms(limit, int(self.decoding.seed))
+            samples = ensemble_sample(
+                members, SAMPLES, limit, decoding=SAMPLING, uniforms=uniforms, **rules
+            )
+        if self.stand_ins != "samples":
+            neighbours = judge.neighbours(members[0][1].primary)
+        doubts = doubts_of(members, self.check)
+        for row, beam in enumerate(beams):
+            yield judge.rank(
+                beam,
+                samples[row] if samples else (),
+                neighbours[row] if neighbours else None,
+                [doubts.total(row, each.ids) if doubts else 0 for each in beam],
+            )
+
+
+def _precedents(checkpoint: Checkpoint) -> Precedents:
+    if checkpoint.precedents:
+        return checkpoint.precedents
+    if checkpoint.gather_precedents is None:
+        raise InputError(
+            "Consensus needs the training captions, and this checkpoint holds none. Load it from "
+            "its run folder, or train with decode.consensus=both."
+        )
+    return checkpoint.gather_precedents()
 
 
 def caption_images(

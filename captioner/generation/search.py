@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..modeling.evidence import Doubts
 from ..modeling.inputs import ImageBatch, Tokens
 from ..modeling.model import CIIC
 from ..modeling.packing import Packing
@@ -38,6 +39,12 @@ class Hypothesis(NamedTuple):
         return self.log_probability / math.pow(len(self.ids), length_penalty)
 
 
+def doubts_of(members: Sequence[tuple[CIIC, ImageBatch]], check: float) -> Doubts | None:
+    """An ensemble's members share their vocabulary, so the first that can check does so."""
+    checking = [(m.evidence, images) for m, images in members if m.evidence is not None]
+    return checking[0][0].doubts(checking[0][1], check) if check and checking else None
+
+
 class _State:
     """Each model's cache and memory of the images still being decoded."""
 
@@ -52,9 +59,7 @@ class _State:
         self.models, self.min_words = [model for model, _ in members], min_words
         self.memories = [model.encode(images) for model, images in members]
         self.caches = [model.new_cache() for model in self.models]
-        # An ensemble's members share their vocabulary, so the first that can check does so.
-        checking = [(m.evidence, images) for m, images in members if m.evidence is not None]
-        self.doubts = checking[0][0].doubts(checking[0][1], check) if check and checking else None
+        self.doubts = doubts_of(members, check)
 
     def next_word(self, words: Tensor) -> Tensor:
         """Log-probabilities [B, K, V] after `words` [B, K, T], from START; -inf if forbidden."""
@@ -187,8 +192,12 @@ def ensemble_sample(
     constraints: Constraints | None = None,
     decoding: Decoding | None = None,
     generator: torch.Generator | None = None,
+    uniforms: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
-    """Sample from the models' mean probabilities. Temperature and top-k or p change no score."""
+    """Sample from the models' mean probabilities. Temperature and top-k or p change no score.
+
+    `uniforms` [max_words, count] replace the random numbers, and serve every image alike.
+    """
     state, decoding = _State(members, min_words, check, constraints), decoding or Decoding()
     device, images = members[0][0].device, len(members[0][1])
     words = torch.full((images, count, 1 + max_words), PAD, device=device)
@@ -201,7 +210,10 @@ def ensemble_sample(
         next_word = state.next_word(said)
         # Inverse transform sampling takes one random number a row; `multinomial` takes V.
         cumulative = chances(next_word, decoding).cumsum(dim=2)
-        uniform = torch.rand(*finished.shape, 1, device=device, generator=generator)
+        if uniforms is None:
+            uniform = torch.rand(*finished.shape, 1, device=device, generator=generator)
+        else:
+            uniform = uniforms[step, :, None].to(device)
         point = (1 - uniform) * cumulative[:, :, -1:]
         drawn = torch.searchsorted(cumulative, point).clamp_max_(cumulative.shape[2] - 1)
         scores[active] += next_word.gather(2, drawn)[:, :, 0].masked_fill(finished, 0)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..data.annotations import CaptionedImage
 from ..data.instances import read_instances
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
-from ..metrics.chair.corrected import CorrectedRules
+from ..metrics.chair.corrected import CorrectedRules, coco_classes
 
 Array = NDArray[Any]
 # A mention's first token, the one after its last, and its class.
@@ -24,22 +25,35 @@ class TrainingObjects:
     They are held in flat arrays, which forked workers share without copying.
     """
 
-    def __init__(self, path: str, images: Sequence[CaptionedImage], vocabulary: Vocabulary) -> None:
-        instances = read_instances(path)
-        boxed = instances.match(images)
-        if not any(image.boxes for image in boxed.values()):
+    def __init__(
+        self,
+        path: str | None,
+        images: Sequence[CaptionedImage],
+        vocabulary: Vocabulary,
+        words: str | None = None,
+    ) -> None:
+        """Without a `path` to boxes, an image holds what its captions name of the list `words`."""
+        instances, word_list = (
+            read_instances(path) if path else None,
+            Path(words) if words else None,
+        )
+        boxed = instances.match(images) if instances else {}
+        if path and not any(image.boxes for image in boxed.values()):
             raise InputError(
                 f"{path}: no boxes for the training images. It must share file names or ids "
                 "with the caption file. Correct data.instances, or set grounded=false."
             )
-        self.vocabulary, self.rules = vocabulary, CorrectedRules(instances.class_names, None)
-        names = [self.rules.class_of(name) for name in instances.class_names]
-        self.classes = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        class_names = instances.class_names if instances else [] if words else coco_classes()
+        self.vocabulary, self.rules = vocabulary, CorrectedRules(class_names, word_list)
+        names = [self.rules.class_of(name) for name in class_names]
+        listed = dict.fromkeys([*names, *self.rules.words.values()])
+        self.classes = {name: number for number, name in enumerate(listed)}
+        self.has_boxes = instances is not None
         # [I, K]: the classes with a box, and those with a box or a mention.
         self.boxed = np.zeros((len(images), len(self.classes)), bool)
         self.present = self.boxed.copy()
         # The images that the file lists. Of the others, nothing is known to be absent.
-        self.labelled = np.flatnonzero([image.id in boxed for image in images])
+        self.labelled = np.flatnonzero([image.id in boxed or not path for image in images])
         rows: list[tuple[float, ...]] = []
         ends = [0]
         for index, image in enumerate(images):
@@ -52,7 +66,7 @@ class TrainingObjects:
             for caption in image.tokenized:
                 self.present[index, [k for *_, k in self._locate(caption.split())]] = True
         self.present |= self.boxed
-        self._rows, self._ends = np.array(rows, np.float32), np.array(ends)
+        self._rows, self._ends = np.array(rows, np.float32).reshape(-1, 5), np.array(ends)
 
     def boxes(self, image: int) -> tuple[Array, Array]:
         """XYXY boxes [n, 4] as parts of the photo's sides, and their classes [n]."""
@@ -63,7 +77,8 @@ class TrainingObjects:
         return self._locate([self.vocabulary.tokens[index] for index in ids])
 
     def digest(self) -> str:
-        return hashlib.sha256(self._rows.tobytes() + self._ends.tobytes()).hexdigest()
+        known = (self._rows, self._ends) if self.has_boxes else (self.present,)
+        return hashlib.sha256(b"".join(each.tobytes() for each in known)).hexdigest()
 
     def _locate(self, words: list[str]) -> list[Span]:
         return [(start, end, self.classes[name]) for start, end, name in self.rules.locate(words)]
@@ -79,6 +94,8 @@ def owners(regions: Array, boxes: Array, classes: Array) -> Array:
 
 def shown_classes(regions: Array, objects: TrainingObjects, image: int) -> Array:
     """[m, K]: whether a region and a box of the class share a quarter of the smaller one."""
+    if not objects.has_boxes:
+        return np.tile(objects.present[image], (len(regions), 1))
     if not regions.any():
         # Imported features without boxes.
         return np.tile(objects.boxed[image], (len(regions), 1))

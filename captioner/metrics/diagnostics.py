@@ -1,10 +1,11 @@
-"""Diagnostics that the standard metrics miss: gender errors, broken endings and length."""
+"""Diagnostics that the standard metrics miss: gender errors, broken endings, repeats and length."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from .repetition import repeats
 from .tally import Tally, ratio
 
 Words = Sequence[str]
@@ -31,6 +32,12 @@ def diagnose(candidates: Sequence[Words], references: Sequence[Sequence[Words]])
         ratio("GenderError", wrong & labelled, labelled, empty=math.nan),
         ratio("GenderNeutral", neutral & labelled, labelled, empty=math.nan),
         ratio("BadEndings", [bool(words) and words[-1] in _BAD_ENDINGS for words in candidates]),
+        ratio("Repetition", list(map(repeats, candidates))),
+        ratio(
+            "ReferenceRepetition",
+            [sum(map(repeats, group)) for group in references],
+            list(map(len, references)),
+        ),
         ratio("Length", list(map(len, candidates)), scale=1),
     ]
 

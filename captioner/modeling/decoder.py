@@ -112,6 +112,8 @@ class ITDDecoder(nn.Module):
         self.intervention = CausalIntervention(config.width, sees_input=False) if final else None
         self.norm = pre_norm(config)
         self.output = linear(config.width, words)
+        if config.tie_words and vectors is None:
+            self.output.weight = self.embedding.table.weight
 
     def remember(self, regions: Tensor, packing: Packing) -> Memory:
         """Project the encoder's output [m, D] and the dictionaries, once for a whole batch."""

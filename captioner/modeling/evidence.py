@@ -1,7 +1,7 @@
 """The evidence check: an object classifier, and a penalty in search for objects that it doubts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -81,6 +81,12 @@ class Doubts:
         """Lower, in place, the scores [B, K, V] of the words after `last` [B, K]."""
         extra = self.in_phrase[:, None] * (last[:, :, None] == self.before)
         return scores.sub_(self.alone[:, None]).index_add_(2, self.word, -extra)
+
+    def total(self, image: int, ids: Sequence[int]) -> float:
+        """What search charged one image's caption in all."""
+        words = torch.tensor(ids, device=self.alone.device)
+        phrases = (words[:-1, None] == self.before) & (words[1:, None] == self.word)
+        return float(self.alone[image, words].sum() + (phrases * self.in_phrase[image]).sum())
 
     def select(self, images: Tensor) -> Self:
         return replace(self, alone=self.alone[images], in_phrase=self.in_phrase[images])

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ..config import ONLY_GROUNDED, Config, flatten
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
 from ..data.overlap import Splits, count_overlap, describe_overlap
+from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
 from ..grounding.evidence import fit_evidence
@@ -25,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"data.instances", "decode.batch_size", "precision", "compile"}
+_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "precision", "compile"}
 _FREE_IN_STAGE = {
     "epochs",
     "max_steps",
@@ -33,9 +35,12 @@ _FREE_IN_STAGE = {
     "checkpoint_steps",
     "init",
     "accumulate",
+    "skip",
 }
 # Settings that belong to the weights, and so come from the checkpoint that a stage starts from.
 _INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
+# `model.standardise` measures at most this many images.
+_SCALE_IMAGES = 500
 
 
 class Start(NamedTuple):
@@ -49,8 +54,11 @@ class Start(NamedTuple):
 
 def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Start:
     """Check a stage's data and settings, then load or build the model that it starts from."""
-    if config.grounded and config.data.instances is None:
-        logger.warning("Training without `grounded`, which needs boxes: set data.instances.")
+    if config.grounded and not config.can_ground():
+        logger.warning(
+            "Training without `grounded`, which needs boxes: set data.instances. Or, to learn from "
+            "the captions alone, set data.objects=captions."
+        )
         config = dataclasses.replace(config, grounded=False)
     last = Path(config.out, stage, "last.pt")
     resuming = last.exists()
@@ -70,6 +78,11 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
             logger.warning("%s", leak)
     views.require([*splits["train"], *splits["val"]])
+    if config.model.whole and not views.stores["primary"].has_whole():
+        raise InputError(
+            f"{config.data.primary}: has no region for the whole photo. Extract it with "
+            "primary.whole=true, or set model.whole=false."
+        )
     train, digests, objects = splits["train"], _data_digests(splits, views), None
     # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
     state = (
@@ -77,8 +90,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         if start
         else new_checkpoint(config, train, views, group)
     )
-    if config.grounded and config.data.instances:
-        objects = TrainingObjects(config.data.instances, train, state.vocabulary)
+    if config.grounded and (objects := _training_objects(config, train, state.vocabulary)):
         digests["boxes"] = objects.digest()
     if start and resuming:
         require_same_run(config, digests, start, last)
@@ -87,7 +99,35 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         state.model.evidence = group.from_leader(
             lambda: fit_evidence(train, views, objects, config.seed)
         )
+    if config.decode.consensus == "none":
+        state.precedents = None
+    elif not (resuming and state.precedents):
+        state.precedents = group.from_leader(
+            lambda: Precedents.gather(train, views.stores["primary"], state.vocabulary)
+        )
     return Start(state, views, digests, objects)
+
+
+def _training_objects(
+    config: Config, train: Sequence[CaptionedImage], vocabulary: Vocabulary
+) -> TrainingObjects | None:
+    data, xe = config.data, config.xe
+    if data.instances is None and (xe.swap or xe.closeup or xe.backdoor):
+        raise InputError("xe.swap, xe.closeup and xe.backdoor need boxes. Set data.instances.")
+    if config.model.whole and (xe.swap or xe.closeup):
+        raise InputError(
+            "xe.swap and xe.closeup edit regions, and the whole photo's region would still show "
+            "what they removed. Set primary.whole=false, or for stored features model.whole=false."
+        )
+    objects = TrainingObjects(data.instances, train, vocabulary, data.object_words)
+    if objects.present.any():
+        return objects
+    logger.warning(
+        "No training caption names an object of %s, so there is no evidence check. List your "
+        "own objects in a file, and set data.object_words.",
+        data.object_words or "COCO's 80 classes",
+    )
+    return None
 
 
 def _data_digests(splits: Splits, views: Views) -> dict[str, str]:
@@ -132,12 +172,12 @@ def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
 def new_checkpoint(
     config: Config, train: Sequence[CaptionedImage], views: Views, group: Group
 ) -> Checkpoint:
-    captions = (caption for image in train for caption in image.tokenized)
-    vocabulary = Vocabulary.build(captions, config.data.min_count)
+    captions = [caption for image in train for caption in image.tokenized]
+    least = config.data.min_count or min(5, 2 + len(captions) // 5000)
+    vocabulary = Vocabulary.build(captions, least)
     if not vocabulary.words:
         raise InputError(
-            f"{config.data.captions}: no training word occurs {config.data.min_count} times. "
-            "Lower data.min_count."
+            f"{config.data.captions}: no training word occurs {least} times. Lower data.min_count."
         )
     infos = {
         name: ViewInfo(store.width, store.provenance.fingerprint, store.provenance.description)
@@ -146,6 +186,9 @@ def new_checkpoint(
     widths = {name: info.width for name, info in infos.items()}
     tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
     model = CIIC(config, len(vocabulary), widths, tables)
+    if config.model.standardise:
+        sample = train[:: math.ceil(len(train) / _SCALE_IMAGES)]
+        model.encoder.fit_scales(views.batch([image.id for image in sample]))
     return Checkpoint(config, vocabulary, infos, model, visual_names=tables.visual_names)
 
 
@@ -163,7 +206,9 @@ def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, 
     elif last.training["features"] != digests["features"]:
         changed.append("the images behind the feature stores")
     elif "grounded" not in changed and last.training.get("boxes") != digests.get("boxes"):
-        changed.append(f"the boxes in {config.data.instances}")
+        changed.append(
+            f"the boxes in {config.data.instances}" if config.data.instances else "the objects"
+        )
     if changed:
         raise InputError(
             f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "

@@ -67,7 +67,7 @@ class Trainer:
             self.stepper.load_state_dict(saved)
             self.history, self.state.training = saved["history"], None
         self.epoch_steps = math.ceil(len(splits["train"]) / self.settings.batch_size)
-        planned = self.settings.epochs * self.epoch_steps
+        planned = self.settings.epochs_for(len(splits["train"])) * self.epoch_steps
         self.total_steps = min(planned, self.settings.max_steps or planned)
 
     def run(self) -> list[dict[str, Any]]:

@@ -82,6 +82,11 @@ def audit_split(
     else:
         from_stores = with_stores(checkpoint, model)
         from_stores.require(images)
+        if from_stores.views.stores["primary"].has_whole():
+            logger.warning(
+                "No object can be taken out of the whole photo's region, so an audit of stored "
+                "features understates every effect. Audit the photos themselves, with --images."
+            )
         place_model(checkpoint.model, choose_device(device))
         cases = (stored_case(from_stores.views, i, names[i], known[i]) for i in names)
     auditor = Auditor(checkpoint, words, instances.class_names)

@@ -70,7 +70,8 @@ class Auditor:
         self.more_words = {word for text in texts for word in split_words(text)}
         self.class_names = frozenset([*class_names, *checkpoint.visual_names] or coco_classes())
         self.search = Search([checkpoint])
-        self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS))
+        # A word's chance needs the captions' probabilities, which consensus does not rank by.
+        self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS, consensus="none"))
 
     def __call__(self, cases: Sequence[Case]) -> list[Record]:
         found = self.search.hypotheses(stack_views([case.features for case in cases]))

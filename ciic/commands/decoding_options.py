@@ -13,6 +13,12 @@ def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> No
     if n_best:
         add("--n-best", type=int, metavar="N", help="also give the N best captions, with scores")
     add("--beam-size", type=int, metavar="N", help="default: the model's own")
+    add(
+        "--consensus",
+        choices=("none", "samples", "neighbours", "both"),
+        help="choose the caption that agrees best with samples, the nearest training photos' "
+        "captions, or both (default: the model's own)",
+    )
     add("--length-penalty", type=float, metavar="A", help="rank by log-probability / length ** A")
     add("--no-repeat", type=int, metavar="N", help="never repeat a run of N words")
     add("--banned", metavar="A,B", help="words or phrases never to say, each as written")

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
 
@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
         photos = locate_photos(images, args.images or _COCO)
 
     views, status = _open_views(args, folder, device), 0
+    _share_tokens(views, folder)
     for name, view in views.items():
         skipped = len(extract(view, name, photos, folder, args.batch_size, shard))
         done = (
@@ -77,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
             logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
             # torchrun would end the other shards if this one failed.
             status = int(shard is None or args.shard is not None)
+    if all(folder.store(name).exists() for name in ("primary", "iod")):
+        folder.clear_token_cache()
     return status
 
 
@@ -89,6 +92,12 @@ def _shard(text: str | None) -> "Shard | None":
     if not (found := re.fullmatch(r"(\d+)/(\d+)", text)) or int(found[1]) >= int(found[2]):
         raise InputError(f"--shard must be K/N with K from 0 to N - 1, as in 0/4, not {text!r}.")
     return Shard(int(found[1]), int(found[2]))
+
+
+def _share_tokens(views: dict[str, Any], folder: RunFolder) -> None:
+    """Use what training the detector left in the cache, or fill it for the second view."""
+    if "iod" in views and ("primary" in views or folder.token_cache.is_dir()):
+        views["iod"].share_tokens(folder, views.get("primary", views["iod"]).encoder)
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.storage.writing import refuse_overwrite
 
-PRESETS = ("tiny", "small", "paper")
+PRESETS = ("tiny", "small", "paper", "siglip")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.checkpoint import STAGES, Checkpoint, best_checkpoint
+from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import Config
 from captioner.data.batches import Views
 from captioner.data.overlap import Splits
@@ -49,13 +49,13 @@ def score_run(
     chair = None
     if instances:
         chair = chair_if_complete(read_chair(instances, splits[split]), splits[split], instances)
-    for stage in STAGES:
+    selected = best_checkpoint(run.captioner).parent.name
+    for stage in dict.fromkeys([*config.stages(), selected]):
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
         scored[stage] = *score_split(checkpoint, splits[split], views, chair), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}
-    selected = best_checkpoint(run.captioner).parent.name
     results, evaluation, checkpoint = scored[selected]
     metrics = {
         **evaluation.summary(),

@@ -102,7 +102,7 @@ def _words(
     settings = DataConfig()
     lengths = [len(caption.split()) for image in images for caption in image.tokenized]
     counts = Counter(word for i in train for caption in i.tokenized for word in caption.split())
-    kept = [count for count in counts.values() if count >= settings.min_count]
+    kept = [count for count in counts.values() if count >= (settings.min_count or 1)]
     unknown = 1 - sum(kept) / max(1, counts.total())
     cut = sum(length > settings.max_words for length in lengths) / max(1, len(lengths))
     if counts and unknown > 0.1:

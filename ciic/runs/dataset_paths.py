@@ -11,8 +11,7 @@ from captioner.errors import InputError
 from captioner.storage.reading import read_versioned_json
 from captioner.storage.writing import write_versioned_json
 
-from .folder import RunFolder
-from .loading import run_around
+from .folder import RunFolder, run_around
 
 FORMAT = "ciic-run-data"
 VERSION = 1

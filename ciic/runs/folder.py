@@ -1,5 +1,6 @@
-"""The layout of a run folder. Captioning reads nothing outside it, so it can be moved."""
+"""The layout of a run folder. It can be moved: no path outside it is needed to caption."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ if TYPE_CHECKING:
     from captioner.config import Config
 
 DEFAULT_RUN = "output"
+TOKEN_CACHE = "cache"
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,11 @@ class RunFolder:
     @property
     def detector(self) -> Path:
         return self.root / "detector"
+
+    @property
+    def token_cache(self) -> Path:
+        """What a shared encoder gave for each photo, until both views are extracted."""
+        return self.detector / TOKEN_CACHE
 
     @property
     def captioner(self) -> Path:
@@ -49,8 +56,24 @@ class RunFolder:
         """The network that made a view's features, kept to caption new photos."""
         return self.root / "extractors" / f"{view}.pt"
 
+    def encoder(self, fingerprint: str) -> Path:
+        """A copy of a pretrained encoder, if the run keeps one."""
+        return self.root / "extractors" / "encoders" / fingerprint
+
+    def clear_token_cache(self) -> None:
+        shutil.rmtree(self.token_cache, ignore_errors=True)
+
     def set_paths(self, config: "Config", captions: str | Path, *, two_views: bool) -> None:
         """Make `config` train in this folder, on this folder's feature stores."""
         config.out, config.data.captions = str(self.captioner), str(captions)
         config.data.primary = str(self.store("primary"))
         config.data.iod = str(self.store("iod")) if two_views else None
+
+
+def run_around(path: Path) -> RunFolder | None:
+    """The run folder that holds `path`: RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
+    path = path.resolve()
+    if RunFolder(path).captioner.is_dir():
+        return RunFolder(path)
+    folder = path.parent.parent if path.is_file() else path
+    return RunFolder(folder.parent) if RunFolder(folder.parent).captioner == folder else None

@@ -1,17 +1,22 @@
 """Finding and loading a trained model's checkpoint, feature stores and splits."""
 
+import functools
+from dataclasses import replace
 from pathlib import Path
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import Config
 from captioner.data.annotations import CaptionedImage, make_splits, read_images, read_splits
-from captioner.data.batches import Views
+from captioner.data.batches import Views, require_features
 from captioner.data.fields import field
+from captioner.data.precedents import Precedents
+from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.generation.inference import StoreCaptioner
 from captioner.storage.reading import read_json
 
-from .folder import RunFolder
+from .dataset_paths import DatasetPaths
+from .folder import RunFolder, run_around
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -24,7 +29,32 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """From a run folder, a captioner's `out` folder or a checkpoint file."""
     if not path.exists():
         raise InputError(f"{path}: no such run folder or checkpoint. Give the --out of `ciic fit`.")
-    return Checkpoint.load(find_checkpoint(path))
+    checkpoint = Checkpoint.load(find_checkpoint(path))
+    gather = functools.partial(_gather_precedents, replace(checkpoint), find_checkpoint(path))
+    checkpoint.gather_precedents = functools.cache(gather)
+    return checkpoint
+
+
+def _gather_precedents(checkpoint: Checkpoint, file: Path) -> Precedents:
+    """For a model that was trained without consensus: from the data that it was trained on."""
+    run, data = run_around(file), checkpoint.config.data
+    store = run.store("primary") if run and _is_own(run, "primary", checkpoint) else data.primary
+    captions = DatasetPaths().completed(file, checkpoint.config).captions or Path(data.captions)
+    split = file.resolve().parent.parent / "split.json"
+    for needed in (captions, Path(store), split):
+        if not needed.is_file():
+            raise InputError(
+                f"{needed}: missing. This model was trained without decode.consensus, so "
+                "consensus must read its training captions and features. Restore the file."
+            )
+    trained_on = set(map(str, field(read_json(split), "train", list, str(split))))
+    train = [image for image in read_splits(captions)["train"] if image.id in trained_on]
+    if len(train) < len(trained_on):
+        raise InputError(f"{captions}: no longer has the training split of {split}. Restore it.")
+    features = FeatureStore(store)
+    checkpoint.require_view("primary", features.provenance, features.path)
+    require_features(features, train)
+    return Precedents.gather(train, features, checkpoint.vocabulary)
 
 
 def load_store_captioner(path: Path, features: Path | None = None) -> StoreCaptioner:
@@ -84,12 +114,3 @@ def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:
     """False if the model was trained on a store elsewhere, such as an imported one."""
     trained_on, own = Path(getattr(checkpoint.config.data, view)), run.store(view)
     return trained_on.parts[-2:] == own.parts[-2:] and own.parent.is_dir()
-
-
-def run_around(path: Path) -> RunFolder | None:
-    """The run folder that holds `path`: RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
-    path = path.resolve()
-    if RunFolder(path).captioner.is_dir():
-        return RunFolder(path)
-    folder = path.parent.parent if path.is_file() else path
-    return RunFolder(folder.parent) if RunFolder(folder.parent).captioner == folder else None

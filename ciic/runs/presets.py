@@ -3,24 +3,43 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from captioner.config import Config, Count, apply_overrides, load_config
 from captioner.errors import InputError
 
 EDGES = "edges"
-_DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "paper": "iod_R101"}
+_DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", "paper": "iod_R101"}
 
 
 @dataclass
 class PrimaryConfig:
-    # A timm ResNet, loaded by name; or "edges", edge histograms that need no download.
+    # A timm or Hugging Face encoder, by name or folder; or "edges", which needs no download.
     backbone: str = "resnet50.a1_in1k"
-    # A local file of the backbone's weights, for machines without a network.
+    # A local file of a timm backbone's weights, for machines without a network.
     weights: str | None = None
-    # Photos are resized to a square of this side, uncropped.
-    size: Count = 448
+    # Photos are resized to a square of this side, uncropped; null takes the backbone's own.
+    size: Count | None = 448
     # The feature map is averaged down to this many cells a side.
     grid: Count = 7
+    # Whether the backbone's summary of the whole photo is one more region.
+    whole: bool = False
+    # The rest is not for ResNets. A branch, tag or commit on the hub; null takes the newest.
+    revision: str | None = None
+    # Whether the run keeps a copy of weights that it could fetch by name.
+    store_weights: bool = False
+    # "auto" takes bfloat16 where the processor has it.
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+
+    def is_resnet(self) -> bool:
+        """Whether the backbone is one of timm's ResNets, or the edges that stand in for one."""
+        if self.backbone == EDGES:
+            return True
+        import timm
+
+        name = self.backbone.removeprefix("timm/")
+        known = ":" not in name and timm.is_model(name)
+        return known and timm.models.is_model_in_modules(name, ["resnet"])
 
 
 @dataclass
@@ -50,6 +69,9 @@ def load_preset(
         {
             "tiny": PrimaryConfig(EDGES, size=128, grid=8),
             "small": PrimaryConfig(size=320, grid=5),
+            "siglip": PrimaryConfig(
+                "google/siglip-base-patch16-224", size=None, whole=True, precision="auto"
+            ),
             "paper": PrimaryConfig(),
         }[name]
     )
@@ -62,4 +84,10 @@ def load_preset(
             apply_overrides(views, [override])
         else:
             captioner.append(override)
-    return Preset(load_config(config or name, captioner), views.primary, _DETECTORS[name], detector)
+    keys = {override.partition("=")[0].strip() for override in overrides}
+    if "primary.backbone" in keys and "primary.size" not in keys and not views.primary.is_resnet():
+        # The presets' sizes were chosen for ResNets.
+        views.primary.size = None
+    chosen = load_config(config or name, captioner)
+    chosen.model.whole &= views.primary.whole
+    return Preset(chosen, views.primary, _DETECTORS[name], detector)

@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, Response
 
 from captioner.data.batches import stack_views
 from captioner.errors import InputError
-from captioner.generation.decoding import Decoding
+from captioner.generation.decoding import CONSENSUS, Decoding
 from captioner.generation.inference import Search
 
 from ..views.photo_captioner import PhotoCaptioner
@@ -134,7 +134,10 @@ def _options(networks: PhotoCaptioner) -> dict[str, Any]:
     return {
         "banned": gr.Textbox(label="Banned words", info="Commas between them", elem_id="banned"),
         "n_best": gr.Slider(1, 10, 5, step=1, label="Alternatives to show"),
-        "beam_size": gr.Slider(1, max(10, own.beam_size), own.beam_size, step=1, label="Beam size"),
+        "beam_size": gr.Slider(1, max(20, own.beam_size), own.beam_size, step=1, label="Beam size"),
+        "consensus": gr.Radio(
+            CONSENSUS, value=own.consensus, label="Consensus", elem_id="consensus"
+        ),
         "length_penalty": gr.Slider(-1, 3, 0, step=0.1, label="Length penalty"),
         "no_repeat": gr.Slider(0, 5, 0, step=1, label="Never repeat a run of (0 allows all)"),
         "samples": gr.Checkbox(label="Sample, with the settings below", elem_id="samples"),
@@ -149,4 +152,6 @@ def _decoding(values: dict[str, Any]) -> Decoding:
     values["top_k"], values["banned"] = values["top_k"] or None, values["banned"] or ""
     if not values.pop("samples"):
         values |= dict.fromkeys(("top_k", "top_p", "temperature"))
+    else:
+        values["consensus"] = "none"
     return Decoding.of(**values | {"seed": values["seed"] or 0})

@@ -22,7 +22,7 @@ SCENES = "scenes"
 _INCIDENTAL = (
     *("out", "device", "compile", "scst.", "decode.batch_size", "xe.checkpoint_steps"),
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
-    *("xe.accumulate", "primary.weights"),
+    *("xe.accumulate", "primary.weights", "primary.store_weights", "primary.precision"),
 )
 
 
@@ -80,11 +80,19 @@ class Design:
     def stages(self) -> SharedStages:
         return SharedStages(self.work / "shared", self.subject, self.preset())
 
+    def primary_stages(self, variant: Variant) -> SharedStages:
+        """Where a variant's primary view is. Its detector is the study's, whatever that view."""
+        preset = self.preset(*variant.primary)
+        if preset.primary == self.preset().primary:
+            return self.stages()
+        name = Variant("shared", tuple(variant.primary)).file_name
+        return SharedStages(self.work / name, self.subject, preset)
+
     def folder(self, run: Trial) -> RunFolder:
-        return RunFolder(self.work / "runs" / run.variant.trained.name / f"seed-{run.seed}")
+        return RunFolder(self.work / "runs" / run.variant.trained.file_name / f"seed-{run.seed}")
 
     def result(self, run: Trial) -> Path:
-        return self.out / self.split / "results" / f"{run.variant.name}.seed-{run.seed}.json"
+        return self.out / self.split / "results" / f"{run.variant.file_name}.seed-{run.seed}.json"
 
     def captioner(self, run: Trial) -> Config:
         config = self.preset(*run.variant.overrides, f"seed={run.seed}").captioner
@@ -95,7 +103,7 @@ class Design:
 
     def settings(self, run: Trial) -> dict[str, Any]:
         """All that decides a run's result."""
-        config, preset = self.captioner(run), self.preset()
+        config, preset = self.captioner(run), self.preset(*run.variant.primary)
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
         unused = {*_INCIDENTAL, *(() if config.grounded else ONLY_GROUNDED)}
         settings = {

@@ -1,10 +1,12 @@
 """The detectors and feature stores that a study's trials share."""
 
+import functools
+import itertools
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from captioner.runtime.devices import choose_device
 
@@ -35,15 +37,31 @@ class SharedStages:
         images = [image for part in self.subject.splits.values() for image in part]
         return locate_photos(images, self.subject.images)
 
+    @functools.cached_property
+    def primary(self) -> PrimaryView:
+        return PrimaryView.open(
+            self.preset.primary, self.folder().extractor("primary"), self.device
+        )
+
     def extract(self, detectors: Collection[str]) -> None:
-        photos, first = self.photos(), self.folder()
-        primary = PrimaryView.open(self.preset.primary, first.extractor("primary"), self.device)
-        extract_all(primary, "primary", photos, first)
-        for name in (name for name in DETECTORS if name in detectors):
-            extract_all(self.detector(name), "iod", photos, self.folder(name))
+        photos, names = self.photos(), [name for name in DETECTORS if name in detectors]
+        if names:
+            # This opens the first detector's cache, so that the primary view fills it.
+            self._prepare(names[0])
+        extract_all(self.primary, "primary", photos, self.folder())
+        for name, after in itertools.zip_longest(names, names[1:]):
+            run = self.folder(name)
+            extract_all(self.detector(name), "iod", photos, run)
+            if after and run.token_cache.is_dir() and not self.folder(after).token_cache.exists():
+                self.folder(after).detector.mkdir(parents=True, exist_ok=True)
+                run.token_cache.rename(self.folder(after).token_cache)
+            run.clear_token_cache()
 
     def detector(self, name: str) -> "DetectorView":
         """The named detector, which is trained first if need be."""
+        return self._prepare(name)()[0]
+
+    def _prepare(self, name: str) -> Callable[[], tuple["DetectorView", Any]]:
         from ..views.detector import prepare_detector
 
         subject, run = self.subject, self.folder(name)
@@ -52,7 +70,7 @@ class SharedStages:
         preset = replace(self.preset, detector_overrides=overrides)
         data = subject.splits, subject.captions, subject.images
         source = DetectorSource(subject.instances)
-        return prepare_detector(source, preset, *data, run, self.device)()[0]
+        return prepare_detector(source, preset, *data, run, self.device, self.primary.encoder)
 
     def _share_plain_stage(self, wanted: Path) -> None:
         finished = sorted(self.root.glob("*/detector/plain/detector.pth"))

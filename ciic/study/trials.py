@@ -6,7 +6,7 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from ..runs.dataset_paths import DatasetPaths
 from ..views.detector_source import require_detectron2
 from .design import Design, Trial
 from .results import write_result
+from .variants import Variant
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
         require_word_vectors(config)
     design.subject.prepare()
     design.subject.scored(design.split)
-    design.stages().extract(detectors)
+    _extract(design, {run.variant for run in runs}, detectors)
     groups: dict[Path, list[Trial]] = {}
     for run in runs:
         groups.setdefault(design.folder(run).root, []).append(run)
@@ -49,6 +50,18 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
     for number, group in enumerate(groups.values(), 1):
         logger.info("Run %d of %d: %s", number, len(groups), _name(group[0]))
         _train_and_score(design, group)
+
+
+def _extract(design: Design, variants: Collection[Variant], detectors: Collection[str]) -> None:
+    shared = design.stages()
+    stages = {each.root: each for each in map(design.primary_stages, variants)}
+    if detectors:
+        stages[shared.root] = shared
+    for each in stages.values():
+        # Opened now, so that an unknown encoder is refused before a detector trains.
+        logger.info("Primary view: %s", each.primary.provenance.description)
+    for root, each in stages.items():
+        each.extract(detectors if root == shared.root else ())
 
 
 def _name(run: Trial) -> str:
@@ -75,7 +88,7 @@ def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
     """Link the shared stores into a trial's folder, so that it works as a run folder."""
     folder, stages, subject = design.folder(run), design.stages(), design.subject
     DatasetPaths(subject.captions, subject.images, subject.instances).save(folder)
-    sources = {"primary": stages.folder()}
+    sources = {"primary": design.primary_stages(run.variant).folder()}
     if two_views:
         sources["iod"] = stages.folder(run.variant.detector)
     for view, source in sources.items():

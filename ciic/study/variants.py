@@ -47,16 +47,26 @@ class Variant:
         if kind not in VARIANTS:
             raise InputError(f"No variant {kind!r}. Choose from {', '.join(VARIANTS)}.")
         # The name becomes a file's.
-        if bad := [each for each in own if not re.fullmatch(r"[a-z_.]+=[\w.-]+", each)]:
+        if bad := [each for each in own if not re.fullmatch(r"[a-z_.]+=[\w./-]+", each)]:
             raise InputError(
-                f"Variant {text!r}: {bad[0]!r} is not a captioner setting with a plain value. "
-                "Write it as in grounded+xe.swap=0.2."
+                f"Variant {text!r}: {bad[0]!r} is not a captioner setting, or a primary one, "
+                "with a plain value. Write it as in grounded+xe.swap=0.2."
             )
         return cls(kind, tuple(own))
 
     @property
     def name(self) -> str:
         return "+".join([self.kind, *self.own])
+
+    @property
+    def file_name(self) -> str:
+        """An encoder's name may hold a slash."""
+        return self.name.replace("/", "--")
+
+    @property
+    def primary(self) -> list[str]:
+        """Its own settings of the primary view."""
+        return [each for each in self.own if each.startswith("primary.")]
 
     @property
     def overrides(self) -> list[str]:

@@ -31,9 +31,11 @@ from iod.detector import Detector
 from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
 from iod.weights import TIMM_PREFIX
 
-from ..runs.folder import RunFolder
+from ..runs.folder import TOKEN_CACHE, RunFolder
 from ..runs.presets import Preset
+from .detector_backbone import pin_encoder
 from .detector_source import DetectorSource
+from .encoders.encoder import Encoder
 from .extraction import fingerprint
 from .photos import Pixels, load_photo, locate_photos, photo_size
 
@@ -108,7 +110,10 @@ def _require_sizes(records: Sequence[Record], source: str) -> None:
 def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
     """Run or finish the missing stages, after `register_data`, and return each stage's AP."""
     keep_freed_memory(cfg.MODEL.DEVICE)
+    encoder = pin_encoder(cfg)
     with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
+        if encoder:
+            encoder.cache.use_disk(Path(cfg.OUTPUT_DIR, TOKEN_CACHE), cfg.IOD.ENCODER.CACHE_GB)
         return train_detector(
             cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop
         )
@@ -132,6 +137,8 @@ def score(cfg: CfgNode, *, allow_pickle: bool = False) -> Scores:
         detector = Detector.open(weights, cfg, allow_pickle=allow_pickle)
     else:
         detector = Detector.load(finished, cfg.MODEL.DEVICE)
+    # Photos are resized as for the detector's own encoder.
+    cfg.IOD.ENCODER = detector.cfg.IOD.ENCODER
     return score_detector(cfg, detector, load_photo)
 
 
@@ -150,10 +157,11 @@ class DetectorView:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
         keep_freed_memory(detector.cfg.MODEL.DEVICE)
-        ids = detector.trained_on
+        ids, self.encoder = detector.trained_on, pin_encoder(detector.cfg)
+        under = f" on {self.encoder.record.name}" if self.encoder else ""
         self.provenance = Provenance(
             fingerprint(detector.model, detector.settings()),
-            f"Faster R-CNN with {detector.cfg.MODEL.ROI_HEADS.NAME}",
+            f"Faster R-CNN with {detector.cfg.MODEL.ROI_HEADS.NAME}{under}",
             tuple(detector.class_names),
             None if ids is None else tuple(ids),
         )
@@ -192,7 +200,14 @@ class DetectorView:
         raise InputError(f"{path}: no trained detector there. `ciic train-iod` trains one.")
 
     def save(self, path: Path) -> None:
+        if self.encoder and (self.encoder.source or not self.encoder.record.revision):
+            self.encoder.store(RunFolder(path.parent.parent))
         self.detector.save(path)
+
+    def share_tokens(self, run: RunFolder, other: Encoder | None) -> None:
+        """If `other` is this detector's encoder too, let it pass each photo only once."""
+        if other and self.encoder and other.cache is self.encoder.cache:
+            other.cache.use_disk(run.token_cache, self.detector.cfg.IOD.ENCODER.CACHE_GB)
 
     @_as_input_error()
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
@@ -216,20 +231,32 @@ def prepare_detector(
     images: Path,
     run: RunFolder,
     device: str,
+    encoder: Encoder | None = None,
 ) -> Callable[[], tuple[DetectorView, dict[str, Scores]]]:
-    """Check the detector's inputs now, and return the call that trains it and gives its AP."""
+    """Check the detector's inputs now, and return the call that trains it and gives its AP.
+
+    `encoder` is the primary view's. A preset's detector takes it too, unless told of another.
+    """
     if source.trained:
         view = DetectorView.load(
             Path(source.trained), device, source.config, source.allow_pickle, source.trained_on
         )
+        view.share_tokens(run, encoder)
         return lambda: (view, {})
     overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
     cfg = load_config(source.config or preset.detector, overrides, allow_pickle=source.allow_pickle)
     cfg.DATA.update(CAPTIONS=str(captions), IMAGES=str(images), INSTANCES=str(source.instances))
     cfg.OUTPUT_DIR = str(run.detector)
     register_data(cfg, splits)
+    own = {f"IOD.ENCODER.{key}" for key in ("NAME", "SIZE", "REVISION", "PRECISION")}
+    follows = not source.config and own.isdisjoint(preset.detector_overrides[::2])
+    pinned = pin_encoder(cfg, encoder if follows else None)
+    if pinned:
+        pinned.cache.use_disk(run.token_cache, cfg.IOD.ENCODER.CACHE_GB)
 
     def obtain() -> tuple[DetectorView, dict[str, Scores]]:
+        # Holding the encoder here keeps it open, for `train` to find by its fingerprint.
+        pin_encoder(cfg, pinned)
         scores = train(cfg, allow_pickle=source.allow_pickle)
         logger.info("%s", describe_ap(scores))
         return DetectorView.load(run.detector, device), scores

@@ -1,109 +1,129 @@
-"""The primary view: a ResNet's last feature map, with each cell as a region."""
+"""The primary view: a frozen network's last feature map, with each cell as a region."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 
+from captioner.aliases import add_old_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError
 from captioner.runtime.memory import keep_freed_memory
 from captioner.storage.tensor_files import read_tensors, write_tensors
 
-from ..runs.presets import EDGES, PrimaryConfig
-from .edges import EdgeHistograms
+from ..runs.folder import RunFolder
+from ..runs.presets import PrimaryConfig
+from .encoders.encoder import Encoder, EncoderRecord, open_encoder
 from .extraction import fingerprint
 from .photos import Pixels
+from .resnets import build_resnet, resnet_preprocessing
 
 FORMAT = "ciic-primary"
-VERSION = 1
-
-_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+VERSION = 2
 
 
 class PrimaryView:
-    def __init__(self, config: PrimaryConfig, network: nn.Module, device: str) -> None:
+    def __init__(self, config: PrimaryConfig, network: nn.Module | Encoder, device: str) -> None:
         self.config, self.device = dataclasses.replace(config, weights=None), device
+        self.network, settings = network, [config.grid, *["whole"] * config.whole]
+        if isinstance(network, Encoder):
+            if config.grid > network.side:
+                raise InputError(
+                    f"{config.backbone} gives {network.side} cells a side at "
+                    f"{network.record.size} px. Set primary.grid to that or less."
+                )
+            self.preprocessing = network.preprocessing
+            identity = fingerprint(nn.Module(), [network.fingerprint, *settings])
+        else:
+            self.preprocessing = resnet_preprocessing(config.size)
+            identity = fingerprint(network, [self.preprocessing.size, *settings])
+            keep_freed_memory(device)
+            network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        cells = f"{config.grid} x {config.grid} cells" + " and the whole photo" * config.whole
         self.provenance = Provenance(
-            fingerprint(network, [config.size, config.grid]),
-            f"{config.backbone}, {config.grid} x {config.grid} cells at {config.size} px",
+            identity, f"{config.backbone}, {cells} at {self.preprocessing.size} px"
         )
-        keep_freed_memory(device)
-        self.network = network.eval().to(device)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def encoder(self) -> Encoder | None:
+        """The network, if a detector can share it."""
+        return self.network if isinstance(self.network, Encoder) else None
 
     @classmethod
     def create(cls, config: PrimaryConfig, device: str) -> Self:
-        return cls(config, _build(config, pretrained=True), device)
+        if config.is_resnet():
+            return cls(config, build_resnet(config, pretrained=True), device)
+        record = EncoderRecord(config.backbone, config.size, config.precision, config.revision)
+        return cls(config, open_encoder(record, device, weights=config.weights), device)
 
     @classmethod
     def open(cls, config: PrimaryConfig, saved: Path, device: str) -> Self:
-        """Load the run's saved network if it matches `config`, so resuming needs no download."""
+        """The run's own network if it matches `config`, so that resuming takes no newer one."""
         if saved.exists() and config.weights is None:
-            view = cls.load(saved, device)
-            if view.config == config:
-                return view
+            content = read_tensors(saved, FORMAT, VERSION)
+            free = {"store_weights": config.store_weights, "precision": config.precision}
+            if PrimaryConfig(**content["config"] | free) == config:
+                return cls._restore(config, content, saved, device)
         return cls.create(config, device)
 
     @classmethod
     def load(cls, path: Path, device: str) -> Self:
-        saved = read_tensors(path, FORMAT, VERSION)
-        config = PrimaryConfig(**saved["config"])
-        network = _build(config, pretrained=False)
-        network.load_state_dict(saved["weights"])
+        content = read_tensors(path, FORMAT, VERSION)
+        return cls._restore(PrimaryConfig(**content["config"]), content, path, device)
+
+    @classmethod
+    def _restore(
+        cls, config: PrimaryConfig, content: dict[str, Any], path: Path, device: str
+    ) -> Self:
+        if "encoder" in content:
+            record = EncoderRecord(**content["encoder"] | {"precision": config.precision})
+            return cls(config, open_encoder(record, device, near=path), device)
+        # timm would also follow a hub or folder address from a run's file.
+        if not config.is_resnet():
+            raise InputError(f"{path}: {config.backbone!r} is not one of timm's ResNets.")
+        network = build_resnet(config, pretrained=False)
+        network.load_state_dict(content["weights"])
         return cls(config, network, device)
 
     def save(self, path: Path) -> None:
-        content = {"config": dataclasses.asdict(self.config), "weights": self.network.state_dict()}
+        content: dict[str, Any] = {"config": dataclasses.asdict(self.config)}
+        if isinstance(self.network, Encoder):
+            content["encoder"] = dataclasses.asdict(self.network.record)
+            self.keep_weights(RunFolder(path.parent.parent))
+        else:
+            content["weights"] = self.network.state_dict()
         write_tensors(path, FORMAT, VERSION, content)
+
+    def keep_weights(self, run: RunFolder) -> None:
+        """Copy the encoder into the run, on request or if it cannot be fetched by name."""
+        if self.encoder and (self.config.store_weights or not self.encoder.record.revision):
+            self.encoder.store(run)
 
     @torch.inference_mode()
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
-        side, grid = self.config.size, self.config.grid
-        squares = [
-            Image.fromarray(p).resize((side, side), Image.Resampling.BICUBIC) for p in photos
-        ]
-        pixels = torch.from_numpy(np.array(squares)).to(self.device).float()
-        pixels = (pixels - pixels.new_tensor(_MEAN)) / pixels.new_tensor(_STD)
-        maps: Tensor = F.adaptive_avg_pool2d(self.network(pixels.permute(0, 3, 1, 2)), grid)
+        grid, (maps, summary) = self.config.grid, self._encode(photos)
+        features = F.adaptive_avg_pool2d(maps, grid).flatten(2).mT
         cells = np.array([(x, y, x + 1, y + 1) for y in range(grid) for x in range(grid)]) / grid
+        if self.config.whole:
+            features = torch.cat([features, summary[:, None]], dim=1)
+            cells = np.vstack([cells, (0, 0, 1, 1)])
         sizes = [(photo.shape[1], photo.shape[0]) for photo in photos]
         return [
-            Regions(features, cells * (*size, *size), size)
-            for features, size in zip(maps.flatten(2).mT.cpu().numpy(), sizes, strict=True)
+            Regions(each, cells * (*size, *size), size)
+            for each, size in zip(features.cpu().numpy(), sizes, strict=True)
         ]
 
+    def _encode(self, photos: Sequence[Pixels]) -> tuple[Tensor, Tensor]:
+        if isinstance(self.network, Encoder):
+            return self.network(photos)[:2]
+        squares = list(map(self.preprocessing.square, photos))
+        maps: Tensor = self.network(self.preprocessing.inputs(squares, self.device))
+        return maps, maps.mean(dim=(2, 3))
 
-def _build(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
-    if config.backbone == EDGES:
-        if config.size < 16:
-            raise InputError(f"primary.size must be 16 or more for edges, not {config.size}.")
-        return EdgeHistograms()
-    import timm
 
-    name = config.backbone.removeprefix("timm/")
-    # By registered name only: timm would also follow a hub or folder address from a run's file.
-    if (
-        ":" in name
-        or not timm.is_model(name)
-        or not timm.models.is_model_in_modules(name, ["resnet"])
-    ):
-        raise InputError(f"{name!r} is not one of timm's ResNets, such as resnet50.a1_in1k.")
-    local = {"file": config.weights} if pretrained and config.weights else None
-    try:
-        network: nn.Module = timm.create_model(
-            name, pretrained=pretrained, pretrained_cfg_overlay=local, num_classes=0, global_pool=""
-        )
-    except Exception as error:  # The hub's client raises types that change between versions.
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"Cannot load {name} from {config.weights or 'huggingface.co'} ({cause}). "
-            "Set primary.weights to a local copy of its weights."
-        ) from error
-    return network
+add_old_names(__name__)

@@ -13,9 +13,10 @@ from safetensors.torch import save_file
 
 from iod import DetectorInputError, load_config
 from iod.building import build_detector
-from iod.config import plain_stage
+from iod.config import fit_schedule, plain_stage
 from iod.detector import Detector
 from iod.dictionary import class_means
+from iod.pyramid import likeness
 from iod.regions import box_features, choose_regions, detect_regions
 from iod.weights import load_initial_weights, read_checkpoint
 from tests.support import ROOT
@@ -225,3 +226,23 @@ def test_files_that_can_run_code_need_the_flag(tmp_path):
 def test_bad_overrides_are_refused(override):
     with pytest.raises(DetectorInputError, match=override[0]):
         config(*override)
+
+
+def test_likeness_is_each_cells_cosine_to_those_around_it():
+    maps = torch.randn(2, 8, 6, 7)
+    windows = likeness(maps).unflatten(1, (9, 9))
+    for y, x, down, right in [(2, 3, 1, 1), (0, 6, 4, -4), (5, 0, -2, 0)]:
+        cosine = torch.cosine_similarity(maps[:, :, y, x], maps[:, :, y + down, x + right])
+        torch.testing.assert_close(windows[:, 4 + down, 4 + right, y, x], cosine)
+    assert (windows[:, :4, :, 0] < 0).all()
+
+
+def test_the_schedule_follows_the_data_unless_it_is_given():
+    def steps(photos, *overrides):
+        solver = config(*overrides, name="iod_siglip").SOLVER
+        fit_schedule(solver, photos)
+        assert solver.WARMUP_ITERS <= solver.MAX_ITER
+        return solver.MAX_ITER
+
+    assert [steps(photos) for photos in (5, 300, 2000, 30_000)] == [51, 729, 2500, 15_000]
+    assert steps(30_000, "SOLVER.MAX_ITER", 7) == 7

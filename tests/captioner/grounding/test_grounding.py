@@ -229,3 +229,27 @@ def test_a_part_at_strength_zero_does_no_work(world, tmp_path, monkeypatch):
     assert world.batches("xe.swap=0.1").source.donors
     for stage in ("xe", "scst"):
         assert train(world.config(*settings, "xe.closeup=1"), stage)[-1]["step"] == 1
+
+
+def test_without_boxes_the_evidence_is_learned_from_the_captions(world):
+    objects = TrainingObjects(None, world.train, world.vocabulary)
+    evidence = fit_evidence(world.train * 4, world.views, objects, 0)
+    odds = evidence(world.views.batch([image.id for image in world.train]))
+    for word in ("fork", "cake", "kite"):
+        named = torch.tensor([word in " ".join(i.tokenized).split() for i in world.train])
+        ours = odds[:, evidence.words[world.vocabulary.ids[word]]]
+        assert ours[named].median() > 0 > ours[~named].median()
+
+
+def test_a_word_list_gives_the_objects_and_without_any_there_is_no_check(world, tmp_path, caplog):
+    def trained(name, words):
+        (tmp_path / "words.txt").write_text(words)
+        settings = [f"out={tmp_path / name}", f"data.object_words={tmp_path / 'words.txt'}"]
+        settings += ["data.instances=null", "data.objects=captions", "xe.max_steps=1"]
+        train(load_config("small", [*world.settings, *settings, "grounded=true"]), "xe")
+        return Checkpoint.load(tmp_path / name / "xe/best.pt").model.evidence
+
+    evidence = trained("ours", "cutlery, fork, spoon\nvehicle, car")
+    assert len(evidence.offset) == 2
+    assert trained("none", "lathe") is None
+    assert "no evidence check" in caplog.text

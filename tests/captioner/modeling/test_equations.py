@@ -201,3 +201,14 @@ def test_end_token_gets_gradient_when_all_candidates_end_together():
 
 def test_a_lone_candidate_has_no_advantage():
     assert advantages(np.array([1.0, 2.0, 6.0, 5.0]), [3, 1]).tolist() == [-3.0, -1.5, 4.5, 0.0]
+
+
+def test_the_whole_photo_has_its_own_scale_and_reaches_only_its_own_cells():
+    model = small_model("paper", 11, "model.whole=true", "model.standardise=true")
+    images = random_images((3, 2), (5, 1), (2, 4))
+    batch = batch_of(images)
+    model.encoder.fit_scales(batch)
+    last = batch.primary.features[[2, 7, 9]]
+    torch.testing.assert_close(model.encoder.project_whole[0].mean.double(), last.mean(dim=0))
+    alone = torch.cat([model.encoder(batch_of([image])) for image in images])
+    torch.testing.assert_close(model.encoder(batch), alone)

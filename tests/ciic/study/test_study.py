@@ -164,3 +164,22 @@ def test_separability_tells_apart_from_mixed_and_ignores_boxes_of_one_photo():
     assert scores["Neighbour"]["interventional"] == 100
     assert 35 < scores["Neighbour"]["plain"] < 65
     assert abs(scores["Silhouette"]["plain"]) < 5 < scores["Silhouette"]["interval"][0]
+
+
+def test_a_variant_gets_its_own_primary_view(cli, tmp_path):
+    variants = ["base", "base+primary.grid=2"]
+    arguments = [
+        "study",
+        *SCENES[:5],
+        *SMALL[1:],
+        "primary.grid=3",
+        "--seeds",
+        1,
+        "--out",
+        tmp_path,
+    ]
+    assert cli(*arguments, "--variants", ",".join(variants)).status == 0
+    for variant, grid in zip(variants, (3, 2), strict=True):
+        assert f"{grid} x {grid} cells" in model_of(tmp_path, variant).views["primary"].description
+        result = json.loads((tmp_path / f"test/results/{variant}.seed-1.json").read_text())
+        assert result["settings"]["primary.grid"] == grid

@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from captioner.errors import InputError
+from captioner.storage.tensor_files import write_tensors
 from ciic.runs.presets import PrimaryConfig
 from ciic.views.primary import PrimaryView
 
@@ -32,7 +33,8 @@ def test_the_primary_view_is_a_resnets_last_map_with_each_cells_box(tmp_path):
     assert PrimaryView.load(tmp_path / "view.pt", "cpu").provenance == view.provenance
 
 
-@pytest.mark.parametrize("name", ["vit_base_patch16_224", "resnet5000", "local-dir:somewhere"])
-def test_only_resnets_by_name_are_loaded(name):
+def test_a_runs_file_cannot_send_timm_to_an_address(tmp_path):
+    content = {"config": {"backbone": "local-dir:somewhere"}, "weights": {}}
+    write_tensors(tmp_path / "view.pt", "ciic-primary", 1, content)
     with pytest.raises(InputError, match="not one of timm's ResNets"):
-        PrimaryView.create(PrimaryConfig(name), "cpu")
+        PrimaryView.load(tmp_path / "view.pt", "cpu")

@@ -1,0 +1,84 @@
+"""Consensus decoding: of a beam's captions, the one that agrees best with stand-in references."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.precedents import Precedents
+from ..data.vocabulary import Vocabulary
+from ..metrics.pairwise import pairwise_cider
+from ..metrics.repetition import repeats
+from ..modeling.inputs import ViewBatch
+from ..modeling.tokens import END
+from .decoding import Decoding
+from .search import Hypothesis
+
+# All chosen on val. The beam's width, for a model whose own is not meant for consensus.
+BEAM_SIZE = 16
+SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
+_NEIGHBOURS, _RIDGE = 20, 1.0
+# Their part of the references' weight, beside samples.
+_NEIGHBOURS_SHARE = 0.7
+# What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
+_DOUBT = 0.05
+# More than any CIDEr, so that a caption which repeats itself or breaks off is a last resort.
+_FAULT = 10
+
+# Captions as word ids, and the weight of each.
+References = tuple[list[list[int]], list[float]]
+
+
+def sample_uniforms(steps: int, seed: int) -> Tensor:
+    """[steps, SAMPLES] random numbers, evenly spread in each step, for every image alike."""
+    order, within = torch.rand(2, steps, SAMPLES, generator=torch.Generator().manual_seed(seed))
+    return torch.clamp_max((order.argsort(dim=1) + within) / SAMPLES, 1 - 1e-6)
+
+
+class Consensus:
+    def __init__(self, precedents: Precedents, vocabulary: Vocabulary) -> None:
+        self.precedents, self.vocabulary = precedents, vocabulary
+        self.keys, self.frequencies = precedents.keys.float(), precedents.frequencies
+
+    def neighbours(self, primary: ViewBatch) -> list[References]:
+        """For each image, the captions of the nearest training images.
+
+        Ridge regression weighs those, so that ten photos of the same thing do not count ten times.
+        """
+        cosines = self.precedents.keys_of(primary) @ self.keys.T
+        cosines, nearest = cosines.topk(min(_NEIGHBOURS, len(self.keys)))
+        gram = self.keys[nearest] @ self.keys[nearest].mT + _RIDGE * torch.eye(nearest.shape[1])
+        weights = torch.linalg.solve(gram, cosines).clamp_min(1e-6)
+        weights /= weights.sum(dim=1, keepdim=True)
+        found: list[References] = []
+        for images, shares in zip(nearest.tolist(), weights.tolist(), strict=True):
+            groups = list(map(self.precedents.captions, images))
+            parts = [w / len(group) for group, w in zip(groups, shares, strict=True) for _ in group]
+            found.append(([caption for group in groups for caption in group], parts))
+        return found
+
+    def rank(
+        self,
+        candidates: Sequence[Hypothesis],
+        samples: Sequence[Hypothesis],
+        neighbours: References | None,
+        doubts: Sequence[float],
+    ) -> list[tuple[Hypothesis, float]]:
+        """One image's candidates, best first, each with its agreement."""
+        captions, parts = neighbours or ([], [])
+        share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
+        weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]
+        said = list(map(_words, candidates))
+        scores = pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies)
+        faulty = [
+            each.ids[-1] != END or repeats(self.vocabulary.decode(each.ids).split())
+            for each in candidates
+        ]
+        values = scores @ weights - _DOUBT * np.array(doubts) - _FAULT * np.array(faulty)
+        order = np.argsort(-values, kind="stable")
+        return [(candidates[k], float(values[k])) for k in order]
+
+
+def _words(hypothesis: Hypothesis) -> list[int]:
+    return [word for word in hypothesis.ids if word != END]

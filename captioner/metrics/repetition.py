@@ -1,0 +1,46 @@
+"""Whether an English caption says something twice, as in "a cat sitting on top of a cat"."""
+
+import itertools
+from collections.abc import Sequence
+
+_LEADING = "a an her his its some the their"
+_LINKING = """'s above across after against along and are around as at behind being beside by down
+    for from front has have he in inside into is it near next of off on onto or out outside over she
+    side that them there they through to top under up which while who with"""
+_COLOURS = "black blue brown gray green grey orange pink purple red silver tan white yellow"
+_DETERMINERS, _FUNCTION_WORDS, _COLOUR_WORDS = (
+    frozenset(words.split()) for words in (_LEADING, f"{_LEADING} {_LINKING}", _COLOURS)
+)
+
+
+def repeats(words: Sequence[str]) -> bool:
+    """A new detail makes a word new: "a black dog and a white dog" does not repeat."""
+    content = [word for word in words if word not in _FUNCTION_WORDS]
+    if any(map(str.__eq__, words, words[1:])):
+        return True
+    if len(set(content)) == len(content):
+        return False
+    if any(a == c and b == "and" for a, b, c in zip(words, words[1:], words[2:], strict=False)):
+        return True
+    pairs = [pair for pair in itertools.pairwise(words) if _FUNCTION_WORDS.isdisjoint(pair)]
+    if len(set(pairs)) < len(pairs):
+        return True
+    return any(_adds_nothing(*pair) for pair in itertools.combinations(_phrases(words), 2))
+
+
+def _phrases(words: Sequence[str]) -> list[list[str]]:
+    """The runs of words between function words and participles."""
+    phrases: list[list[str]] = [[]]
+    for before, word in itertools.pairwise(["", *words]):
+        if word in _FUNCTION_WORDS or (word.endswith("ing") and before not in _DETERMINERS):
+            phrases.append([])
+        else:
+            phrases[-1].append(word)
+    # "Black and white" may describe two things.
+    return [phrase for phrase in phrases if not _COLOUR_WORDS.issuperset(phrase)]
+
+
+def _adds_nothing(earlier: list[str], later: list[str]) -> bool:
+    # The earlier phrase may end in its verb, as in "a dog runs to a dog".
+    nouns = [earlier, earlier[:-1]] if earlier[-1].endswith("s") else [earlier]
+    return any(noun[-len(later) :] == later for noun in nouns)

@@ -1,0 +1,1 @@
+"""Frozen vision encoders, which the primary view and the detector can share."""

@@ -1,0 +1,136 @@
+"""Consensus decoding, and what it keeps of the training split."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from captioner.checkpoint import Checkpoint
+from captioner.data.annotations import read_splits
+from captioner.data.batches import Views
+from captioner.errors import InputError
+from captioner.generation.consensus import Consensus
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import Search
+from captioner.generation.search import Hypothesis
+from captioner.metrics.cider import CiderD
+from captioner.metrics.pairwise import Frequencies, pairwise_cider
+from captioner.modeling.tokens import END
+from captioner.training.trainer import train
+from tests.support import QUICK_CAPTIONER
+
+KINDS = ["samples", "neighbours", "both"]
+
+
+@pytest.fixture
+def learned(configure, scenes):
+    grounded = ["grounded=true", f"data.instances={scenes.instances}"]
+    config = configure(*QUICK_CAPTIONER, *grounded, "decode.consensus=both", "xe.validate_epochs=9")
+    train(config, "xe")
+    splits = read_splits(scenes.karpathy)
+    return Checkpoint.load(f"{config.out}/xe/best.pt"), Views(config), splits
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pairwise_scores_average_to_cider_d(seed):
+    random = np.random.default_rng(seed)
+
+    def sentences(count):
+        return [random.integers(6, size=random.integers(1, 12)).tolist() for _ in range(count)]
+
+    corpus, candidates, references = [sentences(2) for _ in range(30)], sentences(7), sentences(5)
+    scores = pairwise_cider(candidates, references, Frequencies.of(corpus))
+    np.testing.assert_allclose(
+        scores.mean(axis=1), CiderD([references], corpus).score([0] * 7, candidates)
+    )
+
+
+def test_it_keeps_the_training_captions_alone_and_finds_an_images_own(learned):
+    checkpoint, views, splits = learned
+    kept, decode = checkpoint.precedents, checkpoint.vocabulary.decode
+    assert len(kept.keys) == len(splits["train"])
+    for row, image in enumerate(splits["train"]):
+        assert tuple(map(decode, kept.captions(row))) == image.tokenized
+    batch = views.batch([image.id for image in splits["train"][:9]])
+    found = Consensus(kept, checkpoint.vocabulary).neighbours(batch.primary)
+    for row, (captions, weights) in enumerate(found):
+        assert captions[: len(kept.captions(row))] == kept.captions(row)
+        assert sum(weights) == pytest.approx(1)
+
+
+def test_the_caption_that_agrees_wins_unless_it_repeats_breaks_off_or_is_doubted(learned):
+    vocabulary = learned[0].vocabulary
+    judge = Consensus(learned[0].precedents, vocabulary)
+
+    def said(text, end=(END,)):
+        return Hypothesis([*vocabulary.encode(text), *end], 0.0)
+
+    def winner(first, doubt=0.0):
+        ranked = judge.rank([said("a car"), first], [first, first], None, [0, doubt])
+        return vocabulary.decode(ranked[0][0].ids)
+
+    assert winner(said("a cake and a fork")) == "a cake and a fork"
+    assert winner(said("a cake and a cake")) == "a car"
+    assert winner(said("a cake and a fork", ())) == "a car"
+    assert winner(said("a cake and a fork"), doubt=500) == "a car"
+
+
+def test_it_reorders_the_beam_whatever_the_batch_and_honours_bans(learned):
+    checkpoint, views, splits = learned
+    ids = [image.id for image in splits["val"]]
+
+    def found(batch, **options):
+        search = Search([checkpoint], Decoding.of(n_best=8, **options))
+        return [[each.caption for each in one] for one in search.alternatives(views.batch(batch))]
+
+    beams = found(ids, consensus="none")
+    assert found(ids) == found(ids, consensus="both")
+    for kind in KINDS:
+        torch.manual_seed(len(kind))
+        chosen = found(ids, consensus=kind)
+        assert chosen != beams
+        assert list(map(sorted, chosen)) == list(map(sorted, beams))
+        assert chosen == [found([each], consensus=kind)[0] for each in ids]
+        word = chosen[0][0].split()[1]
+        assert word not in " ".join(np.ravel(found(ids, consensus=kind, banned=word))).split()
+    assert found(ids, top_p=0.9) == found(ids, top_p=0.9, consensus="none")
+
+
+def test_a_captions_doubt_is_what_the_check_took_from_its_score(learned):
+    checkpoint, views, splits = learned
+    images = views.batch([splits["val"][0].id])
+    plain, checked = (
+        Search([checkpoint], Decoding(n_best=60, consensus="none", check=check)).hypotheses(images)[
+            0
+        ]
+        for check in (0, 1)
+    )
+    before, doubts = (
+        {tuple(ids): score for ids, score in plain},
+        checkpoint.model.evidence.doubts(images, 1),
+    )
+    pairs = [(before[tuple(i)] - s, doubts.total(0, i)) for i, s in checked if tuple(i) in before]
+    assert max(pairs)[0] > 0.1
+    np.testing.assert_allclose(*np.transpose(pairs), atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"consensus": "all"}, {"consensus": "both", "top_p": 0.9}])
+def test_bad_options(options):
+    with pytest.raises(InputError, match="onsensus"):
+        Decoding.of(**options)
+
+
+def test_a_run_trained_without_it_reads_its_training_data(fitted, cli, tmp_path):
+    run = shutil.copytree(fitted.run, tmp_path / "run")
+    predict = ["predict", "--model", run, "--out", tmp_path / "out.json", "--consensus", "both"]
+    assert cli(*predict).status == 0
+    assert len(json.loads((tmp_path / "out.json").read_text())) == 6
+
+    content = json.loads(fitted.scenes.karpathy.read_text())
+    content["images"][0]["split"] = "test"
+    (tmp_path / "changed.json").write_text(json.dumps(content))
+    paths = json.loads((run / "data.json").read_text())
+    (run / "data.json").write_text(json.dumps(paths | {"captions": str(tmp_path / "changed.json")}))
+    assert "no longer has the training split" in cli(*predict).err

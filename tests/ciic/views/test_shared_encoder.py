@@ -1,0 +1,118 @@
+"""Both views on one frozen encoder, through the `siglip` preset and the three entry points."""
+
+import gc
+import json
+import shutil
+from collections import Counter
+
+import pytest
+import torch
+
+import ciic
+from captioner.data.annotations import read_splits
+from captioner.data.store import FeatureStore
+from ciic.cli import main
+from ciic.runs.folder import RunFolder
+from ciic.views.encoders.encoder import Encoder
+from tests.encoders import save_encoder
+
+SMALL = ["primary.grid=2", "primary.precision=float32", "SOLVER.MAX_ITER=6", "xe.epochs=6"]
+SMALL += ["model.width=32", "model.ffn_width=32", "xe.warmup_steps=2", "xe.lr=0.01"]
+
+
+def count_passes(patch):
+    passes, run = Counter(), Encoder._run
+
+    def counted(self, squares):
+        # Not the black square with which an encoder is tried when it opens.
+        passes.update(square.tobytes() for square in squares if square.any())
+        return run(self, squares)
+
+    patch.setattr(Encoder, "_run", counted)
+    return passes
+
+
+def data_of(scenes):
+    return ["--captions", str(scenes.karpathy), "--images", str(scenes.images)]
+
+
+@pytest.fixture(scope="module")
+def trained(scenes, tmp_path_factory):
+    """A moved run whose encoder's folder is gone, and how often it encoded each photo."""
+    folder = tmp_path_factory.mktemp("shared")
+    save_encoder(folder / "eye")
+    arguments = [
+        "fit",
+        *data_of(scenes),
+        "--instances",
+        str(scenes.instances),
+        "--preset",
+        "siglip",
+    ]
+    arguments += ["--out", str(folder / "run"), f"primary.backbone={folder / 'eye'}", *SMALL]
+    with pytest.MonkeyPatch.context() as patch:
+        passes = count_passes(patch)
+        assert main(arguments) == 0
+    shutil.rmtree(folder / "eye")
+    gc.collect()
+    return RunFolder((folder / "run").rename(folder / "moved")), passes
+
+
+def test_fit_encodes_each_photo_once_and_leaves_no_cache_nor_second_copy(trained):
+    run, passes = trained
+    assert list(passes.values()) == [1] * 54
+    assert not run.token_cache.exists()
+    assert len(list(run.root.rglob("*.safetensors"))) == 1
+    detector = torch.load(run.extractor("iod"), weights_only=True)["model"]
+    assert "roi_heads.box_predictor.dictionary" in detector
+    assert not [name for name in detector if "encoder" in name]
+    assert list(json.loads(run.metrics.read_text())["stages"]) == ["xe"]
+
+
+def test_a_new_photo_passes_once_and_gets_its_stored_caption(trained, scenes, monkeypatch):
+    run, images = trained[0], read_splits(scenes.karpathy)["test"]
+    stored = {
+        str(each["image_id"]): each["caption"] for each in json.loads(run.results.read_text())
+    }
+    passes, model = count_passes(monkeypatch), ciic.load(run.root)
+    captions = model.caption([scenes.images / image.file for image in images])
+    assert captions == [stored[image.id] for image in images]
+    assert list(passes.values()) == [1] * 6
+
+
+@pytest.mark.parametrize("more", [[], ["--stored"]])
+def test_audits_work_and_say_when_the_whole_photo_stays(trained, cli, more):
+    done = cli("audit", "--model", trained[0].root, "--limit", 2, "--json", *more)
+    assert done.status == 0
+    assert all(image["caption"] for image in done.json["photos"])
+    assert ("understates" in done.err) == bool(more)
+
+
+def test_train_iod_and_extract_share_one_pass(scenes, cli, tmp_path, monkeypatch):
+    save_encoder(tmp_path / "eye", "vit")
+    run, passes = RunFolder(tmp_path / "run"), count_passes(monkeypatch)
+    train = ["train-iod", "--config-file", "iod_siglip", "OUTPUT_DIR", run.detector]
+    train += ["DATA.CAPTIONS", scenes.karpathy, "DATA.IMAGES", scenes.images]
+    train += ["DATA.INSTANCES", scenes.instances, "IOD.ENCODER.NAME", tmp_path / "eye"]
+    train += ["SOLVER.MAX_ITER", 3]
+    assert cli(*train).status == 0
+    gc.collect()
+    extract = ["extract", *data_of(scenes), "--out", run.root, "--preset", "siglip"]
+    assert cli(*extract, f"primary.backbone={tmp_path / 'eye'}", "primary.grid=2").status == 0
+    assert list(passes.values()) == [1] * 54
+    assert FeatureStore(run.store("iod")).provenance.description.endswith("eye")
+    assert not run.token_cache.exists()
+
+    save_encoder(tmp_path / "eye", "vit", seed=1)
+    done = cli(*train)
+    assert done.status == 2
+    assert "IOD.ENCODER.FINGERPRINT changed" in done.err
+
+
+def test_without_boxes_the_preset_is_grounded_in_the_captions(scenes, cli, tmp_path):
+    save_encoder(tmp_path / "eye")
+    fit = ["fit", *data_of(scenes), "--preset", "siglip", "--out", tmp_path / "run"]
+    settings = [each for each in SMALL if not each.isupper()]
+    assert cli(*fit, f"primary.backbone={tmp_path / 'eye'}", *settings).status == 0
+    saved = torch.load(tmp_path / "run/captioner/xe/best.pt", weights_only=True)
+    assert saved["weights"]["evidence.weight"].shape == (80, 24)

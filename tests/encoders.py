@@ -1,0 +1,52 @@
+"""Small encoders with random weights, saved as their libraries save them, and real ones."""
+
+import huggingface_hub
+import pytest
+import torch
+import transformers as tf
+
+SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
+TOWER = SIZES | {"intermediate_size": 16}
+VISION = TOWER | {"image_size": 64, "patch_size": 16}
+TWO_TOWERS = {"vision_config": VISION, "text_config": TOWER | {"vocab_size": 8}}
+SQUARE, SHORTEST = {"height": 64, "width": 64}, {"shortest_edge": 64}
+OWN = {"image_mean": [0.3, 0.4, 0.6], "image_std": [0.2, 0.5, 0.3]}
+
+KINDS = {
+    "siglip": lambda: (
+        tf.SiglipModel(tf.SiglipConfig(**TWO_TOWERS)),
+        tf.SiglipImageProcessor(size=SQUARE),
+    ),
+    "clip": lambda: (
+        tf.CLIPModel(tf.CLIPConfig(**TWO_TOWERS)),
+        tf.CLIPImageProcessor(size=SHORTEST, crop_size=SQUARE),
+    ),
+    "vit": lambda: (
+        tf.ViTForImageClassification(tf.ViTConfig(**VISION)),
+        tf.ViTImageProcessor(size=SQUARE, **OWN),
+    ),
+    "registers": lambda: (
+        tf.Dinov2WithRegistersModel(tf.Dinov2WithRegistersConfig(**VISION)),
+        tf.BitImageProcessor(size=SHORTEST, crop_size=SQUARE, **OWN),
+    ),
+    "convnext": lambda: (
+        tf.ConvNextModel(tf.ConvNextConfig(num_stages=3, hidden_sizes=[8, 8, 24], depths=[1] * 3)),
+        tf.ConvNextImageProcessor(size=SHORTEST, crop_pct=1.0),
+    ),
+}
+
+
+def save_encoder(folder, kind="siglip", seed=0):
+    torch.manual_seed(seed)
+    model, processor = KINDS[kind]()
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return model, processor
+
+
+def require_download(name):
+    try:
+        huggingface_hub.hf_hub_download(name, "config.json")
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
