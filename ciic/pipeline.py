@@ -102,7 +102,7 @@ def run_stages(
         # The primary view comes first: it reads every photo, so it finds damaged ones early.
         with _timed(run, "primary view"):
             extract_all(primary, "primary", photos, run)
-            primary.keep_weights(run)
+            primary.keep_weights(run.extractor("primary"))
         details: dict[str, Any] = {}
         if obtain_detector:
             with _timed(run, "detector"):

@@ -45,6 +45,7 @@ IOD:
     DROPOUT: 0.1
   # A patch has 16 pixels a side.
   LEAST_BOX: 12
+  OBJECTNESS: 2.0
   OPTIMIZER: AdamW
   FINE_TUNE:
     LENGTH: 0.1

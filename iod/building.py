@@ -4,6 +4,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, build_model
 
 from .errors import DetectorInputError
+from .predictor import ObjectnessOutputLayers
 
 
 def build_detector(cfg: CfgNode) -> GeneralizedRCNN:
@@ -18,4 +19,8 @@ def build_detector(cfg: CfgNode) -> GeneralizedRCNN:
             f"The config's {cfg.MODEL.META_ARCHITECTURE} with {cfg.MODEL.ROI_HEADS.NAME} has no "
             "RPN or no single fully connected box head. Use a Faster R-CNN, as iod_R101.yaml is."
         )
+    if cfg.IOD.OBJECTNESS and not isinstance(model.roi_heads.box_predictor, ObjectnessOutputLayers):
+        # So that the plain detector is scored as the interventional one is.
+        predictor = ObjectnessOutputLayers(cfg, model.roi_heads.box_head.output_shape)
+        model.roi_heads.box_predictor = predictor.to(model.device)
     return model

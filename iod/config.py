@@ -35,6 +35,8 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.IOD.FINE_TUNE.LENGTH = 0.25
     cfg.IOD.FINE_TUNE.LR_FACTOR = 0.1
 
+    # A detection's score is multiplied by its proposal's objectness, to this power.
+    cfg.IOD.OBJECTNESS = 0.0
     # Training leaves out a box whose area is under the square of this, in resized pixels.
     cfg.IOD.LEAST_BOX = 0
 

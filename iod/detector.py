@@ -88,9 +88,10 @@ class Detector:
     def settings(self) -> dict[str, Any]:
         """What, beside the weights, decides the regions of a photo."""
         cfg = self.cfg
-        encoder = {"encoder": cfg.IOD.ENCODER.FINGERPRINT} if cfg.IOD.ENCODER.NAME else {}
+        # Only where they are set, so that other detectors keep their fingerprints.
+        optional = {"encoder": cfg.IOD.ENCODER.FINGERPRINT, "objectness": cfg.IOD.OBJECTNESS}
         return {
-            **encoder,
+            **{key: value for key, value in optional.items() if value},
             "size": [cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST],
             "pixels": [cfg.INPUT.FORMAT, list(cfg.MODEL.PIXEL_MEAN), list(cfg.MODEL.PIXEL_STD)],
             "proposals": [cfg.MODEL.RPN.PRE_NMS_TOPK_TEST, cfg.MODEL.RPN.POST_NMS_TOPK_TEST],

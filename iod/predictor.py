@@ -20,7 +20,32 @@ class Predictions(tuple[Tensor, Tensor]):
     context: Tensor
 
 
-class InterventionalOutputLayers(FastRCNNOutputLayers):
+class ObjectnessOutputLayers(FastRCNNOutputLayers):
+    """detectron2's predictor, whose scores can take in the RPN's, as in Zhou et al. (2021)."""
+
+    @configurable
+    def __init__(self, input_shape: ShapeSpec, *, objectness: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(input_shape, **kwargs)
+        self.objectness = objectness
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
+        return {**super().from_config(cfg, input_shape), "objectness": cfg.IOD.OBJECTNESS}
+
+    def predict_probs(
+        self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
+    ) -> list[Tensor]:
+        return [
+            each * found.objectness_logits.sigmoid()[:, None] ** self.objectness
+            if self.objectness and found.has("objectness_logits")
+            else each
+            for each, found in zip(
+                super().predict_probs(predictions, proposals), proposals, strict=True
+            )
+        ]
+
+
+class InterventionalOutputLayers(ObjectnessOutputLayers):
     """Classifies a region from its feature x and the expected confounder.
 
     `cls_score` is the ordinary classifier P(y|x) and `do_score` the interventional one.

@@ -56,10 +56,6 @@ class RunFolder:
         """The network that made a view's features, kept to caption new photos."""
         return self.root / "extractors" / f"{view}.pt"
 
-    def encoder(self, fingerprint: str) -> Path:
-        """A copy of a pretrained encoder, if the run keeps one."""
-        return self.root / "extractors" / "encoders" / fingerprint
-
     def clear_token_cache(self) -> None:
         shutil.rmtree(self.token_cache, ignore_errors=True)
 

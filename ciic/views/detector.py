@@ -201,7 +201,7 @@ class DetectorView:
 
     def save(self, path: Path) -> None:
         if self.encoder and (self.encoder.source or not self.encoder.record.revision):
-            self.encoder.store(RunFolder(path.parent.parent))
+            self.encoder.store(path)
         self.detector.save(path)
 
     def share_tokens(self, run: RunFolder, other: Encoder | None) -> None:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from captioner.errors import InputError
 from iod.pyramid import SimplePyramid
+from iod.stages import DETECTOR_FILE
 
-from ..runs.folder import TOKEN_CACHE
 from .encoders.encoder import Encoder, EncoderRecord, open_encoder
 from .photos import Pixels
 
@@ -55,7 +55,7 @@ def pin_encoder(cfg: CfgNode, encoder: Encoder | None = None) -> Encoder | None:
     if encoder is None:
         pins = wanted.REVISION or None, wanted.FINGERPRINT or None
         record = EncoderRecord(wanted.NAME, wanted.SIZE or None, wanted.PRECISION, *pins)
-        encoder = open_encoder(record, cfg.MODEL.DEVICE, near=Path(cfg.OUTPUT_DIR, TOKEN_CACHE))
+        encoder = open_encoder(record, cfg.MODEL.DEVICE, near=Path(cfg.OUTPUT_DIR, DETECTOR_FILE))
     record = encoder.record
     wanted.update(NAME=record.name, SIZE=record.size, PRECISION=record.precision)
     wanted.update(REVISION=record.revision or "", FINGERPRINT=record.fingerprint)

@@ -16,7 +16,6 @@ from captioner.errors import InputError
 from captioner.runtime.memory import keep_freed_memory
 from captioner.storage.tensor_files import read_tensors, write_tensors
 
-from ..runs.folder import RunFolder
 from ..runs.presets import PrimaryConfig
 from .encoders.encoder import Encoder, EncoderRecord, open_encoder
 from .extraction import fingerprint
@@ -94,15 +93,15 @@ class PrimaryView:
         content: dict[str, Any] = {"config": dataclasses.asdict(self.config)}
         if isinstance(self.network, Encoder):
             content["encoder"] = dataclasses.asdict(self.network.record)
-            self.keep_weights(RunFolder(path.parent.parent))
+            self.keep_weights(path)
         else:
             content["weights"] = self.network.state_dict()
         write_tensors(path, FORMAT, VERSION, content)
 
-    def keep_weights(self, run: RunFolder) -> None:
-        """Copy the encoder into the run, on request or if it cannot be fetched by name."""
+    def keep_weights(self, path: Path) -> None:
+        """Copy the encoder beside our file, on request or if it cannot be fetched by name."""
         if self.encoder and (self.config.store_weights or not self.encoder.record.revision):
-            self.encoder.store(run)
+            self.encoder.store(path)
 
     @torch.inference_mode()
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:

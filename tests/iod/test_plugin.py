@@ -246,3 +246,11 @@ def test_the_schedule_follows_the_data_unless_it_is_given():
 
     assert [steps(photos) for photos in (5, 300, 2000, 30_000)] == [51, 729, 2500, 15_000]
     assert steps(30_000, "SOLVER.MAX_ITER", 7) == 7
+
+
+@pytest.mark.parametrize("heads", ["StandardROIHeads", "InterventionalROIHeads"])
+def test_scores_take_in_the_proposals_objectness(heads):
+    model = build_detector(config("IOD.OBJECTNESS", 2.0, "MODEL.ROI_HEADS.NAME", heads))
+    proposals = Instances((9, 9), objectness_logits=torch.tensor([0.0, 50.0]))
+    (found,) = model.roi_heads.box_predictor.predict_probs((torch.zeros(2, 4), None), [proposals])
+    assert found[:, 0].tolist() == [1 / 16, 1 / 4]

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import weakref
 from collections.abc import Sequence
@@ -101,9 +102,9 @@ class Encoder:
         maps = tokens[:, 1:].unflatten(1, (-1, self.side, self.side)).permute(0, 1, 4, 2, 3)
         return Encoded(maps[:, 0], tokens[:, 0], maps[:, 1:].flatten(1, 2))
 
-    def store(self, run: RunFolder) -> None:
-        """Copy the weights into a run folder, where `open_encoder` looks first."""
-        folder = run.encoder(self.fingerprint)
+    def store(self, beside: Path) -> None:
+        """Copy the weights beside an extractor's file, where `open_encoder` looks first."""
+        folder = _copy_beside(beside, self.fingerprint)
         if folder.is_dir():
             return
         partial, record = folder.with_suffix(".partial"), self.record
@@ -154,7 +155,8 @@ def open_encoder(
 ) -> Encoder:
     """The encoder of a record, shared with any view that already uses it.
 
-    A copy in a run folder around `near` comes first. Other weights than recorded are refused.
+    A copy beside the file `near`, or in a run around it, comes first. Other weights than the
+    recorded ones are refused.
     """
     if shared := _in_use.get((record, device)):
         return shared
@@ -177,11 +179,17 @@ def open_encoder(
     return encoder
 
 
+def _copy_beside(file: Path, fingerprint: str) -> Path:
+    return file.parent / "encoders" / fingerprint
+
+
 def _stored_copy(record: EncoderRecord, near: Path | None) -> Path | None:
-    if near is None or not (record.fingerprint or "").isalnum():
+    if near is None or not record.fingerprint or not record.fingerprint.isalnum():
         return None
-    copies = (RunFolder(root).encoder(str(record.fingerprint)) for root in near.resolve().parents)
-    return next((folder for folder in copies if folder.is_dir()), None)
+    near = near.resolve()
+    files = [near, *(RunFolder(root).extractor("primary") for root in near.parents)]
+    copies = (_copy_beside(file, record.fingerprint) for file in files)
+    return next((folder for folder in copies if os.access(folder, os.R_OK)), None)
 
 
 def _preprocessing(record: EncoderRecord, network: Network) -> Preprocessing:

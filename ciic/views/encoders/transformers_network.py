@@ -19,13 +19,10 @@ class TransformersNetwork(Network):
     def __init__(self, name: str, revision: str | None, description: dict[str, Any]) -> None:
         """`description` is the model's config.json."""
         config = _vision_config(name, description)
-        source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-        with _quiet():
-            self.processor = transformers.AutoImageProcessor.from_pretrained(name, **source)
-            self.model: Any
-            self.model, loaded = transformers.AutoModel.from_pretrained(
-                name, config=config, dtype=torch.float32, output_loading_info=True, **source
-            )
+        self.processor = _pretrained(transformers.AutoImageProcessor, name, revision)
+        options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
+        self.model: Any
+        self.model, loaded = _pretrained(transformers.AutoModel, name, revision, **options)
         missing = sorted(loaded["missing_keys"])
         if any(key.startswith("pooler.") for key in missing):
             # A classifier's file has none, and transformers has made one up.
@@ -59,6 +56,15 @@ class TransformersNetwork(Network):
         with _quiet():
             self.model.save_pretrained(folder)
             self.processor.save_pretrained(folder)
+
+
+def _pretrained(kind: Any, name: str, revision: str | None, **options: Any) -> Any:
+    options |= {"revision": revision, "trust_remote_code": False}
+    with _quiet():
+        # A commit's files never change, and asking a hub that is down takes a minute.
+        with contextlib.suppress(OSError):
+            return kind.from_pretrained(name, local_files_only=True, **options)
+        return kind.from_pretrained(name, **options)
 
 
 def _vision_config(name: str, description: dict[str, Any]) -> Any:
