@@ -1,6 +1,6 @@
 """Consensus decoding: of a beam's captions, the one that agrees best with stand-in references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from .decoding import Decoding
 from .search import Hypothesis
 
 # All chosen on val. The beam's width, for a model whose own is not meant for consensus.
-BEAM_SIZE = 16
+BEAM_SIZE = 32
 SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
 _NEIGHBOURS, _RIDGE = 20, 1.0
 # Their part of the references' weight, beside samples.
@@ -63,21 +63,30 @@ class Consensus:
         candidates: Sequence[Hypothesis],
         samples: Sequence[Hypothesis],
         neighbours: References | None,
-        doubts: Sequence[float],
+        doubt: Callable[[list[int]], float] | None = None,
     ) -> list[tuple[Hypothesis, float]]:
-        """One image's candidates, best first, each with its agreement."""
+        """One image's candidates, best first, each with its agreement.
+
+        `doubt` gives the evidence check's penalty for a caption.
+        """
+        if all(map(self._is_faulty, candidates)):
+            # On a photo unlike any in training, a whole beam can get stuck on one word.
+            candidates = list({tuple(each.ids): each for each in (*samples, *candidates)}.values())
         captions, parts = neighbours or ([], [])
         share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
         weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]
         said = list(map(_words, candidates))
         scores = pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies)
-        faulty = [
-            each.ids[-1] != END or repeats(self.vocabulary.decode(each.ids).split())
+        penalties = [
+            _FAULT * self._is_faulty(each) + (_DOUBT * doubt(each.ids) if doubt else 0)
             for each in candidates
         ]
-        values = scores @ weights - _DOUBT * np.array(doubts) - _FAULT * np.array(faulty)
+        values = scores @ weights - penalties
         order = np.argsort(-values, kind="stable")
         return [(candidates[k], float(values[k])) for k in order]
+
+    def _is_faulty(self, caption: Hypothesis) -> bool:
+        return caption.ids[-1] != END or repeats(self.vocabulary.decode(caption.ids).split())
 
 
 def _words(hypothesis: Hypothesis) -> list[int]:

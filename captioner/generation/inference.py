@@ -1,5 +1,6 @@
 """Captioning and scoring images whose features are in a store."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -141,7 +142,7 @@ class Search:
                 beam,
                 samples[row] if samples else (),
                 neighbours[row] if neighbours else None,
-                [doubts.total(row, each.ids) if doubts else 0 for each in beam],
+                functools.partial(doubts.total, row) if doubts else None,
             )
 
 

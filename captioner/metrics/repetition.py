@@ -11,11 +11,14 @@ _COLOURS = "black blue brown gray green grey orange pink purple red silver tan w
 _DETERMINERS, _FUNCTION_WORDS, _COLOUR_WORDS = (
     frozenset(words.split()) for words in (_LEADING, f"{_LEADING} {_LINKING}", _COLOURS)
 )
+_CONTRASTING = frozenset(["another", "other", "second"])
+_SAME = {"airplane": "plane", "bicycle": "bike", "doughnut": "donut", "racquet": "racket"}
+_SAME |= {"sofa": "couch", "television": "tv"}
 
 
 def repeats(words: Sequence[str]) -> bool:
-    """A new detail makes a word new: "a black dog and a white dog" does not repeat."""
-    content = [word for word in words if word not in _FUNCTION_WORDS]
+    """Details tell two things apart: "a black dog and a white dog" does not repeat."""
+    content = [_noun(word) for word in words if word not in _FUNCTION_WORDS]
     if any(map(str.__eq__, words, words[1:])):
         return True
     if len(set(content)) == len(content):
@@ -26,6 +29,12 @@ def repeats(words: Sequence[str]) -> bool:
     if len(set(pairs)) < len(pairs):
         return True
     return any(_adds_nothing(*pair) for pair in itertools.combinations(_phrases(words), 2))
+
+
+def _noun(word: str) -> str:
+    """One form for the singular and the plural, and for common second names."""
+    word = word.removesuffix("s")
+    return _SAME.get(word, word)
 
 
 def _phrases(words: Sequence[str]) -> list[list[str]]:
@@ -43,4 +52,8 @@ def _phrases(words: Sequence[str]) -> list[list[str]]:
 def _adds_nothing(earlier: list[str], later: list[str]) -> bool:
     # The earlier phrase may end in its verb, as in "a dog runs to a dog".
     nouns = [earlier, earlier[:-1]] if earlier[-1].endswith("s") else [earlier]
-    return any(noun[-len(later) :] == later for noun in nouns)
+    nouns, later = [list(map(_noun, noun)) for noun in nouns], list(map(_noun, later))
+    if any(noun[-len(later) :] == later for noun in nouns):
+        return True
+    # "A plate of food on a white plate".
+    return nouns[0] == later[-1:] and _CONTRASTING.isdisjoint(later)

@@ -16,5 +16,5 @@ xe:
 scst:
   skip: true
 decode:
-  beam_size: 16
+  beam_size: 32
   consensus: both

@@ -68,13 +68,17 @@ def test_the_caption_that_agrees_wins_unless_it_repeats_breaks_off_or_is_doubted
         return Hypothesis([*vocabulary.encode(text), *end], 0.0)
 
     def winner(first, doubt=0.0):
-        ranked = judge.rank([said("a car"), first], [first, first], None, [0, doubt])
+        ranked = judge.rank(
+            [said("a car"), first], [first, first], None, lambda ids: doubt * (ids == first.ids)
+        )
         return vocabulary.decode(ranked[0][0].ids)
 
     assert winner(said("a cake and a fork")) == "a cake and a fork"
     assert winner(said("a cake and a cake")) == "a car"
     assert winner(said("a cake and a fork", ())) == "a car"
     assert winner(said("a cake and a fork"), doubt=500) == "a car"
+    stuck = judge.rank([said("a cake cake")], [said("a car")] * 2, None)
+    assert [vocabulary.decode(each.ids) for each, _ in stuck] == ["a car", "a cake cake"]
 
 
 def test_it_reorders_the_beam_whatever_the_batch_and_honours_bans(learned):

@@ -13,6 +13,9 @@ from captioner.metrics.repetition import repeats
         "a kitchen with a microwave microwave",
         "a man in a red shirt and red shirt",
         "a black and black dog",
+        "a couple of cars next to a car",
+        "a plate of food on a white plate",
+        "a bunch of donuts in front of doughnuts",
         "a plate of pizza with a slice of pizza on it",
     ],
 )
@@ -26,6 +29,7 @@ def test_needless(caption):
         "",
         "a black dog and a white dog",
         "a dog chases another dog",
+        "a dog next to another dog",
         "a black and white dog and a black and tan cat",
         "a tennis player playing tennis on a tennis court",
         "two buses side by side in front of a building",
