@@ -22,7 +22,9 @@ _NEIGHBOURS, _RIDGE = 20, 1.0
 # Their part of the references' weight, beside samples.
 _NEIGHBOURS_SHARE = 0.7
 # What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
-_DOUBT = 0.05
+_DOUBT = 0.1
+# And each pair of words that people hardly wrote, as in "a photo of a eating a tree".
+_RARE_PAIR = 0.1
 # More than any CIDEr, so that a caption which repeats itself or breaks off is a last resort.
 _FAULT = 10
 
@@ -81,7 +83,7 @@ class Consensus:
             _FAULT * self._is_faulty(each) + (_DOUBT * doubt(each.ids) if doubt else 0)
             for each in candidates
         ]
-        values = scores @ weights - penalties
+        values = scores @ weights - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
         order = np.argsort(-values, kind="stable")
         return [(candidates[k], float(values[k])) for k in order]
 

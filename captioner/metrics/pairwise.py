@@ -1,5 +1,6 @@
 """CIDEr-D between every two of a few captions, under a larger corpus's document frequencies."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -32,13 +33,22 @@ class Frequencies(NamedTuple):
         order = np.concatenate(hashes).argsort()
         return cls(np.concatenate(hashes)[order], np.concatenate(counts)[order], len(corpus))
 
-    def idf(self, hashes: Array) -> Array:
+    def _counts(self, hashes: Array) -> Array:
         counts = np.ones(len(hashes))
         if len(self.hashes):
             places, known = find(self.hashes, hashes.view(np.int64))
             counts[known] = self.counts[places[known]]
-        weights: Array = math.log(self.images) - np.log(counts)
+        return counts
+
+    def idf(self, hashes: Array) -> Array:
+        weights: Array = math.log(self.images) - np.log(self._counts(hashes))
         return weights
+
+    def rare_pairs(self, sentences: Sequence[Sentence]) -> Array:
+        """For each sentence, how many of its pairs of words at most one image has."""
+        _, (hashes, sentence, gram, _) = itertools.islice(count_ngrams(sentences), 2)
+        known = self._counts(hashes) > 1
+        return np.bincount(sentence[~known[gram]], minlength=len(sentences))
 
 
 def pairwise_cider(

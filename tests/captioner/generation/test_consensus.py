@@ -138,3 +138,8 @@ def test_a_run_trained_without_it_reads_its_training_data(fitted, cli, tmp_path)
     paths = json.loads((run / "data.json").read_text())
     (run / "data.json").write_text(json.dumps(paths | {"captions": str(tmp_path / "changed.json")}))
     assert "no longer has the training split" in cli(*predict).err
+
+
+def test_a_pair_of_words_is_rare_unless_two_images_have_it():
+    frequencies = Frequencies.of([[[1, 2, 3], [2, 3]], [[1, 2]]])
+    assert frequencies.rare_pairs([[1, 2], [1, 2, 3, 4], [5], []]).tolist() == [0, 2, 0, 0]
