@@ -17,6 +17,7 @@ from captioner.runtime.devices import choose_device
 from captioner.runtime.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
+from captioner.training.start import check_grounding
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
@@ -80,6 +81,7 @@ def run_stages(
     if source.instances:
         config.data.instances = str(source.instances)
     config.grounded &= config.can_ground()
+    check_grounding(config)
     device = str(choose_device(config.device))
     splits = read_splits(captions)
     photos = locate_photos([image for split in splits.values() for image in split], images)
@@ -110,6 +112,8 @@ def run_stages(
             details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
             with _timed(run, "iod view"):
                 extract_all(view, "iod", photos, run)
+            if view.encoder and preset.primary.store_weights:
+                view.encoder.store(run.extractor("iod"))
             run.clear_token_cache()
         for stage in config.stages():
             with _timed(run, stage):

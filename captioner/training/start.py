@@ -108,17 +108,23 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     return Start(state, views, digests, objects)
 
 
+def check_grounding(config: Config) -> None:
+    """Refuse the parts of `grounded` that cannot work with these data."""
+    xe = config.xe
+    if config.grounded and config.data.instances is None and (xe.swap or xe.closeup or xe.backdoor):
+        raise InputError("xe.swap, xe.closeup and xe.backdoor need boxes. Set data.instances.")
+    if config.grounded and config.model.whole and (xe.swap or xe.closeup):
+        raise InputError(
+            "xe.swap and xe.closeup edit regions, and the whole photo's region would still show "
+            "what they removed. Extract the features with primary.whole=false."
+        )
+
+
 def _training_objects(
     config: Config, train: Sequence[CaptionedImage], vocabulary: Vocabulary
 ) -> TrainingObjects | None:
-    data, xe = config.data, config.xe
-    if data.instances is None and (xe.swap or xe.closeup or xe.backdoor):
-        raise InputError("xe.swap, xe.closeup and xe.backdoor need boxes. Set data.instances.")
-    if config.model.whole and (xe.swap or xe.closeup):
-        raise InputError(
-            "xe.swap and xe.closeup edit regions, and the whole photo's region would still show "
-            "what they removed. Set primary.whole=false, or for stored features model.whole=false."
-        )
+    data = config.data
+    check_grounding(config)
     objects = TrainingObjects(data.instances, train, vocabulary, data.object_words)
     if objects.present.any():
         return objects

@@ -95,9 +95,12 @@ def _shard(text: str | None) -> "Shard | None":
 
 
 def _share_tokens(views: dict[str, Any], folder: RunFolder) -> None:
-    """Use what training the detector left in the cache, or fill it for the second view."""
-    if "iod" in views and ("primary" in views or folder.token_cache.is_dir()):
-        views["iod"].share_tokens(folder, views.get("primary", views["iod"]).encoder)
+    """Read what training the detector left in the cache, and fill it for the second view."""
+    for view in views.values():
+        if view.encoder:
+            view.encoder.cache.use_disk(folder.token_cache, 0)
+    if len(views) == 2:
+        views["iod"].share_tokens(folder, views["primary"].encoder)
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:

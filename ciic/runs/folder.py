@@ -1,6 +1,6 @@
 """The layout of a run folder. It can be moved: no path outside it is needed to caption."""
 
-import shutil
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,7 +57,11 @@ class RunFolder:
         return self.root / "extractors" / f"{view}.pt"
 
     def clear_token_cache(self) -> None:
-        shutil.rmtree(self.token_cache, ignore_errors=True)
+        """Only our own files go, in case the folder held others."""
+        for file in self.token_cache.glob(32 * "[0-9a-f]" + "*.npy"):
+            file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.token_cache.rmdir()
 
     def set_paths(self, config: "Config", captions: str | Path, *, two_views: bool) -> None:
         """Make `config` train in this folder, on this folder's feature stores."""

@@ -19,6 +19,7 @@ from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import StoreCaptioner, caption_images, place_model
 from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
+from captioner.training.start import check_grounding
 from captioner.training.trainer import train
 
 from ..runs.dataset_paths import DatasetPaths
@@ -38,6 +39,7 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
         require_detectron2("Every variant but `base`")
     for config in configs.values():
         require_word_vectors(config)
+        check_grounding(config)
     design.subject.prepare()
     design.subject.scored(design.split)
     _extract(design, {run.variant for run in runs}, detectors)

@@ -136,6 +136,7 @@ def test_a_run_records_a_named_encoder_and_stores_it_only_on_request(tmp_path, m
         (["primary.backbone=local-dir:somewhere"], "no such encoder or folder"),
         (["primary.backbone=vit_base_patch16_224.nope"], "timm has no pretrained weights"),
         (["primary.backbone=some/model"], "cannot be reached"),
+        (["primary.backbone=eye", "xe.swap=0.5"], "primary.whole=false"),
         (["primary.backbone=bert"], "a bert model is no image encoder"),
         (["primary.backbone=empty"], "holds no config.json"),
         (["primary.backbone=partial"], "lack 1 of the encoder's weights"),
