@@ -20,7 +20,7 @@ BEAM_SIZE = 32
 SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
 _NEIGHBOURS, _RIDGE = 20, 1.0
 # Their part of the references' weight, beside samples.
-_NEIGHBOURS_SHARE = 0.7
+_NEIGHBOURS_SHARE = 0.8
 # What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
 _DOUBT = 0.1
 # And each pair of words that people hardly wrote, as in "a photo of a eating a tree".

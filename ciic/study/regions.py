@@ -60,6 +60,8 @@ def compare_regions(
     photos, features = stages.photos(), {}
     for title, name in DETECTORS.items():
         detector = stages.detector(name).detector
+        # Each photo is needed once, so caching it would only leave files behind.
+        stages.folder(name).clear_token_cache()
         by_row: dict[int, Array] = {}
         for image_id in np.unique(photo_ids):
             here = np.flatnonzero(photo_ids == image_id)

@@ -14,6 +14,7 @@ xe:
   # The rate ends at zero, so the last model is the one to keep.
   validate_epochs: 1000
 scst:
+  # It lowered CIDEr on val, beside consensus on the XE model.
   skip: true
 decode:
   beam_size: 32
