@@ -35,5 +35,5 @@ def local_device(name: str) -> torch.device:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the processor multiplies in bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

@@ -31,6 +31,7 @@ VARIANTS: dict[str, tuple[str, ...]] = {
     "grounded": ("grounded=true",),
 }
 DEFAULT = [name for name in VARIANTS if not name.endswith("-glove")]
+_SETTING = re.compile(r"[a-z_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Variant:
         if kind not in VARIANTS:
             raise InputError(f"No variant {kind!r}. Choose from {', '.join(VARIANTS)}.")
         # The name becomes a file's.
-        if bad := [each for each in own if not re.fullmatch(r"[a-z_.]+=[\w./-]+", each)]:
+        if bad := [each for each in own if not _SETTING.fullmatch(each)]:
             raise InputError(
                 f"Variant {text!r}: {bad[0]!r} is not a captioner setting, or a primary one, "
                 "with a plain value. Write it as in grounded+xe.swap=0.2."

@@ -95,7 +95,9 @@ def test_it_reorders_the_beam_whatever_the_batch_and_honours_bans(learned):
         torch.manual_seed(len(kind))
         chosen = found(ids, consensus=kind)
         assert chosen != beams
-        assert list(map(sorted, chosen)) == list(map(sorted, beams))
+        # Samples join only a beam in which every caption repeats itself or is cut off.
+        kept = [sorted(ours) == sorted(beam) for ours, beam in zip(chosen, beams, strict=True)]
+        assert all(kept) if kind == "neighbours" else any(kept)
         assert chosen == [found([each], consensus=kind)[0] for each in ids]
         word = chosen[0][0].split()[1]
         assert word not in " ".join(np.ravel(found(ids, consensus=kind, banned=word))).split()

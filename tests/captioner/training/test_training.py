@@ -248,8 +248,8 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(configure, tmp_path):
     torch.save({"format": "ciic-captioner", "config": config}, path)  # needs unpickling
     with pytest.raises(InputError, match="plain tensors"):
         Checkpoint.load(path)
-    torch.save({**torch.load(good, weights_only=True), "version": 2}, path)
-    with pytest.raises(InputError, match="version 2 is newer"):
+    torch.save({**torch.load(good, weights_only=True), "version": 3}, path)
+    with pytest.raises(InputError, match="version 3 is newer"):
         Checkpoint.load(path)
 
 

@@ -63,7 +63,10 @@ def test_a_visit(browser, server, fitted, tmp_path):
     )
     assert listed(blanked) != listed(photo)
     for place in (0, 1):
-        browser.all("#regions input")[place].click()
+        box = browser.all("#regions input")[place]
+        # The driver would scroll it only to the window's edge, where a click can miss it.
+        browser.run("arguments[0].scrollIntoView({block: 'center'})", box)
+        box.click()
     browser.until(lambda: value(browser, "alternatives") == listed(blanked))
     assert value(browser, "with-all-regions") == caption
 
