@@ -52,15 +52,7 @@ class Precedents:
         axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -_KEY_WIDTH:].clone()
         keys = F.normalize(features.sub_(centre) @ axes).half()
 
-        # Rare words get ids of their own, which no candidate can match.
-        ids, first_rare = dict(vocabulary.ids), len(vocabulary) - len(vocabulary.ids)
-        corpus = [
-            [
-                [ids.setdefault(word, first_rare + len(ids)) for word in caption.split()]
-                for caption in filter(None, image.tokenized)
-            ]
-            for image in train
-        ]
+        corpus = vocabulary.encode_references(image.tokenized for image in train)
         captions = [caption for image in corpus for caption in image]
         words = torch.tensor([word for caption in captions for word in caption], dtype=torch.int32)
         ends = (torch.tensor([0, *map(len, each)]).cumsum(0) for each in (captions, corpus))

@@ -48,5 +48,14 @@ class Vocabulary:
     def encode(self, caption: str) -> list[int]:
         return [self.ids.get(word, UNKNOWN) for word in caption.split()]
 
+    def encode_references(self, images: Iterable[Iterable[str]]) -> list[list[list[int]]]:
+        """Each image's captions. Rare words get ids that no model emits, so they match nothing."""
+        ids, first_rare = dict(self.ids), len(self) - len(self.ids)
+
+        def encode(caption: str) -> list[int]:
+            return [ids.setdefault(word, first_rare + len(ids)) for word in caption.split()]
+
+        return [[encode(caption) for caption in captions if caption] for captions in images]
+
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.tokens[index] for index in ids if index not in (PAD, START, END))

@@ -13,6 +13,7 @@ from tqdm import trange
 
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
+from ..modeling.encoder import Standardise
 from ..modeling.evidence import Evidence, pool
 from ..modeling.inputs import ViewBatch
 from .objects import TrainingObjects, shown_classes
@@ -73,23 +74,23 @@ class _Logistic:
     """A linear layer on standardised features, which starts at the classes' frequencies."""
 
     def __init__(self, features: Tensor, labels: Tensor) -> None:
-        spread, self.mean = torch.std_mean(features, dim=0, correction=0)
-        self.spread = spread + 0.1 * spread.mean() + 1e-6
-        self.weight = torch.zeros(labels.shape[1], len(spread), requires_grad=True)
+        self.scale = Standardise(features.shape[1])
+        self.scale.fit(features)
+        self.weight = torch.zeros(labels.shape[1], features.shape[1], requires_grad=True)
         self.bias = labels.mean(dim=0).logit(1e-4).requires_grad_()
 
     def __call__(self, features: Tensor) -> Tensor:
-        return F.linear((features.float() - self.mean) / self.spread, self.weight, self.bias)
+        return F.linear(self.scale(features.float()), self.weight, self.bias)
 
     def groups(self) -> list[dict[str, Any]]:
         """Adam moves each weight by about its rate, so a logit's step is the same at any width."""
-        rate = _LOGIT_RATE / len(self.mean)
+        rate = _LOGIT_RATE / len(self.scale.mean)
         weights = {"params": [self.weight], "lr": rate, "weight_decay": _SHRINKING / rate}
         return [weights, {"params": [self.bias]}]
 
     def for_raw_features(self) -> tuple[Tensor, Tensor]:
-        weight = self.weight.detach() / self.spread
-        return weight, self.bias.detach() - weight @ self.mean
+        weight = self.weight.detach() / self.scale.spread
+        return weight, self.bias.detach() - weight @ self.scale.mean
 
 
 def _naming_words(

@@ -1,5 +1,6 @@
 """The SCST rewards: CIDEr-D on word ids, and `grounded`'s terms for the objects named."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -21,14 +22,11 @@ class CiderReward:
     """CIDEr-D with the end token as a word. The references' vectors are computed once."""
 
     def __init__(self, images: Sequence[CaptionedImage], vocabulary: Vocabulary) -> None:
-        # Rare words get ids that the model cannot emit, so <unk> matches nothing.
-        ids, first_rare = dict(vocabulary.ids), len(vocabulary) - len(vocabulary.ids)
-
-        def encode(caption: str) -> list[int]:
+        references = vocabulary.encode_references(image.tokenized for image in images)
+        for caption in itertools.chain.from_iterable(references):
             # Without the end token, stopping at "with a" would cost nothing.
-            return [*(ids.setdefault(word, first_rare + len(ids)) for word in caption.split()), END]
-
-        self.scorer = CiderD([[encode(c) for c in image.tokenized if c] for image in images])
+            caption.append(END)
+        self.scorer = CiderD(references)
 
     def __call__(
         self, images: Sequence[int], candidates: Sequence[Sequence[int]]

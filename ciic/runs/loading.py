@@ -29,8 +29,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """From a run folder, a captioner's `out` folder or a checkpoint file."""
     if not path.exists():
         raise InputError(f"{path}: no such run folder or checkpoint. Give the --out of `ciic fit`.")
-    checkpoint = Checkpoint.load(find_checkpoint(path))
-    gather = functools.partial(_gather_precedents, replace(checkpoint), find_checkpoint(path))
+    file = find_checkpoint(path)
+    checkpoint = Checkpoint.load(file)
+    gather = functools.partial(_gather_precedents, replace(checkpoint), file)
     checkpoint.gather_precedents = functools.cache(gather)
     return checkpoint
 

@@ -12,6 +12,13 @@ EDGES = "edges"
 _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", "paper": "iod_R101"}
 
 
+def is_timm(name: str) -> bool:
+    """Whether timm has a model of this name. It would also take an address, which is none."""
+    import timm
+
+    return ":" not in name and timm.is_model(name.removeprefix("timm/"))
+
+
 @dataclass
 class PrimaryConfig:
     # A timm or Hugging Face encoder, by name or folder; or "edges", which needs no download.
@@ -38,8 +45,7 @@ class PrimaryConfig:
         import timm
 
         name = self.backbone.removeprefix("timm/")
-        known = ":" not in name and timm.is_model(name)
-        return known and timm.models.is_model_in_modules(name, ["resnet"])
+        return is_timm(self.backbone) and timm.models.is_model_in_modules(name, ["resnet"])
 
 
 @dataclass

@@ -7,6 +7,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.storage.reading import read_json
 
+from ...runs.presets import is_timm
 from .network import Network
 
 _NAMES = (
@@ -26,7 +27,7 @@ def load_network(
     from .timm_network import TimmNetwork
 
     if weights:
-        if not _is_timm(name):
+        if not is_timm(name):
             raise InputError(
                 f"primary.weights takes the file of a timm model, and {name!r} names none. Give "
                 "a model's folder as primary.backbone."
@@ -52,16 +53,10 @@ def load_network(
         return TransformersNetwork(name, commit, description), commit
 
 
-def _is_timm(name: str) -> bool:
-    import timm
-
-    return ":" not in name and timm.is_model(name.removeprefix("timm/"))
-
-
 def _repository(name: str) -> str:
     import timm
 
-    if _is_timm(name):
+    if is_timm(name):
         with contextlib.suppress(RuntimeError):  # An unknown tag.
             known = timm.models.get_pretrained_cfg(name.removeprefix("timm/"))
             if known and known.hf_hub_id:
