@@ -20,6 +20,8 @@ dependencies:
   - scipy
   - matplotlib-base
   - pillow
+  - openpyxl
+  - defusedxml
   - pyyaml
   - charset-normalizer
   - platformdirs

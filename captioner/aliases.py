@@ -48,6 +48,8 @@ MOVED = {
     "ciic.photos": "ciic.views.photos",
     "ciic.prediction": "ciic.runs.loading",
     "ciic.prediction:load_member": "ciic.runs.loading:load_store_captioner",
+    "ciic.prediction:choose_split": "ciic.runs.splits:choose_split",
+    "ciic.prediction:images_to_caption": "ciic.runs.splits:images_to_caption",
     "ciic.presets": "ciic.runs.presets",
     "ciic.primary": "ciic.views.primary",
     "ciic.primary:EDGES": "ciic.runs.presets:EDGES",

@@ -1,6 +1,7 @@
 """Checkpoints: the weights, config and vocabulary in one file that loads without running code."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,11 +16,16 @@ from .data.vocabulary import Vocabulary
 from .errors import InputError
 from .modeling.evidence import Evidence
 from .modeling.model import CIIC, Tables
+from .storage.stage_records import StageRecord, file_digest
 from .storage.tensor_files import read_tensors, write_tensors
+
+logger = logging.getLogger(__name__)
 
 FORMAT = "ciic-captioner"
 VERSION = 2
 STAGES = ("xe", "scst")
+# In SCST's record, the model that it began from.
+FROM_XE = "xe/best.pt"
 
 
 class ViewInfo(NamedTuple):
@@ -89,11 +95,23 @@ class Checkpoint:
             )
 
 
+def scst_is_stale(folder: Path) -> bool:
+    """Whether XE's best model has changed since SCST began from it."""
+    start, record = folder / "xe" / "best.pt", StageRecord(folder / "scst")
+    known = start.is_file() and FROM_XE in record.read()
+    return known and bool(record.changed({FROM_XE: file_digest(start)}))
+
+
 def best_checkpoint(folder: Path) -> Path:
     """The best.pt, of XE or of SCST, with the highest CIDEr on val."""
     paths = [path for stage in STAGES if (path := folder / stage / "best.pt").is_file()]
+    if scst_is_stale(folder):
+        logger.warning("%s: SCST began from an earlier XE model, so it is not used.", folder)
+        paths = paths[:1]
     if not paths:
         raise InputError(f"{folder}: no trained captioner there (xe/best.pt). Train one first.")
+    if len(paths) == 1:
+        return paths[0]
     return max(
         reversed(paths), key=lambda path: read_tensors(path, FORMAT, VERSION)["val_scores"]["CIDEr"]
     )

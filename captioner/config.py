@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
-
 from .errors import InputError
-from .storage.reading import read_text
+from .storage import limits
+from .storage.reading import read_yaml
 
 # The two numbers are the least and the greatest value allowed.
 Count = Annotated[int, 1, math.inf]
+# What takes memory has a limit far above real use, so that a slip of the finger is refused.
+Layers = Annotated[int, 1, 48]
+Words = Annotated[int, 1, 500]
+Images = Annotated[int, 1, limits.BATCH]
 Whole = Annotated[int, 0, 2**63 - 1]
 Share = Annotated[float, 0, 0.99]
 Part = Annotated[float, 0, 1]
@@ -44,9 +47,9 @@ class DataConfig:
     # null takes 2 to 5, by the amount of text.
     min_count: Count | None = 6
     # Longer captions are cut for XE. The reward and the metrics always see them whole.
-    max_words: Count = 16
+    max_words: Words = 16
     # Loader processes; null means 4 with a GPU and none without.
-    workers: Whole | None = None
+    workers: Annotated[int, 0, 128] | None = None
     # Where `grounded` learns an image's objects without boxes: nowhere, or from its captions.
     objects: Literal["boxes", "captions"] = "boxes"
     # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
@@ -55,11 +58,11 @@ class DataConfig:
 
 @dataclass
 class ModelConfig:
-    width: Count = 512
-    heads: Count = 8
-    ffn_width: Count = 2048
-    encoder_layers: Count = 6
-    decoder_layers: Count = 6
+    width: Annotated[int, 1, 4096] = 512
+    heads: Annotated[int, 1, 64] = 8
+    ffn_width: Annotated[int, 1, 16_384] = 2048
+    encoder_layers: Layers = 6
+    decoder_layers: Layers = 6
     dropout: Share = 0.1
     # Dropout after each view's input projection.
     input_dropout: Share = 0.5
@@ -83,9 +86,9 @@ class DictionaryConfig:
     # D1: the class means of labelled regions (k-means where there are none), or always k-means.
     visual: Literal["class_means", "kmeans"] = "class_means"
     # The number of k-means centres of the primary view.
-    visual_size: Count = 500
+    visual_size: Annotated[int, 1, 4000] = 500
     # The number of D2's entries; null gives one for each word.
-    word_size: Count | None = None
+    word_size: Annotated[int, 1, 50_000] | None = None
     # Whether training changes the entries. With one-hot words D2 is always learned.
     trainable: bool = False
     # A control: D1 and D2 hold fixed noise of their own size and spread.
@@ -99,7 +102,7 @@ class StageConfig:
     # Stop after this many steps in all, even within an epoch.
     max_steps: Count | None = None
     # Images in a step, over all processes, each with all its captions.
-    batch_size: Count = 10
+    batch_size: Images = 10
     # Each process takes its share of a step in this many passes, to need less memory.
     accumulate: Count = 1
     # The peak rate; null takes Noam's, (width * warmup_steps) ** -0.5.
@@ -141,7 +144,7 @@ class SCSTConfig(StageConfig):
     warmup_steps: Whole = 0
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
-    candidates: Annotated[int, 2, math.inf] = 5
+    candidates: Annotated[int, 2, 100] = 5
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0
@@ -151,13 +154,13 @@ class SCSTConfig(StageConfig):
 
 @dataclass
 class DecodeConfig:
-    beam_size: Count = 3
+    beam_size: Annotated[int, 1, 1000] = 3
     # The most tokens generated, the end token included.
-    max_words: Count = 20
+    max_words: Words = 20
     # For a `grounded` model: how hard search penalises objects that it sees no evidence of.
     check: Amount = 1.0
     # Images searched at once.
-    batch_size: Count = 50
+    batch_size: Images = 50
     # Choose, of the beam's captions, the one that agrees best with these stand-in references.
     consensus: Literal["none", "samples", "neighbours", "both"] = "none"
 
@@ -217,12 +220,23 @@ def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Co
     model = config.model
     if model.width % model.heads or model.width % 2:
         raise InputError(f"{name}: model.width must be even and a multiple of model.heads.")
+    if (weights := _weights(model)) > limits.WEIGHTS:
+        raise InputError(
+            f"{name}: model.width, model.ffn_width and the layers give {weights:,} weights, and "
+            f"the limit is {limits.WEIGHTS:,}. Lower them."
+        )
     if model.uft and config.data.iod is None:
         raise InputError(f"{name}: model.uft needs data.iod. For one view, set model.uft=false.")
     for stage in (config.xe, config.scst):
         if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
     return config
+
+
+def _weights(model: ModelConfig) -> int:
+    """Roughly, and without the vocabulary."""
+    layer = 8 * model.width**2 + 2 * model.width * model.ffn_width
+    return layer * (model.encoder_layers + model.decoder_layers)
 
 
 def apply_overrides(config: Any, overrides: Iterable[str]) -> None:
@@ -235,9 +249,10 @@ def apply_overrides(config: Any, overrides: Iterable[str]) -> None:
 
 
 def config_from_dict(values: Mapping[str, Any], source: str) -> Config:
+    """A stored config. An earlier release may have allowed greater values than this one."""
     config = Config()
     for key, value in flatten(values):
-        _assign(config, key, value, source)
+        _assign(config, key, value, source, limited=False)
     return config
 
 
@@ -253,10 +268,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
     if path.resolve() in children:
         raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
-    try:
-        values = yaml.safe_load(read_text(path))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not valid YAML: {error}") from error
+    values = read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path}: a config holds 'key: value' lines; see docs/configuration.md.")
     if "base" in values:
@@ -266,11 +278,15 @@ def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
         except InputError as error:
             raise InputError(f"{path}, key 'base': {error}") from error
         _apply_file(config, base_path, (*children, path.resolve()))
+    seen = set()
     for key, value in flatten(values):
         _assign(config, key, value, str(path))
+        if key in seen:
+            raise InputError(f"{path}: the key {key!r} is repeated. Keep one.")
+        seen.add(key)
 
 
-def _assign(config: Any, key: str, value: Any, source: str) -> None:
+def _assign(config: Any, key: str, value: Any, source: str, limited: bool = True) -> None:
     known = dict(flatten(dataclasses.asdict(config)))
     if key not in known:
         close = difflib.get_close_matches(key, known, n=1)
@@ -284,22 +300,24 @@ def _assign(config: Any, key: str, value: Any, source: str) -> None:
         # Not shown: through YAML's aliases, a short file can hold a list of billions.
         raise InputError(f"{source}: {key} must be one value, not a list.")
     try:
-        setattr(config, name, _convert(value, kind))
+        setattr(config, name, _convert(value, kind, limited))
     except ValueError as error:
         raise InputError(f"{source}: {key} must be {error}, not {value!r}.") from error
 
 
-def _convert(value: Any, kind: Any) -> Any:
+def _convert(value: Any, kind: Any, limited: bool) -> Any:
     """`value` as `kind`, or a ValueError that says what is wanted."""
     origin, args, text = typing.get_origin(kind), typing.get_args(kind), str(value)
     if origin in (typing.Union, types.UnionType):
-        return None if value is None or text in ("null", "None") else _convert(value, args[0])
+        is_null = value is None or text in ("null", "None")
+        return None if is_null else _convert(value, args[0], limited)
     if origin is Literal:
         if value not in args:
             raise ValueError(f"one of {', '.join(args)}")
         return value
     if origin is Annotated:
         number, least, greatest = args
+        greatest = greatest if limited or number is float else math.inf
         try:
             # From text, since YAML reads 5e-6 as a string and true would pass for 1.
             if least <= number(text) <= greatest:

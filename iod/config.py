@@ -1,5 +1,6 @@
 """The plugin's config keys, and the settings of each training stage."""
 
+import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -17,6 +18,17 @@ OPTIMIZERS = ("SGD", "AdamW")
 PRECISIONS = ("float32", "bfloat16", "auto")
 # As SOLVER.MAX_ITER, it leaves the length to `fit_schedule`.
 BY_DATA = -1
+# Far above real use, so that a slip of the finger is refused before it takes all the memory.
+_LIMITS = {
+    **dict.fromkeys(("SOLVER.IMS_PER_BATCH", "IOD.PASS_SIZE"), 1024),
+    **{f"INPUT.{end}_SIZE_{use}": 4096 for end in ("MIN", "MAX") for use in ("TRAIN", "TEST")},
+    **{f"MODEL.RPN.POST_NMS_TOPK_{use}": 10_000 for use in ("TRAIN", "TEST")},
+    **dict.fromkeys(("IOD.REGIONS.COUNT", "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE"), 4096),
+    **dict.fromkeys(("IOD.ENCODER.SIZE", "MODEL.FPN.OUT_CHANNELS"), 2048),
+    "MODEL.ROI_BOX_HEAD.FC_DIM": 8192,
+    "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 32,
+    "DATALOADER.NUM_WORKERS": 128,
+}
 
 # iopath's telemetry fails on the first file read, and prints a harmless traceback.
 logging.getLogger("iopath.common.file_io").addFilter(lambda r: "telemetry" not in r.getMessage())
@@ -39,6 +51,9 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.IOD.OBJECTNESS = 0.0
     # Training leaves out a box whose area is under the square of this, in resized pixels.
     cfg.IOD.LEAST_BOX = 0
+
+    # A GPU takes its share of a batch in passes of this many photos; 0 takes it in one.
+    cfg.IOD.PASS_SIZE = 0
 
     # The frozen encoder under the backbone `build_encoder_pyramid`.
     cfg.IOD.ENCODER = CfgNode()
@@ -117,6 +132,10 @@ def load_config(
         raise DetectorInputError(
             f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
         )
+    for key, most in _LIMITS.items():
+        value = functools.reduce(getattr, key.split("."), cfg)
+        if not all(0 <= each <= most for each in (value if isinstance(value, tuple) else [value])):
+            raise DetectorInputError(f"{path}: {key} must be from 0 to {most:,}, not {value}.")
     _cut_warm_up(cfg.SOLVER)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"

@@ -88,7 +88,7 @@ class PhotoMapper:
             if not self.is_train:
                 raise DetectorInputError(str(error)) from error
             logger.warning("Skipped: %s", error)
-            return None  # detectron2 draws another record
+            return None  # The loader draws another record.
         inputs = T.AugInput(photo)
         transforms = self.augment(inputs)
         shape = inputs.image.shape[:2]

@@ -101,7 +101,7 @@ class Detector:
     @torch.inference_mode()
     def regions(self, photos: Sequence[Pixels]) -> list[Detections]:
         """The regions of each RGB photo, with boxes in its own pixels."""
-        images = [model_input(self._resized(photo), self.cfg.INPUT.FORMAT) for photo in photos]
+        images = [model_input(self.resized(photo), self.cfg.INPUT.FORMAT) for photo in photos]
         # Only equal sizes share a pass: padding would make features depend on batch mates.
         groups = defaultdict(list)
         for index, image in enumerate(images):
@@ -120,7 +120,7 @@ class Detector:
     @torch.inference_mode()
     def features_in(self, photo: Pixels, boxes: Sequence[Sequence[float]]) -> Tensor:
         """The features [N, D] of given XYXY boxes, in the photo's own pixels."""
-        model, resized = self._for_inference, self._resized(photo)
+        model, resized = self._for_inference, self.resized(photo)
         batch = model.preprocess_image([{"image": model_input(resized, self.cfg.INPUT.FORMAT)}])
         scaled = Boxes(torch.tensor(boxes, device=model.device))
         scaled.scale(*np.divide(resized.shape[1::-1], photo.shape[1::-1]))
@@ -131,7 +131,8 @@ class Detector:
         """Made at the first call of `regions`, which later changes to `model` do not reach."""
         return folded(self.model)
 
-    def _resized(self, photo: Pixels) -> Pixels:
+    def resized(self, photo: Pixels) -> Pixels:
+        """The photo as the network sees it."""
         (augmentation,) = augmentations(self.cfg, is_train=False)
         resize = augmentation.get_transform(photo)
         if isinstance(resize, ResizeTransform):

@@ -23,7 +23,13 @@ from .dictionary import class_means
 from .errors import DetectorInputError
 from .predictor import InterventionalOutputLayers
 from .trainer import DeferStop, Trainer, coco_ap, single_pass
-from .weights import load_initial_weights, load_state, read_checkpoint, save_atomically
+from .weights import (
+    load_initial_weights,
+    load_state,
+    read_checkpoint,
+    save_atomically,
+    write_atomically,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +43,14 @@ _INCIDENTAL = (
     "DATA.",
     "DATALOADER.NUM_WORKERS",
     *(f"IOD.ENCODER.{key}" for key in ("CACHE_GB", "NAME", "PRECISION", "REVISION")),
+    "IOD.PASS_SIZE",
     "MODEL.DEVICE",
     "OUTPUT_DIR",
     "SOLVER.AMP.",
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.",
 )
+_AFTER_PLAIN = ("IOD.PRIOR", "IOD.FINE_TUNE.", "IOD.REGIONS.")
 
 
 def train_detector(
@@ -57,18 +65,13 @@ def train_detector(
     Leaves a `detector.pth` in `plain/` and in `interventional/`. An unfinished stage goes on from
     its last checkpoint. With `defer_stop`, training saves one before it obeys a signal.
     """
-    records = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
-    class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
-    ids = [str(record.get("source_id", record["image_id"])) for record in records]
-    cfg = _prepared(cfg, len(class_names))
-    fit_schedule(cfg.SOLVER, len(records))
+    cfg, class_names, ids, digest = _with_data(cfg)
     out = Path(cfg.OUTPUT_DIR)
     first, last = plain_stage(cfg), fine_tune_stage(cfg)
     plain_file, final_file = (Path(stage.OUTPUT_DIR, DETECTOR_FILE) for stage in (first, last))
-    digest = _digest(ids, records, class_names)
 
     with _detectron2_log(out):
-        _claim(first, plain_file, digest, ("IOD.PRIOR", "IOD.FINE_TUNE.", "IOD.REGIONS."))
+        _claim(first, plain_file, digest, _AFTER_PLAIN)
         if not plain_file.exists():
             _seed(first, "weights")
             model = build_detector(first)
@@ -80,6 +83,7 @@ def train_detector(
         if not final_file.exists():
             start = Path(last.OUTPUT_DIR, "initial.pth")
             if not start.exists():
+                _seed(last, "start")
                 _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, load_photo)
             model = build_detector(last)
             load_state(model, read_checkpoint(start)["model"], start)
@@ -89,6 +93,26 @@ def train_detector(
         Path(stage.OUTPUT_DIR).name: json.loads(Path(stage.OUTPUT_DIR, "ap.json").read_text())
         for stage in (first, last)
     }
+
+
+def check_settings(cfg: CfgNode) -> None:
+    """Refuse now what `train_detector` would, and write nothing."""
+    if any(Path(cfg.OUTPUT_DIR).glob("*/settings.json")):
+        cfg, _, _, digest = _with_data(cfg)
+        for stage, unused in ((plain_stage(cfg), _AFTER_PLAIN), (fine_tune_stage(cfg), ())):
+            _checked(stage, Path(stage.OUTPUT_DIR, DETECTOR_FILE), digest, unused)
+            if not any(Path(stage.OUTPUT_DIR).glob("*.pth")):
+                break
+
+
+def _with_data(cfg: CfgNode) -> tuple[CfgNode, list[str], list[str], str]:
+    """The config as its training data complete it, and their classes, ids and hash."""
+    records = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
+    class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
+    ids = [str(record.get("source_id", record["image_id"])) for record in records]
+    cfg = _prepared(cfg, len(class_names))
+    fit_schedule(cfg.SOLVER, len(records))
+    return cfg, class_names, ids, _digest(ids, records, class_names)
 
 
 def score_detector(cfg: CfgNode, detector: Detector, load_photo: PhotoLoader) -> Scores:
@@ -118,9 +142,6 @@ def _seed(cfg: CfgNode, occasion: str) -> None:
 def _train(
     detector: Detector, path: Path, load_photo: PhotoLoader, defer_stop: DeferStop | None
 ) -> None:
-    # detectron2's sampler starts anew on resume; with one seed it would repeat the same photos.
-    tag = Path(detector.cfg.OUTPUT_DIR, "last_checkpoint")
-    _seed(detector.cfg, f"{tag.parent.name} {tag.read_text() if tag.exists() else ''}")
     trainer = Trainer(detector.cfg, detector.model, load_photo)
     if trainer.checkpointer.has_checkpoint():
         trainer.resume_or_load(resume=True)
@@ -128,7 +149,7 @@ def _train(
         trainer.train_until_stopped(defer_stop)
     scores = coco_ap(detector.cfg, detector.model, load_photo)
     if comm.is_main_process():
-        Path(detector.cfg.OUTPUT_DIR, "ap.json").write_text(json.dumps(scores, indent=1))
+        write_atomically(json.dumps(scores, indent=1), Path(detector.cfg.OUTPUT_DIR, "ap.json"))
         detector.save(path)
     comm.synchronize()
 
@@ -165,12 +186,12 @@ def _flatten(node: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
-    """Record a stage's settings. Refuse a folder that was trained with different ones."""
+def _checked(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> dict[str, Any]:
+    """A stage's settings. Refuse a folder that was trained with different ones."""
     folder = Path(cfg.OUTPUT_DIR)
     record = folder / "settings.json"
     # An unfinished stage may go on with, say, a lower rate or a smaller batch.
-    free = _INCIDENTAL + unused + (() if result.exists() else ("SOLVER.",))
+    free = _INCIDENTAL + unused + (() if result.exists() else ("SOLVER.", "IOD.FINE_TUNE."))
     now = json.loads(json.dumps({**dict(_flatten(cfg)), "the training data": digest}))
     if record.exists() and (result.exists() or any(folder.glob("*.pth"))):
         before = json.loads(record.read_text())
@@ -180,12 +201,14 @@ def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> 
                 f"{folder} holds a detector trained with other settings: {', '.join(changed)} "
                 "changed. Restore them, or choose another output folder."
             )
+    return dict(now)
+
+
+def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
+    now = _checked(cfg, result, digest, unused)
     comm.synchronize()
     if comm.is_main_process() and not result.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = record.with_suffix(".partial")
-        partial.write_text(json.dumps(now, indent=1))
-        partial.replace(record)
+        write_atomically(json.dumps(now, indent=1), Path(cfg.OUTPUT_DIR, "settings.json"))
     comm.synchronize()
 
 

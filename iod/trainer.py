@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,7 +16,6 @@ from detectron2.data import (
     DatasetCatalog,
     MetadataCatalog,
     build_detection_test_loader,
-    build_detection_train_loader,
 )
 from detectron2.engine import DefaultTrainer, HookBase, hooks
 from detectron2.evaluation import COCOEvaluator, inference_on_dataset
@@ -26,6 +26,7 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from .datasets import PhotoLoader, PhotoMapper, Record, register
+from .loader import Steps, seed_for
 from .weights import SafeCheckpointer
 
 # Opens a block that puts off signals, and yields a call that says whether one has come.
@@ -73,6 +74,29 @@ class Trainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader) -> None:
         self.detector, self.load_photo = model, load_photo
         super().__init__(cfg)
+        self.scaler = torch.GradScaler(model.device.type, enabled=cfg.SOLVER.AMP.ENABLED)
+        self.batches = iter(self.steps)
+
+    def run_step(self) -> None:
+        """As detectron2's, but seeded by the step, and in passes of IOD.PASS_SIZE photos."""
+        inner, start = self._trainer, time.perf_counter()
+        inner.iter, batch = self.iter, next(self.batches)
+        waited, size = time.perf_counter() - start, self.cfg.IOD.PASS_SIZE or len(batch)
+        torch.manual_seed(seed_for(self.steps.seed, comm.get_rank(), self.iter))
+        self.optimizer.zero_grad()
+        totals: dict[str, Any] = {}
+        for first in range(0, len(batch), size):
+            part, waits = batch[first : first + size], first + size < len(batch)
+            alone = getattr(self.model, "no_sync", None) if waits else None
+            with (alone or contextlib.nullcontext)():
+                with torch.autocast(self.detector.device.type, enabled=self.scaler.is_enabled()):
+                    losses = {k: v * (len(part) / len(batch)) for k, v in self.model(part).items()}
+                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        inner._write_metrics(totals, waited)
+        self.scaler.unscale_(self.optimizer)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
 
     def train_until_stopped(self, defer_stop: DeferStop | None) -> None:
         if defer_stop is None:
@@ -89,9 +113,8 @@ class Trainer(DefaultTrainer):
         return self.detector
 
     def build_train_loader(self, cfg: CfgNode) -> Iterable[list[Record]]:
-        mapper = PhotoMapper(cfg, self.load_photo, is_train=True)
-        loader: Iterable[list[Record]] = build_detection_train_loader(cfg, mapper=mapper)
-        return loader
+        self.steps = Steps(cfg, PhotoMapper(cfg, self.load_photo, is_train=True))
+        return self.steps
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: GeneralizedRCNN) -> torch.optim.Optimizer:
@@ -127,13 +150,21 @@ class Trainer(DefaultTrainer):
         scores = coco_ap(self.cfg, self.detector, self.load_photo)
         return {f"bbox/{name}": value for name, value in scores.items() if value is not None}
 
-    # detectron2 0.6 leaves the optimiser out of its checkpoints; later versions use this key.
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "_trainer": self._trainer.state_dict()}
+        inner = {"optimizer": self.optimizer.state_dict(), "grad_scaler": self.scaler.state_dict()}
+        return {"iteration": self.iter, "_trainer": inner}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self._trainer.load_state_dict(state_dict["_trainer"])
+        """The rate and the optimiser's other settings are the config's, which may have changed."""
+        self.iter, saved = state_dict["iteration"], state_dict["_trainer"]
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({**saved["optimizer"], "param_groups": groups})
+        if saved.get("grad_scaler"):
+            self.scaler.load_state_dict(saved["grad_scaler"])
+        self.steps.first = self.iter + 1
+        self.scheduler.last_epoch = min(self.iter + 1, self.max_iter - 1)
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate
 
 
 def single_pass(cfg: CfgNode, dataset: str, load_photo: PhotoLoader, title: str) -> Any:

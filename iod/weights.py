@@ -3,8 +3,9 @@
 import os
 import pickle
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
@@ -20,11 +21,19 @@ TIMM_PREFIX = "timm/"
 
 
 def save_atomically(payload: dict[str, Any], path: Path) -> None:
+    _write(lambda file: torch.save(payload, file), path)
+
+
+def write_atomically(text: str, path: Path) -> None:
+    _write(lambda file: file.write(text.encode()), path)
+
+
+def _write(fill: Callable[[BinaryIO], object], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:
-            torch.save(payload, file)
+            fill(file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -157,9 +166,7 @@ class SafeCheckpointer(DetectionCheckpointer):
         self.tag_last_checkpoint(f"{name}.pth")
 
     def tag_last_checkpoint(self, last_filename_basename: str) -> None:
-        partial = Path(self.save_dir, "last_checkpoint.partial")
-        partial.write_text(last_filename_basename)
-        partial.replace(partial.with_suffix(""))
+        write_atomically(last_filename_basename, Path(self.save_dir, "last_checkpoint"))
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         return read_checkpoint(filename)

@@ -15,7 +15,7 @@ from ciic.cli import main
 from ciic.scenes import SceneFiles, write_scenes
 
 from .browser import chromium
-from .support import ENOUGH_TO_LEARN, Done
+from .support import DEVICE, ENOUGH_TO_LEARN, Done
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +86,7 @@ def settings(scenes, stores, tmp_path):
         f"data.captions={scenes.karpathy}",
         f"data.primary={stores / 'primary.h5'}",
         f"data.iod={stores / 'iod.h5'}",
-        *("device=cpu", "model.width=32", "model.ffn_width=32", "model.dropout=0.1"),
+        *(f"device={DEVICE}", "model.width=32", "model.ffn_width=32", "model.dropout=0.1"),
         *("model.encoder_layers=1", "model.decoder_layers=1", "decode.max_words=12"),
         *("xe.epochs=2", "xe.batch_size=8", "xe.warmup_steps=2", "xe.validate_epochs=1"),
         *("scst.epochs=2", "scst.batch_size=8"),

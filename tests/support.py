@@ -1,6 +1,7 @@
 """Small models and inputs that several test files build."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from captioner.modeling.model import CIIC, Tables
 from captioner.modeling.tokens import END
 
 ROOT = Path(__file__).resolve().parent.parent
+# Where the small captioners train. With a GPU, set it to cuda.
+DEVICE = os.environ.get("CIIC_TEST_DEVICE", "cpu")
 QUICK_CAPTIONER = ["xe.epochs=4", "xe.warmup_steps=2", "xe.lr=0.005"]
 QUICK = ["SOLVER.MAX_ITER=8", *QUICK_CAPTIONER]
 # For 300 scenes.
@@ -80,6 +83,21 @@ def word_log_probabilities(model, image, caption):
 def save_json(path, value):
     path.write_text(json.dumps(value))
     return path
+
+
+def boxes_of(photos, classes=None, box=(30, 20, 24, 22), size=(64, 48)):
+    """A COCO instances file, from pairs of a file name and its objects."""
+    classes = classes or sorted({name for _, objects in photos for name in objects})
+    sides = {"width": size[0], "height": size[1]}
+    return {
+        "images": [{"id": n, "file_name": file, **sides} for n, (file, _) in enumerate(photos)],
+        "categories": [{"id": k, "name": name} for k, name in enumerate(classes)],
+        "annotations": [
+            {"image_id": n, "category_id": classes.index(name), "bbox": list(box)}
+            for n, (_, objects) in enumerate(photos)
+            for name in objects
+        ],
+    }
 
 
 def python(*arguments, cwd=ROOT, **options):

@@ -17,6 +17,8 @@ PREFIX = ROOT / ".conda"
 # A copy of the file that the environment was built from, written last.
 STAMP = PREFIX / "built-from.yml"
 BOOTSTRAP = ROOT / ".conda-tools"
+# conda-forge's builds of these do not solve beside detectron2's. Their makers' wheels stand alone.
+FROM_PIP = ("pillow-heif==1.1.1", "pyarrow")
 
 
 def call(*command: str | Path) -> None:
@@ -63,6 +65,7 @@ def main() -> None:
         call(python, Path(__file__).resolve(), "--rattler")
         shutil.rmtree(BOOTSTRAP)
     pip = (PREFIX / "bin" / "python", "-m", "pip")
+    call(*pip, "install", "-q", "--no-deps", *FROM_PIP)
     call(*pip, "install", "-q", "--no-deps", "--no-build-isolation", "--editable", ".")
     shutil.copyfile(SPEC, STAMP)
     # The solver falls back to CPU builds without a word, as when the driver is too old.

@@ -15,6 +15,7 @@ from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
 from .annotations import CaptionedImage
+from .matching import match_photos, name_of
 from .store import FeatureStore
 from .vocabulary import Vocabulary
 
@@ -82,6 +83,21 @@ def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> N
             f"Its own ids are such as {listing(store.ids[:2])}. Run `ciic extract` or `ciic "
             "import-features` with this file as --captions."
         )
+    stored = [photo for photo in store.photos() if photo.file]
+    names = dict(stored)
+    doubtful = [
+        image
+        for image in images
+        if image.id in names
+        and name_of(image)
+        and not f"/{image.file}".endswith(f"/{names[image.id]}")
+    ]
+    for image, places in zip(doubtful, match_photos(doubtful, stored, store.path), strict=True):
+        if image.id not in (stored[k].id for k in places):
+            raise InputError(
+                f"{store.path}: its image {image.id} is {names[image.id]}, and the captions' is "
+                f"{image.file}. Extract the features anew, with this file as --captions."
+            )
 
 
 class Targets:

@@ -1,5 +1,6 @@
 """Typed access to records in users' JSON, with errors that name the place."""
 
+import re
 import reprlib
 from typing import Any
 
@@ -22,6 +23,12 @@ def field(record: object, key: str, kinds: type | tuple[type, ...], where: str) 
 
 
 def id_field(record: object, key: str, where: str) -> str:
-    """An id as text, so that 391895, 391895.0 and "391895" are one image."""
+    """An id as text, so that 391895, 391895.0, "391895" and "391895.0" are one image."""
     value = field(record, key, (int, float, str), where)
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+\d+", text):
+        raise InputError(
+            f"{where}: {key!r} is {text}, a long id that a spreadsheet has rounded. Export that "
+            "column as text."
+        )
+    return whole[1] if (whole := re.fullmatch(r"(\d+)\.0+", text)) else text

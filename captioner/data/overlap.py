@@ -8,8 +8,13 @@ from ..storage.reading import json_records, read_text
 from .annotations import CaptionedImage
 from .captions.images import photo_key
 from .fields import field, id_field
+from .matching import Photo, match_photos, name_of
 
 Splits = Mapping[str, Sequence[CaptionedImage]]
+
+
+def every(splits: Splits) -> list[CaptionedImage]:
+    return [image for part in splits.values() for image in part]
 
 
 def read_image_names(path: Path) -> list[str]:
@@ -33,17 +38,22 @@ def count_overlap(trained_on: Collection[str] | None, splits: Splits) -> dict[st
     """How many val and test images are among `trained_on`; None if that is unknown."""
     if trained_on is None:
         return None
-    seen = set(trained_on)
+    images, seen = every(splits), set(trained_on)
     # Under our own ids nothing need be guessed, and two folders' a.jpg stay two photos.
-    if not seen <= {image.id for images in splits.values() for image in images}:
-        seen |= set(map(photo_key, trained_on))
-        return {
-            name: sum(
-                i.id in seen or photo_key(i.file or i.id) in seen for i in splits.get(name, ())
-            )
-            for name in ("val", "test")
-        }
-    return {name: sum(i.id in seen for i in splits.get(name, ())) for name in ("val", "test")}
+    if not seen <= {image.id for image in images}:
+        try:
+            found = match_photos(images, list(map(Photo, seen)), "--trained-on")
+            seen = {image.id for image, places in zip(images, found, strict=True) if places}
+        except InputError:
+            # A photo that may have been seen counts as seen.
+            keys = set(map(photo_key, seen))
+            seen |= {i.id for i in images if photo_key(i.file or i.id) in keys}
+    # A photo under two ids was seen under both.
+    names = {name_of(image) for image in images if image.id in seen} - {""}
+    return {
+        name: sum(i.id in seen or name_of(i) in names for i in splits.get(name, ()))
+        for name in ("val", "test")
+    }
 
 
 def describe_overlap(overlap: Mapping[str, int] | None, source: str | Path) -> str | None:

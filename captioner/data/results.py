@@ -1,29 +1,52 @@
 """Result files: one caption for each image."""
 
+import csv
+import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..storage.reading import json_records, read_text
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, refuse_repeats
 from .fields import field, id_field
+from .matching import Photo, identify
+
+# In each, the first that a record has is taken.
+_FILES = ("file", "file_name", "filename", "image", "image_path", "image_name", "img", "path")
+_IDS = ("image_id", "img_id", "imgid", "id", "question_id")
+_CAPTIONS = ("caption", "text", "answer", "output", "prediction", "response", "generated_text")
+# The list of results inside CHAIR's output, COCO's dataset format and others.
+_LISTS = ("sentences", "annotations", "results", "predictions")
 
 
-def read_results(path: str | Path, images: Sequence[CaptionedImage] = ()) -> dict[str, str]:
-    """Captions by image id. A result may name one of `images` by its file in place of its id."""
-    path, pairs = Path(path), []
-    for where, entry in _entries(path):
-        by_file = isinstance(entry, dict) and "file" in entry and "image_id" not in entry
-        image_id = id_field(entry, "file" if by_file else "image_id", where)
-        pairs.append((image_id, field(entry, "caption", str, where)))
+def read_results(
+    path: str | Path, images: Sequence[CaptionedImage] = (), key: str | None = None
+) -> dict[str, str]:
+    """Captions by the id that each photo has among `images`. `key` names the caption's field."""
+    return by_image(read_entries(Path(path), key), images, Path(path))
+
+
+def read_entries(path: Path, key: str | None = None) -> list[tuple[Photo, str]]:
+    """Each result's photo, as the file names it, and its caption."""
+    pairs = [(_photo(entry, where), _caption(entry, where, key)) for where, entry in _entries(path)]
     if not pairs:
         raise InputError(f'{path}: holds no results. Give a list of {{"image_id", "caption"}}.')
-    ids = _resolve([image_id for image_id, _ in pairs], images)
-    refuse_repeats(ids, path)
+    return pairs
+
+
+def by_image(
+    pairs: Sequence[tuple[Photo, str]], images: Sequence[CaptionedImage], source: str | Path
+) -> dict[str, str]:
+    """A result that is none of `images` keeps its own name, which none of them has as its id."""
+    photos, taken = [photo for photo, _ in pairs], {image.id for image in images}
+    ids = [
+        found or (f"{photo.id} ({photo.file or 'unmatched'})" if photo.id in taken else photo.id)
+        for photo, found in zip(photos, identify(photos, images, source), strict=True)
+    ]
+    refuse_repeats(ids, source)
     return dict(zip(ids, (caption for _, caption in pairs), strict=True))
 
 
@@ -45,30 +68,77 @@ def is_integer(image_id: str) -> bool:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, Any]]:
-    records = json_records(read_text(path), path)
+    text = read_text(path)
+    if path.suffix.lower() in (".csv", ".tsv") and not text.lstrip().startswith(("[", "{")):
+        yield from _rows(text, path)
+        return
+    records = json_records(text, path)
     whole = records[0][1] if len(records) == 1 else None
+    if isinstance(whole, dict):
+        whole = next((whole[k] for k in _LISTS if isinstance(whole.get(k), list)), whole)
     if isinstance(whole, dict) and isinstance(whole.get("imgToEval"), dict):
         yield from ((f"{path}, imgToEval[{key!r}]", e) for key, e in whole["imgToEval"].items())
     elif isinstance(whole, list):
         yield from ((f"{path}, result {number}", entry) for number, entry in enumerate(whole))
+    elif isinstance(whole, dict) and whole.keys().isdisjoint((*_FILES, *_IDS, *_CAPTIONS)):
+        yield from ((f"{path}, {k!r}", {"image_id": k, "caption": v}) for k, v in whole.items())
     else:
         yield from records
 
 
-def _resolve(ids: list[str], images: Sequence[CaptionedImage]) -> list[str]:
-    known = {image.id for image in images}
-    if known.issuperset(ids):
-        return ids
-    # Every tail of a path that only one image has: "b/c.jpg" and "c.jpg" for "a/b/c.jpg".
-    tails = [(tail, image.id) for image in images for tail in _tails(image.file)]
-    owners = Counter(tail for tail, _ in tails)
-    by_tail = {tail: image_id for tail, image_id in tails if owners[tail] == 1}
-    return [
-        i if i in known else next((by_tail[tail] for tail in _tails(i) if tail in by_tail), i)
-        for i in ids
-    ]
+def _rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    separator = max("\t;,", key=text.lstrip().partition("\n")[0].count)
+    table, header = csv.reader(io.StringIO(text), delimiter=separator, strict=True), None
+    try:
+        for cells in (cells for cells in table if "".join(cells).strip()):
+            where = f"{path}, line {table.line_num}"
+            if header is None:
+                header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+            elif len(cells) != len(header):
+                raise InputError(
+                    f"{where}: has {len(cells)} cells, and the header {len(header)}. Quote a "
+                    f"caption that holds {separator!r}, and put the header in the first line."
+                )
+            else:
+                # The mark that keeps a spreadsheet from running a cell is no part of it.
+                cells = [re.sub(r"^'(?=\s*[-=+@])", "", cell) for cell in cells]
+                yield where, dict(zip(header, cells, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {table.line_num}: not valid CSV ({error}).") from error
 
 
-def _tails(file: str) -> list[str]:
-    parts = PurePosixPath(file.replace("\\", "/")).parts
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+def _photo(entry: Any, where: str) -> Photo:
+    names = entry if isinstance(entry, dict) else {}
+    keys = [key for key in _FILES if names.get(key) and isinstance(names[key], str | int)]
+    file = id_field(entry, keys[0], where) if keys else ""
+    # Beside a file's name, any other id is as likely to number the rows.
+    key = next((key for key in (_IDS[:1] if file else _IDS) if key in names), None)
+    return (
+        Photo(file, file)
+        if file and not key
+        else Photo(id_field(entry, key or _IDS[0], where), file)
+    )
+
+
+def _caption(entry: dict[str, Any], where: str, key: str | None) -> str:
+    if entry.get("error") and not entry.get("caption"):
+        raise InputError(f"{where}: has an error in place of a caption. Mend or remove it.")
+    found = [key] if key else [name for name in _CAPTIONS if name in entry]
+    if found[:2] == ["caption", "text"]:
+        # As `ciic caption` writes them.
+        found.remove("text")
+    if len({str(entry.get(name)) for name in found}) > 1:
+        raise InputError(
+            f"{where}: {listing(list(map(repr, found)))} could each be the caption. Say which, "
+            "with --caption-key."
+        )
+    if not found:
+        raise InputError(
+            f"{where}: 'caption' is missing, as are {listing(_CAPTIONS[1:])}. Name the caption's "
+            "key with --caption-key."
+        )
+    value = entry.get(found[0])
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        return value[0]
+    caption: str = field(entry, found[0], str, where)
+    return caption

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, check_format
+from .matching import Photo
 
 FORMAT = "ciic-features"
 VERSION = 1
@@ -81,6 +82,7 @@ class FeatureStore:
         self._offsets = file["offsets"][:]
         self._sizes = file["image_sizes"][:]
         self._checks = file["checks"][:] if "checks" in file else np.zeros(len(self.ids), int)
+        self._files = file["files"].asstr()[:].tolist() if "files" in file else [""] * len(self.ids)
         self._rows = {image_id: row for row, image_id in enumerate(self.ids)}
 
     def __contains__(self, image_id: str) -> bool:
@@ -88,6 +90,15 @@ class FeatureStore:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_file": None, "_datasets": {}, "_pid": -1}
+
+    def photos(self) -> list[Photo]:
+        """Each id, with its photo's name if the store has it."""
+        return [Photo(image_id, self._files[row]) for image_id, row in self._rows.items()]
+
+    def rename(self, own_ids: Mapping[str, str]) -> None:
+        """From now on, answer to another file's ids. `own_ids` gives ours for each of those."""
+        self._rows = {i: self._rows[own] for i, own in own_ids.items() if own in self._rows}
+        self.ids, self._files = list(self._rows), [""] * len(self._files)
 
     def count(self, image_id: str) -> int:
         """How many regions the image has."""
@@ -99,7 +110,7 @@ class FeatureStore:
 
     def labelled_rows(self, ids: Collection[str]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """The features and labels of these images' regions, in large blocks and in file order."""
-        wanted = np.zeros(len(self.ids), bool)
+        wanted = np.zeros(len(self._sizes), bool)
         wanted[[self._rows[image_id] for image_id in ids]] = True
         rows, block = np.repeat(wanted, np.diff(self._offsets)), max(1, 2**23 // self.width)
         for start in range(0, len(rows), block):

@@ -36,6 +36,8 @@ class StoreWriter:
         self.shards = path.with_name(path.name + ".shards")
         self._pending: dict[str, Regions] = {}
         self._pending_bytes = 0
+        # The end of each photo's path, by id, for callers that know it.
+        self.names: dict[str, str] = {}
         self._homes: dict[str, FeatureStore] = {}
         for piece in [path] * path.exists() + sorted(self.shards.glob("*.h5")):
             self._adopt(piece)
@@ -74,7 +76,7 @@ class StoreWriter:
         counts = [len(regions.features) for regions in self._pending.values()]
         # The list of training ids is long, and only the merged store needs it.
         provenance = replace(self.provenance, trained_on=None)
-        _write(shard, provenance, list(self._pending), counts, self._pending.values())
+        _write(shard, provenance, list(self._pending), counts, self._pending.values(), self.names)
         self._pending, self._pending_bytes = {}, 0
         self._adopt(shard)
 
@@ -84,7 +86,7 @@ class StoreWriter:
         if any(home.path != self.path for home in self._homes.values()):
             ids = [i for i in dict.fromkeys([*order, *self._homes]) if i in self._homes]
             counts = [self._homes[i].count(i) for i in ids]
-            _write(self.path, self.provenance, ids, counts, self._read_back(ids))
+            _write(self.path, self.provenance, ids, counts, self._read_back(ids), self.names)
             self._adopt(self.path)
         if self.shards.exists():
             shutil.rmtree(self.shards)
@@ -107,6 +109,7 @@ class StoreWriter:
                 "Remove it, or choose another output folder."
             )
         self._homes.update(dict.fromkeys(piece.ids, piece))
+        self.names.update(piece.photos())
 
 
 class _Sink(io.FileIO):
@@ -140,7 +143,12 @@ class _Sink(io.FileIO):
 
 
 def _write(
-    path: Path, origin: Provenance, ids: list[str], counts: list[int], images: Iterable[Regions]
+    path: Path,
+    origin: Provenance,
+    ids: list[str],
+    counts: list[int],
+    images: Iterable[Regions],
+    names: Mapping[str, str],
 ) -> None:
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     text = h5py.string_dtype()
@@ -172,3 +180,5 @@ def _write(
                 columns[name][offsets[row] : offsets[row + 1]] = values
         file["image_sizes"] = np.array(sizes, dtype=np.int32)
         file["checks"] = np.array(checks, dtype=np.uint32)
+        if any(files := [names.get(image_id, "") for image_id in ids]):
+            file.create_dataset("files", data=np.array(files, dtype=object), dtype=text)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Self, TypedDict
@@ -109,6 +109,44 @@ class Decoding:
         return Constraints(phrases, self.no_repeat) if phrases or self.no_repeat else None
 
 
+@dataclass(frozen=True)
+class Barred:
+    """Words and phrases that single images may not get. Of those that fit, the longest decides."""
+
+    # [B, V] and [B, P]: positive where barred, negative where allowed after all, by length.
+    words: Tensor
+    votes: Tensor
+    # [P, L]: the phrases, padded on the left with -1.
+    phrases: Tensor
+
+    @classmethod
+    def of(cls, images: Sequence[Mapping[tuple[int, ...], bool]], vocabulary: int) -> Self:
+        """From whether each run of ids is barred, for each image."""
+        runs = sorted({run for image in images for run in image if len(run) > 1})
+        longest, words = max(map(len, runs), default=1), torch.zeros(len(images), vocabulary)
+        for row, image in enumerate(images):
+            words[row, [run[0] for run, bars in image.items() if bars and len(run) == 1]] = 1
+        signs = {True: 1.0, False: -1.0, None: 0.0}
+        votes = [[signs[image.get(run)] * 2 ** len(run) for run in runs] for image in images]
+        phrases = [[-1] * (longest - len(run)) + list(run) for run in runs]
+        return cls(words, torch.tensor(votes), torch.tensor(phrases).long().view(-1, longest))
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.words.to(device), self.votes.to(device), self.phrases.to(device))
+
+    def __getitem__(self, images: Tensor) -> Self:
+        return type(self)(self.words[images], self.votes[images], self.phrases)
+
+    def after(self, said: Tensor) -> Tensor:
+        """[B, K, V], True on what may not follow `said` [B, K, T]."""
+        starts = self.phrases[:, :-1]
+        padded = torch.nn.functional.pad(said, (starts.shape[1], 0), value=-2)
+        last = padded[:, :, None, said.shape[2] :]
+        begun = ((starts == last) | (starts == -1)).all(dim=3)
+        votes = self.words[:, None].repeat(1, said.shape[1], 1)
+        return votes.index_add_(2, self.phrases[:, -1], begun * self.votes[:, None]) > 0
+
+
 class Constraints:
     """Masks banned phrases and repeated n-grams during search.
 
@@ -116,13 +154,16 @@ class Constraints:
     """
 
     def __init__(
-        self, banned: Sequence[Sequence[int]] = (), no_repeat: int = 0, barred: Tensor | None = None
+        self,
+        banned: Sequence[Sequence[int]] = (),
+        no_repeat: int = 0,
+        barred: Tensor | Barred | None = None,
     ) -> None:
         lengths = sorted(set(map(len, banned)))
         self.banned = [torch.tensor([ids for ids in banned if len(ids) == n]) for n in lengths]
         self.no_repeat, self.barred = no_repeat, barred
 
-    def with_barred(self, barred: Tensor | None) -> Self:
+    def with_barred(self, barred: Tensor | Barred | None) -> Self:
         """A copy for one batch, whose rows of `barred` search may then drop."""
         other = copy.copy(self)
         other.barred = barred
@@ -134,7 +175,9 @@ class Constraints:
 
     def apply(self, scores: Tensor, said: Tensor) -> None:
         """Set to -inf, in place, the scores [B, K, V] of what may not follow `said` [B, K, T]."""
-        if self.barred is not None:
+        if isinstance(self.barred, Barred):
+            scores.masked_fill_(self.barred.after(said), -math.inf)
+        elif self.barred is not None:
             scores.masked_fill_(self.barred[:, None], -math.inf)
         self.banned = [runs.to(said.device) for runs in self.banned]
         forbidden = [runs.expand(*said.shape[:2], -1, -1) for runs in self.banned]

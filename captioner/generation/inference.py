@@ -18,8 +18,9 @@ from ..modeling.inputs import ImageBatch
 from ..modeling.linear import HAS_INT8, use_int8
 from ..modeling.model import CIIC
 from ..runtime.memory import keep_freed_memory
+from ..storage import limits
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
-from .decoding import Constraints, Decoding
+from .decoding import Barred, Constraints, Decoding
 from .search import Hypothesis, doubts_of, ensemble_sample, ensemble_search
 
 
@@ -72,9 +73,11 @@ class Search:
             self.consensus = Consensus(_precedents(checkpoints[0]), self.vocabulary)
             size = max(size, BEAM_SIZE) if own == "none" else size
         self.beam_size = self.decoding.beam_size or size
+        rows = max(self.beam_size, self.decoding.n_best)
+        self.batch_size = max(1, min(self.own.batch_size, limits.SEARCH_ROWS // rows))
 
     def hypotheses(
-        self, *images: ImageBatch, barred: Tensor | None = None
+        self, *images: ImageBatch, barred: Tensor | Barred | None = None
     ) -> list[list[Hypothesis]]:
         """Each image's captions, best first. Give one batch of `images` for each model.
 
@@ -83,7 +86,7 @@ class Search:
         return [[each for each, _ in found] for found in self._scored(images, barred)]
 
     def alternatives(
-        self, *images: ImageBatch, barred: Tensor | None = None
+        self, *images: ImageBatch, barred: Tensor | Barred | None = None
     ) -> list[list[Alternative]]:
         return [
             [Alternative(self.vocabulary.decode(each.ids), score) for each, score in found]
@@ -91,7 +94,7 @@ class Search:
         ]
 
     def _scored(
-        self, images: Sequence[ImageBatch], barred: Tensor | None
+        self, images: Sequence[ImageBatch], barred: Tensor | Barred | None
     ) -> list[list[tuple[Hypothesis, float]]]:
         members = [(m.eval(), i.to(m.device)) for m, i in zip(self.models, images, strict=True)]
         decoding, limit = self.decoding, self.own.max_words
@@ -166,7 +169,7 @@ def caption_images(
     for member in members:
         member.require(images)
     search = Search([member.checkpoint for member in members], decoding)
-    plan = plan_batches(len(images), search.own.batch_size)
+    plan = plan_batches(len(images), search.batch_size)
     results: dict[str, str] = {}
     for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5):
         ids = [images[index].id for index in indices]

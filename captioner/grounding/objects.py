@@ -31,16 +31,17 @@ class TrainingObjects:
         images: Sequence[CaptionedImage],
         vocabulary: Vocabulary,
         words: str | None = None,
+        among: Sequence[CaptionedImage] = (),
     ) -> None:
         """Without a `path` to boxes, an image holds what its captions name of the list `words`."""
         instances, word_list = (
             read_instances(path) if path else None,
             Path(words) if words else None,
         )
-        boxed = instances.match(images) if instances else {}
+        boxed = instances.match(images, among) if instances else {}
         if path and not any(image.boxes for image in boxed.values()):
             raise InputError(
-                f"{path}: no boxes for the training images. It must share file names or ids "
+                f"{path}: no boxes for the training images. It must share file names "
                 "with the caption file. Correct data.instances, or set grounded=false."
             )
         class_names = instances.class_names if instances else [] if words else coco_classes()
@@ -48,6 +49,7 @@ class TrainingObjects:
         names = [self.rules.class_of(name) for name in class_names]
         listed = dict.fromkeys([*names, *self.rules.words.values()])
         self.classes = {name: number for number, name in enumerate(listed)}
+        self.labelled_by = instances.labelled_by if instances else ""
         self.has_boxes = instances is not None
         # [I, K]: the classes with a box, and those with a box or a mention.
         self.boxed = np.zeros((len(images), len(self.classes)), bool)

@@ -1,6 +1,7 @@
 """Scoring one caption for each image against references."""
 
 import hashlib
+import itertools
 import json
 import logging
 import math
@@ -128,9 +129,12 @@ def evaluate(
             signature["df"] = _describe(corpus) if corpus else "refs"
         elif name == "chair" and chair:
             checks = {i: chair.check(i, caption, references[i]) for i, caption in results.items()}
+            chair.warn_of_unnamed(itertools.chain(results.values(), *references.values()))
             tallies += tally_objects(list(checks.values()))
             signature["chair"] = f"{chair.rules_name}.{_digest(chair.rules.words.items())}"
             signature["objects"] = _digest(sorted(check.present) for check in checks.values())
+            if chair.labelled_by:
+                signature["model-labelled"] = chair.labelled_by.replace("|", " ")
         elif name in jars:
             try:
                 tallies.append(jars[name](ours.lines, [group.lines for group in theirs]))

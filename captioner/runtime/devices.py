@@ -27,7 +27,8 @@ def local_device(name: str) -> torch.device:
     if wanted > found or ":" in name:
         raise InputError(
             f"{wanted} processes need a GPU each, and device {name!r} gives "
-            f"{1 if ':' in name else found}. Lower --nproc-per-node, or use the device auto."
+            f"{1 if ':' in name else found}. Lower --nproc-per-node, or use the device "
+            f"{'auto' if ':' in name else 'cpu'}."
         )
     return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 

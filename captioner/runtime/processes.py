@@ -60,7 +60,7 @@ class Group:
 
 
 @contextlib.contextmanager
-def join_group(device_name: str) -> Iterator[Group]:
+def join_group(device_name: str, patience: datetime.timedelta = _PATIENCE) -> Iterator[Group]:
     device = local_device(device_name)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
@@ -69,7 +69,7 @@ def join_group(device_name: str) -> Iterator[Group]:
         return
     if ours := not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=_PATIENCE)
+        dist.init_process_group(backend, timeout=patience)
     group = Group(device, dist.get_rank(), dist.get_world_size())
     logger = logging.getLogger("captioner")
     level = logger.level

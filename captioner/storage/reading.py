@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import yaml
 from charset_normalizer import from_bytes
 
 from ..errors import InputError, check_format
@@ -22,13 +23,16 @@ _MOST_MESS = 0.35
 
 def encoding_of(path: Path) -> str:
     """UTF-8, UTF-16 or UTF-32, by the start of a file that is too large to read whole."""
-    return json.detect_encoding(_read_bytes(path, 4))
+    return json.detect_encoding(first_bytes(path, 4))
 
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line ending as a newline."""
     matches = from_bytes(
-        _read_bytes(path), threshold=_MOST_MESS, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        first_bytes(path, -1),
+        threshold=_MOST_MESS,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
     )
     # The library can rank Windows-1252 above valid UTF-8, as it does for "€5 ½ price".
     match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
@@ -46,7 +50,8 @@ def read_text(path: Path) -> str:
     return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_bytes(path: Path, size: int = -1) -> bytes:
+def first_bytes(path: Path, size: int) -> bytes:
+    """A `size` of -1 gives them all."""
     try:
         with path.open("rb") as file:
             return file.read(size)
@@ -57,6 +62,37 @@ def _read_bytes(path: Path, size: int = -1) -> bytes:
 def read_json(path: Path, each_object: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """`each_object` replaces each object as it is parsed."""
     return _parse(read_text(path), path, each_object=each_object)
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        refuse_repeated_keys(text, path)
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path}: not valid YAML: {error}") from error
+
+
+def refuse_repeated_keys(text: str, path: Path) -> None:
+    """PyYAML would keep the last of them, and drop the others without a word."""
+    nodes, seen = [yaml.compose(text, yaml.SafeLoader)], set()
+    while nodes:
+        if id(node := nodes.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        lines: dict[str, int] = {}
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            nodes.append(value)
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in lines:
+                raise InputError(
+                    f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} is repeated "
+                    f"from line {lines[key.value]}. Join the two."
+                )
+            lines[key.value] = key.start_mark.line + 1
 
 
 def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:

@@ -1,19 +1,17 @@
 """What a stage starts from: new weights, an earlier stage, or its own last checkpoint."""
 
 import dataclasses
-import hashlib
-import json
 import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checkpoint import Checkpoint, ViewInfo
-from ..config import ONLY_GROUNDED, Config, flatten
+from ..checkpoint import Checkpoint, ViewInfo, scst_is_stale
+from ..config import Config
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
-from ..data.overlap import Splits, count_overlap, describe_overlap
+from ..data.overlap import Splits, count_overlap, describe_overlap, every
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
@@ -22,21 +20,16 @@ from ..grounding.objects import TrainingObjects
 from ..modeling.model import CIIC
 from ..runtime.processes import Group
 from .dictionaries import build_tables
+from .resuming import (
+    changed_settings,
+    has_same_objects,
+    input_digests,
+    record_start,
+    require_same_run,
+)
 
 logger = logging.getLogger(__name__)
 
-# Settings that a stage may change when it goes on: places, the machine, and its length.
-_FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "precision", "compile"}
-_FREE_IN_STAGE = {
-    "epochs",
-    "max_steps",
-    "validate_epochs",
-    "checkpoint_steps",
-    "init",
-    "accumulate",
-    "skip",
-}
 # Settings that belong to the weights, and so come from the checkpoint that a stage starts from.
 _INHERITED = ("model.", "dictionaries.", "data.min_count", "data.iod_regions")
 # `model.standardise` measures at most this many images.
@@ -61,16 +54,14 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         )
         config = dataclasses.replace(config, grounded=False)
     last = Path(config.out, stage, "last.pt")
-    resuming = last.exists()
-    if not resuming and last.with_name("best.pt").exists():
-        raise InputError(
-            f"{last}: missing, and training anew would overwrite best.pt. Restore it, or choose "
-            f"another output folder with {stage}.init={last.with_name('best.pt')}."
-        )
+    # Asked once, as the first process may move the folder while the others still look.
+    stale = group.from_leader(lambda: _is_stale(config, stage))
+    resuming = not stale and _has_begun(config, stage)
     path = last if resuming else initial_path(config, stage)
     start = Checkpoint.load(path) if path else None
     if path and start and (stage == "scst" or getattr(config, stage).init):
         config = inherit(config, start, path)
+
     views = Views(config)
     for name, store in views.stores.items():
         if start:
@@ -83,19 +74,20 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
             f"{config.data.primary}: has no region for the whole photo. Extract it with "
             "primary.whole=true, or set model.whole=false."
         )
-    train, digests, objects = splits["train"], _data_digests(splits, views), None
+
+    train = splits["train"]
     # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
     state = (
         dataclasses.replace(start, config=config, stage=stage, step=0, val_scores={}, training=None)
         if start
         else new_checkpoint(config, train, views, group)
     )
-    if config.grounded and (objects := _training_objects(config, train, state.vocabulary)):
-        digests["boxes"] = objects.digest()
+    objects = _training_objects(config, splits, state.vocabulary) if config.grounded else None
+    digests = input_digests(config, stage, splits, views, objects)
     if start and resuming:
         require_same_run(config, digests, start, last)
         state = dataclasses.replace(start, config=config)
-    elif objects and state.model.evidence is None:
+    elif objects and (state.model.evidence is None or not has_same_objects(path, digests)):
         state.model.evidence = group.from_leader(
             lambda: fit_evidence(train, views, objects, config.seed)
         )
@@ -105,7 +97,39 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         state.precedents = group.from_leader(
             lambda: Precedents.gather(train, views.stores["primary"], state.vocabulary)
         )
+    group.from_leader(lambda: record_start(config, stage, digests, stale=stale, new=not resuming))
     return Start(state, views, digests, objects)
+
+
+def check_stage(config: Config, stage: str, splits: Splits) -> None:
+    """Refuse now, before earlier stages write anything, what `open_stage` would refuse later."""
+    anew = stage == "scst" and not config.scst.init and not any(Path(config.out).glob("xe/*.pt"))
+    if anew or _is_stale(config, stage):
+        return
+    if not _has_begun(config, stage):
+        if getattr(config, stage).init:
+            initial_path(config, stage)
+        return
+    path = Path(config.out, stage, "last.pt")
+    last = Checkpoint.load(path)
+    if stage == "scst" or config.xe.init:
+        config = inherit(config, last, path)
+    objects = _training_objects(config, splits, last.vocabulary) if config.grounded else None
+    require_same_run(config, input_digests(config, stage, splits, None, objects), last, path)
+
+
+def _is_stale(config: Config, stage: str) -> bool:
+    return stage == "scst" and not config.scst.init and scst_is_stale(Path(config.out))
+
+
+def _has_begun(config: Config, stage: str) -> bool:
+    last = Path(config.out, stage, "last.pt")
+    if not last.exists() and last.with_name("best.pt").exists():
+        raise InputError(
+            f"{last}: missing, and training anew would overwrite best.pt. Restore it, or choose "
+            f"another output folder with {stage}.init={last.with_name('best.pt')}."
+        )
+    return last.exists()
 
 
 def check_grounding(config: Config) -> None:
@@ -121,11 +145,13 @@ def check_grounding(config: Config) -> None:
 
 
 def _training_objects(
-    config: Config, train: Sequence[CaptionedImage], vocabulary: Vocabulary
+    config: Config, splits: Splits, vocabulary: Vocabulary
 ) -> TrainingObjects | None:
     data = config.data
     check_grounding(config)
-    objects = TrainingObjects(data.instances, train, vocabulary, data.object_words)
+    objects = TrainingObjects(
+        data.instances, splits["train"], vocabulary, data.object_words, every(splits)
+    )
     if objects.present.any():
         return objects
     logger.warning(
@@ -134,16 +160,6 @@ def _training_objects(
         data.object_words or "COCO's 80 classes",
     )
     return None
-
-
-def _data_digests(splits: Splits, views: Views) -> dict[str, str]:
-    """Hashes of the training and validation "captions", and of their "features"."""
-    captions, features = hashlib.sha256(), hashlib.sha256()
-    for images in (splits["train"], splits["val"]):
-        captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
-        for store in views.stores.values():
-            features.update(json.dumps([store.check(image.id) for image in images]).encode())
-    return {"captions": captions.hexdigest(), "features": features.hexdigest()}
 
 
 def initial_path(config: Config, stage: str) -> Path | None:
@@ -162,7 +178,9 @@ def initial_path(config: Config, stage: str) -> Path | None:
 
 def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
     """`config` with the architecture of the checkpoint that it starts from."""
-    if changed := [key for key in _changed(config, start.config) if key.startswith(_INHERITED)]:
+    if changed := [
+        key for key in changed_settings(config, start.config) if key.startswith(_INHERITED)
+    ]:
         logger.info("Taking %s from %s.", ", ".join(changed), path)
     theirs = start.config
     data = dataclasses.replace(
@@ -196,32 +214,3 @@ def new_checkpoint(
         sample = train[:: math.ceil(len(train) / _SCALE_IMAGES)]
         model.encoder.fit_scales(views.batch([image.id for image in sample]))
     return Checkpoint(config, vocabulary, infos, model, visual_names=tables.visual_names)
-
-
-def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, path: Path) -> None:
-    """Refuse to go on from `last` with other data or settings than it was trained with."""
-    other_stage = "scst." if last.stage == "xe" else "xe."
-    free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
-    if not config.grounded:
-        free |= ONLY_GROUNDED
-    changed = [
-        k for k in _changed(config, last.config) if k not in free and not k.startswith(other_stage)
-    ]
-    if last.training is None or last.training["captions"] != digests["captions"]:
-        changed.append(f"the captions in {config.data.captions}")
-    elif last.training["features"] != digests["features"]:
-        changed.append("the images behind the feature stores")
-    elif "grounded" not in changed and last.training.get("boxes") != digests.get("boxes"):
-        changed.append(
-            f"the boxes in {config.data.instances}" if config.data.instances else "the objects"
-        )
-    if changed:
-        raise InputError(
-            f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
-            f"Restore them, choose another output folder, or remove {path.parent} to start again."
-        )
-
-
-def _changed(ours: Config, theirs: Config) -> list[str]:
-    before = dict(flatten(dataclasses.asdict(theirs)))
-    return [key for key, value in flatten(dataclasses.asdict(ours)) if before[key] != value]

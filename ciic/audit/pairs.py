@@ -66,7 +66,10 @@ def _pair(word: str, context: str, found: list[tuple[float, str, bool]]) -> Reco
 
 
 def add_training_counts(
-    pairs: list[Record], train: Sequence[CaptionedImage], instances: Instances
+    pairs: list[Record],
+    train: Sequence[CaptionedImage],
+    instances: Instances,
+    among: Sequence[CaptionedImage] = (),
 ) -> None:
     """Count the training photos with each pair's context, with its word, and with both.
 
@@ -74,7 +77,7 @@ def add_training_counts(
     occurrence. It mistakes one object for the other, such as a fork for a spoon, so the pair is
     marked `misread` and is not flagged.
     """
-    rules, objects = CorrectedRules(instances.class_names, None), instances.objects(train)
+    rules, objects = CorrectedRules(instances.class_names, None), instances.objects(train, among)
     classes = {name: rules.class_of(name) for name in instances.class_names}
     wanted = {pair["word"] for pair in pairs}
     phrases = [word for word in wanted if " " in word]

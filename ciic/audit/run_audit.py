@@ -9,14 +9,15 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import CaptionedImage, make_splits, read_images, read_splits
+from captioner.data.annotations import CaptionedImage, read_images
 from captioner.data.instances import Instances, read_instances
 from captioner.errors import InputError, listing
 from captioner.generation.inference import place_model
 from captioner.runtime.devices import choose_device
 
 from ..runs.dataset_paths import DatasetPaths
-from ..runs.loading import choose_split, load_checkpoint, with_stores
+from ..runs.loading import load_checkpoint, with_stores
+from ..runs.splits import OwnPhotos
 from ..views.extraction import batched
 from ..views.photo_captioner import PhotoCaptioner
 from ..views.photos import load_ahead, locate_photos
@@ -69,10 +70,12 @@ def audit_split(
     captions = data.require("captions", model, "--captions")
     instances = read_instances(data.require("instances", model, "--instances"))
     listed = read_images(captions)
-    images = choose_split(listed, captions, split or "test")
+    own = OwnPhotos(model, config)
+    images = own.choose(listed, captions, split or "test")
     if limit and limit < len(images):
         images = [images[k] for k in sorted(Random(0).sample(range(len(images)), limit))]
-    known = _objects(instances, images, data.instances)
+    own.warn_if_trained_on(listed, images)
+    known = _objects(instances, images, data.instances, listed)
     located = locate_photos(images, data.images) if data.images else {}
     names = {image.id: image.file or image.id for image in images}
     captioner = _photo_captioner(checkpoint, model, device) if located and not stored else None
@@ -81,6 +84,7 @@ def audit_split(
         cases = _photo_cases(captioner, [(names[i], located[i], known[i]) for i in names])
     else:
         from_stores = with_stores(checkpoint, model)
+        own.join_stores(from_stores.views, listed, images)
         from_stores.require(images)
         if from_stores.views.stores["primary"].has_whole():
             logger.warning(
@@ -92,10 +96,11 @@ def audit_split(
     auditor = Auditor(checkpoint, words, instances.class_names)
     summary = _summarise(auditor, cases, len(images), "photos" if captioner else "features")
     # The captions that it was trained on, which `--captions` may not be.
-    if own := DatasetPaths().completed(model, config).captions or given.captions:
+    if source := DatasetPaths().completed(model, config).captions or given.captions:
         try:
-            splits = make_splits(listed, own) if own == captions else read_splits(own)
-            add_training_counts(summary["pairs"], splits["train"], instances)
+            whole = listed if source == captions else read_images(source)
+            train = own.choose(whole, source, "train")
+            add_training_counts(summary["pairs"], train, instances, whole)
         except InputError as error:
             logger.warning("No training counts. %s", error)
     return Audit(summary, {names[i]: path for i, path in located.items()})
@@ -109,8 +114,13 @@ def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoC
         return None
 
 
-def _objects(instances: Instances, images: Sequence[CaptionedImage], path: Path | None) -> Objects:
-    boxed = instances.match(images)
+def _objects(
+    instances: Instances,
+    images: Sequence[CaptionedImage],
+    path: Path | None,
+    among: Sequence[CaptionedImage] = (),
+) -> Objects:
+    boxed = instances.match(images, among)
     if lacking := [image.file or image.id for image in images if image.id not in boxed]:
         raise InputError(f"{path}: lacks {listing(lacking)}. Give --instances that hold them.")
     return {i: labelled_objects(image, instances.class_names) for i, image in boxed.items()}

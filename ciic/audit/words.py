@@ -1,7 +1,7 @@
 """Removing each object from an image, and measuring the effect on the caption's words."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
 from captioner.data.vocabulary import split_words
-from captioner.generation.decoding import Decoding
+from captioner.generation.decoding import Barred, Decoding
 from captioner.generation.inference import Search
 from captioner.generation.traces import trace
 from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
@@ -32,6 +32,8 @@ class Trial(NamedTuple):
     # The whole image's caption, and the words that a new one may not have.
     caption: list[int]
     barred: list[int]
+    # Whether each phrase is barred. One that is not frees its last word, as "hot dog" does "dog".
+    phrases: Mapping[tuple[int, ...], bool] = {}
 
 
 class Outcome(NamedTuple):
@@ -91,9 +93,20 @@ class Auditor:
         for name, features in zip(sets, case.without(list(sets.values())), strict=True):
             trials[name, False] = Trial(features, ids, [])
             # A model may invent the context that it lost, and go on from that word as before.
-            if words := [ids[end - 1] for _, end, named in mentions if named == name]:
-                trials[name, True] = Trial(features, ids, words)
+            if any(named == name for *_, named in mentions):
+                trials[name, True] = Trial(features, ids, [], self._naming(rules, name))
         return trials
+
+    def _naming(self, rules: CorrectedRules, name: str) -> dict[tuple[int, ...], bool]:
+        """Every term for a class that the model can say, and the others that end like one."""
+        known = self.checkpoint.vocabulary.ids
+        terms = {
+            tuple(known[word] for word in words): named == name
+            for words, named in rules.terms()
+            if all(word in known for word in words)
+        }
+        endings = {run[-1] for run, bars in terms.items() if bars}
+        return {run: bars for run, bars in terms.items() if run[-1] in endings}
 
     def _rules(self, case: Case) -> CorrectedRules:
         return _rules_for(self.class_names | {thing.name for thing in case.objects})
@@ -108,9 +121,8 @@ class Auditor:
     def _outcomes(self, trials: Sequence[Trial]) -> list[Outcome]:
         model, images = self.checkpoint.model, stack_views([trial.features for trial in trials])
         traces = trace(model, images, [trial.caption for trial in trials])
-        barred = torch.zeros(len(trials), len(self.checkpoint.vocabulary), dtype=torch.bool)
-        for row, trial in enumerate(trials):
-            barred[row, trial.barred] = True
+        runs = [{**{(word,): True for word in t.barred}, **t.phrases} for t in trials]
+        barred = Barred.of(runs, len(self.checkpoint.vocabulary))
         return [
             Outcome(
                 each.probabilities.tolist(),

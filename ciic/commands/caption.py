@@ -56,9 +56,10 @@ def _captioned(
     captioner: "PhotoCaptioner", search: "Search", files: Sequence[str]
 ) -> Iterator["list[Alternative] | InputError"]:
     from ..views.extraction import BATCH_SIZE, batched
-    from ..views.photos import load_ahead
+    from ..views.photos import load_photo, read_ahead
 
-    for batch in batched(load_ahead(map(Path, files)), BATCH_SIZE):
+    loaded = read_ahead(map(Path, files), lambda path: captioner.shrink(load_photo(path)))
+    for batch in batched(loaded, BATCH_SIZE):
         readable = [photo for photo in batch if not isinstance(photo, InputError)]
-        found = iter(search.alternatives(captioner.batch(readable)) if readable else ())
+        found = iter(search.alternatives(captioner.shrunk_batch(readable)) if readable else ())
         yield from (photo if isinstance(photo, InputError) else next(found) for photo in batch)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .options import add_overrides
+from .options import add_overrides, require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..scenes.demo import run_demo
 
+    require_count("--scenes", args.scenes, 1_000_000)
     print(run_demo(Path(args.out), args.scenes, args.overrides))

@@ -1,6 +1,7 @@
 """Write the primary and IOD views of photos to feature stores."""
 
 import argparse
+import datetime
 import logging
 import os
 import re
@@ -11,7 +12,14 @@ from captioner.errors import InputError
 
 from ..runs.folder import DEFAULT_RUN, RunFolder
 from ..views.detector_source import require_detectron2
-from .options import PRESETS, add_allow_pickle, add_device, add_overrides, add_trained_on
+from .options import (
+    PRESETS,
+    add_allow_pickle,
+    add_device,
+    add_overrides,
+    add_trained_on,
+    require_count,
+)
 
 if TYPE_CHECKING:
     from ..views.extraction import Shard, View
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _COCO = Path("datasets/coco")
+_PATIENCE = datetime.timedelta(days=7)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.annotations import read_images
+    if args.shard is not None or "MASTER_ADDR" not in os.environ:
+        return _extract(args)
+    from captioner.runtime.processes import join_group
+
+    # torchrun ends the others when one fails, so each waits with its status for the rest.
+    with join_group("cpu", _PATIENCE) as group:
+        return max(group.gather(_extract(args)))
+
+
+def _extract(args: argparse.Namespace) -> int:
+    from captioner.data.annotations import photo_folder, read_caption_file
     from captioner.runtime.devices import local_device
 
     from ..views.extraction import extract
@@ -54,15 +73,15 @@ def run(args: argparse.Namespace) -> int:
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
-    if args.batch_size < 1:
-        raise InputError(f"--batch-size must be 1 or more, not {args.batch_size}.")
+    require_count("--batch-size", args.batch_size, 256)
     shard = _shard(args.shard)
     folder, device = RunFolder(args.out), str(local_device(args.device))
     if args.images and not args.captions:
         photos = {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
     else:
-        images = read_images(args.captions or _COCO / "dataset_coco.json")
-        photos = locate_photos(images, args.images or _COCO)
+        captions = args.captions or _COCO / "dataset_coco.json"
+        read = read_caption_file(captions)
+        photos = locate_photos(read.images, photo_folder(read, captions, args.images or _COCO))
 
     views, status = _open_views(args, folder, device), 0
     _share_tokens(views, folder)
@@ -76,8 +95,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{folder.store(name)}: {done}")
         if skipped:
             logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
-            # torchrun would end the other shards if this one failed.
-            status = int(shard is None or args.shard is not None)
+            status = 1
     if all(folder.store(name).exists() for name in ("primary", "iod")):
         folder.clear_token_cache()
     return status

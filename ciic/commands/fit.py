@@ -11,9 +11,9 @@ from .options import PRESETS, add_allow_pickle, add_json, add_overrides, add_tra
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--captions", required=True, type=Path, metavar="F", help="a caption file")
-    add("--images", required=True, type=Path, metavar="DIR", help="the folder of photos")
+    add("--images", type=Path, metavar="DIR", help="the photos, unless the captions hold them")
     add("--out", required=True, type=Path, metavar="RUN", help="the run folder")
-    add("--instances", metavar="F", help="boxes in COCO format, to train the detector on")
+    add("--instances", metavar="F", help="boxes (COCO, YOLO or VOC) to train the detector on")
     add("--detector", metavar="PATH", help="a detector trained elsewhere: a run folder or weights")
     add("--preset", choices=PRESETS, default="small", help="default: %(default)s")
     add("--config", metavar="F", help="a captioner config, in place of the preset's")

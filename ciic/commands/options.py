@@ -43,6 +43,11 @@ def add_trained_on(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def require_count(flag: str, value: int | None, most: int) -> None:
+    if value is not None and not 1 <= value <= most:
+        raise InputError(f"{flag} must be 1 or more, and at most {most:,}, not {value}.")
+
+
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"settings: {example}")
 

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
+from captioner.storage import limits
 from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8
+from .options import add_device, add_int8, require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,11 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from captioner.data.batches import require_features
     from captioner.data.results import write_results
     from captioner.generation.inference import caption_images, place_model
     from captioner.runtime.devices import choose_device
 
-    from ..runs.loading import images_to_caption, load_store_captioner
+    from ..runs.loading import load_store_captioner
+    from ..runs.splits import OwnPhotos, choose_images
 
     refuse_overwrite(args.out, [args.captions, *args.model])
     device, decoding = choose_device(args.device), decoding_of(args)
@@ -57,8 +60,7 @@ def run(args: argparse.Namespace) -> None:
     config = members[0].checkpoint.config
     refuse_overwrite(args.out, [config.data.captions])
     if args.batch_size is not None:
-        if args.batch_size < 1:
-            raise InputError(f"--batch-size must be 1 or more, not {args.batch_size}.")
+        require_count("--batch-size", args.batch_size, limits.BATCH)
         config.decode.batch_size = args.batch_size
     for path, member in zip(args.model, members, strict=True):
         if member.checkpoint.vocabulary.words != members[0].checkpoint.vocabulary.words:
@@ -67,6 +69,14 @@ def run(args: argparse.Namespace) -> None:
                 "models must be trained on the same captions, with the same data.min_count."
             )
         place_model(member.checkpoint.model, device, int8=args.int8)
-    images = images_to_caption(args.model[0], config, args.captions, args.split)
+    listed, images = choose_images(args.model[0], config, args.captions, args.split)
+    for path, member in zip(args.model, members, strict=True):
+        own = OwnPhotos(path, member.checkpoint.config)
+        for store in member.views.stores.values():
+            # A new photo may have a stored one's name, so a new id needs features of its own.
+            require_features(store, [image for image in images if image.id not in store])
+        own.join_stores(member.views, listed, images)
+        if args.split not in ("train", "all"):
+            own.warn_if_trained_on(listed, images)
     write_results(args.out, caption_images(members, images, decoding))
     print(f"{args.out}: {len(images)} captions")

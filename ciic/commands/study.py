@@ -6,7 +6,7 @@ from pathlib import Path
 from captioner.errors import InputError
 
 from ..study.variants import DEFAULT, VARIANTS, Variant
-from .options import PRESETS, add_json, add_overrides, print_json
+from .options import PRESETS, add_json, add_overrides, print_json, require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,7 @@ def run(args: argparse.Namespace) -> None:
     variants = list(dict.fromkeys(map(Variant.parse, args.variants.split(","))))
     seeds, pairs = _seeds(args.seeds), _pairs(args.pairs) if args.pairs else []
     files = args.captions, args.images, args.instances
-    if args.jobs < 1:
-        raise InputError(f"--jobs must be 1 or more, not {args.jobs}.")
+    require_count("--jobs", args.jobs, 64)
     if args.data == "scenes" and any(files):
         raise InputError("--data scenes draws its own captions, images and instances.")
 

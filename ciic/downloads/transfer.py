@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from captioner.storage.writing import write_text
+
 _BLOCK = 1 << 20
 _SILENT_SECONDS = 60
 _FRUITLESS_TRIES = 3
@@ -69,7 +71,7 @@ def _continue(url: str, partial: Path, version: Path) -> None:
         resumed = re.match(r"bytes (\d+)-", reply.headers.get("Content-Range", ""))
         start = min(have, int(resumed[1])) if resumed else 0
         file.truncate(file.seek(start))
-        version.write_text(reply.headers.get("ETag") or reply.headers.get("Last-Modified") or "")
+        write_text(version, reply.headers.get("ETag") or reply.headers.get("Last-Modified") or "")
         length = reply.headers.get("Content-Length", "")
         total = start + int(length) if length.isdecimal() else None
         name = partial.stem

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.annotations import CaptionedImage, read_captions
+from captioner.data.captions.images import UNSPACED
 from captioner.data.instances import read_instances
-from captioner.data.results import read_results
+from captioner.data.matching import Photo
+from captioner.data.results import by_image, read_results
 from captioner.errors import InputError
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.metrics.evaluation import check_ids
@@ -32,7 +34,8 @@ def score(
         return scorer.summary(scorer.score(scorer.read(results)))
     if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
         raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
-    return scorer.summary(scorer.score({str(key): caption for key, caption in results.items()}))
+    pairs = [(Photo(str(key)), caption) for key, caption in results.items()]
+    return scorer.summary(scorer.score(by_image(pairs, scorer.images, "the results")))
 
 
 class Scorer:
@@ -69,6 +72,14 @@ class Scorer:
         return results
 
     def score(self, results: Mapping[str, str]) -> Evaluation:
+        theirs = (text for image_id in results for text in self.references.get(image_id, ()))
+        for what, texts in (("results", results.values()), ("references", theirs)):
+            if count := sum(map(bool, map(UNSPACED.search, texts))):
+                logger.warning(
+                    "%d of the %s have no spaces between their words, so their scores mean "
+                    "nothing. Put results and references through one word segmenter first.",
+                    *(count, what),
+                )
         return evaluate(
             results, self.references, self.metrics, chair=self.chair, cider_corpus=self.corpus
         )
@@ -85,7 +96,9 @@ def read_chair(
     synonyms: File | None = None,
 ) -> Chair:
     found = read_instances(instances, boxes=False)
-    return Chair(found.objects(images), found.class_names, rules, synonyms)
+    if not (objects := found.objects(images)):
+        raise InputError(found.no_match(images))
+    return Chair(objects, found.class_names, rules, synonyms, found.labelled_by)
 
 
 def chair_if_complete(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import Config
 from captioner.data.batches import Views
-from captioner.data.overlap import Splits
+from captioner.data.overlap import Splits, every
 from captioner.data.results import write_results
 from captioner.generation.inference import StoreCaptioner, score_split
 from captioner.metrics import Chair, Evaluation
@@ -48,7 +48,7 @@ def score_run(
     views, stages, scored = Views(config), {}, {}
     chair = None
     if instances:
-        chair = chair_if_complete(read_chair(instances, splits[split]), splits[split], instances)
+        chair = chair_if_complete(read_chair(instances, every(splits)), splits[split], instances)
     selected = best_checkpoint(run.captioner).parent.name
     for stage in dict.fromkeys([*config.stages(), selected]):
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")

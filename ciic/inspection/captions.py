@@ -2,26 +2,33 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from captioner.config import DataConfig
-from captioner.data.annotations import CaptionedImage, make_splits, read_caption_file
-from captioner.data.captions.images import UNUSED
+from captioner.data.annotations import CaptionedImage, make_splits, photo_folder, read_caption_file
+from captioner.data.boxes.checks import WrongBoxes
+from captioner.data.boxes.images import RELATIVE
+from captioner.data.captions.images import UNSPACED, UNUSED, CaptionFile
 from captioner.data.instances import BoxedImage, read_instances
-from captioner.data.overlap import count_overlap, describe_overlap, read_image_names
+from captioner.data.overlap import Splits, count_overlap, describe_overlap, every, read_image_names
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 
-from ..views.photos import load_ahead
+from ..views.photos import find_copies, load_small, photo_size, read_ahead
 from .report import Report, spread
 
-# Thai, Japanese and Chinese, in a run too long to be one word.
-_UNSPACED = re.compile("[\u0e00-\u0e7f]{20}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
 # What UTF-8 becomes when it is read as Windows-1252, and the replacement character.
 _GARBLED = re.compile("[\xc2\xc3][\xa0-\xbf]|\xe2\u20ac|\ufffd")
+
+
+class Inspection(NamedTuple):
+    report: Report
+    # Empty if the file cannot serve for training.
+    splits: Splits
 
 
 def inspect_captions(
@@ -32,34 +39,10 @@ def inspect_captions(
     trained_on: Path | None = None,
 ) -> Report:
     read = read_caption_file(path)
-    images, warnings = read.images, _caption_warnings(read.images)
-    used = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    try:
-        splits = make_splits(images, path)
-        if not any(image.split for image in used):
-            read.notes.append("The file has no splits, so these were drawn from the ids.")
-    except InputError as error:
-        splits = {}
-        warnings.append(f"It can serve as references, but not for training. {error}")
-    report = {
-        "format": read.format,
-        "images": len(images),
-        "captions": sum(len(image.captions) for image in images),
-        "splits": {name: len(part) for name, part in splits.items()},
-        "captions_per_image": spread([len(image.captions) for image in images]),
-        **_words(used, splits.get("train", used), warnings),
-        "first": {"id": images[0].id, "file": images[0].file, "captions": images[0].captions},
-    }
-    problems, boxed = list[str](), {}
-    if instances:
-        found = read_instances(instances)
-        boxed = found.match(used)
-        report["boxes"] = sum(len(image.boxes) for image in boxed.values())
-        report["classes"] = len(found.class_names)
-        lacking = [image.id for image in used if image.id not in boxed]
-        (warnings if boxed else problems).extend(_some(lacking, f"images are not in {instances}"))
-    if photos:
-        problems += _photo_problems(used, photos, boxed)
+    photos = photo_folder(read, path, photos) if photos or read.holds_photos else None
+    report, splits = inspect_data(read, path, photos, instances, DataConfig())
+    used = [image for image in read.images if any(image.tokenized) and image.split != UNUSED]
+    warnings, problems = report["warnings"], report["problems"]
     trained = {str(trained_on): read_image_names(trained_on)} if trained_on else {}
     sources: dict[str, Sequence[str] | None] = dict(trained)
     for store in map(FeatureStore, stores):
@@ -69,7 +52,68 @@ def inspect_captions(
     if sources:
         report["overlap"] = {name: count_overlap(ids, splits) for name, ids in sources.items()}
         warnings += filter(None, (describe_overlap(v, k) for k, v in report["overlap"].items()))
-    return report | {"notes": read.notes, "warnings": warnings, "problems": problems}
+    last = {key: report.pop(key) for key in ("notes", "warnings", "problems")}
+    return report | last
+
+
+def inspect_data(
+    read: CaptionFile,
+    path: Path,
+    photos: Path | None,
+    instances: Path | None,
+    settings: DataConfig,
+    decoded: Collection[str] = (),
+) -> Inspection:
+    """The checks that `ciic fit` runs too. The photos of the ids `decoded` are known to open."""
+    images, warnings = read.images, _caption_warnings(read.images)
+    used = [image for image in images if any(image.tokenized) and image.split != UNUSED]
+    copies = find_copies({image.id: photos / image.file for image in used}) if photos else {}
+    try:
+        splits = make_splits(images, path, copies)
+        if not any(image.split for image in used):
+            read.notes.append("The file has no splits, so these were drawn from the ids.")
+    except InputError as error:
+        splits = {}
+        warnings.append(f"It can serve as references, but not for training. {error}")
+    warnings += leak_warnings(splits, copies)
+    report = {
+        "format": read.format,
+        "images": len(images),
+        "captions": sum(len(image.captions) for image in images),
+        "splits": {name: len(part) for name, part in splits.items()},
+        "captions_per_image": spread([len(image.captions) for image in images]),
+        **_words(used, splits.get("train", used), settings, warnings),
+        "first": {"id": images[0].id, "file": images[0].file, "captions": images[0].captions},
+    }
+    problems, boxed = list[str](), {}
+    try:
+        if instances:
+            found = read_instances(instances)
+            boxed = found.match(used, images)
+            report["boxes"] = sum(len(image.boxes) for image in boxed.values())
+            report["classes"] = len(found.class_names)
+            lacking = [image.id for image in used if image.id not in boxed]
+            absent = _some(lacking, f"images are not in {instances}")
+            (warnings if boxed else problems).extend(absent)
+            problems += [] if boxed else [found.no_match(used)]
+            if found.labelled_by:
+                report["model_labelled"] = found.labelled_by
+    except WrongBoxes as error:
+        problems.append(str(error))
+    if photos:
+        problems += _photo_problems(used, photos, boxed, decoded)
+    return Inspection(
+        report | {"notes": read.notes, "warnings": warnings, "problems": problems}, splits
+    )
+
+
+def leak_warnings(splits: Splits, copies: Mapping[str, str]) -> list[str]:
+    names = {image.id: image.file or image.id for image in every(splits)}
+    same = {i: names.get(copies.get(i, i)) for i in names}
+    seen = {same[image.id] for image in splits.get("train", ())}
+    held_out = [*splits.get("val", ()), *splits.get("test", ())]
+    leaked = [names[image.id] for image in held_out if same[image.id] in seen]
+    return _some(leaked, "val or test photos are in train too, so their scores are too good")
 
 
 def _some(items: Sequence[str], what: str) -> list[str]:
@@ -85,7 +129,7 @@ def _caption_warnings(images: Sequence[CaptionedImage]) -> list[str]:
         "images share a file with another": lambda i: files[i.file.lower()] > 1,
         "images have garbled characters": lambda i: _GARBLED.search(" ".join(i.captions)),
         "images have captions without spaces, which need a word segmenter first": lambda i: (
-            _UNSPACED.search(" ".join(i.tokenized))
+            UNSPACED.search(" ".join(i.tokenized))
         ),
     }
     return [
@@ -96,10 +140,11 @@ def _caption_warnings(images: Sequence[CaptionedImage]) -> list[str]:
 
 
 def _words(
-    images: Sequence[CaptionedImage], train: Sequence[CaptionedImage], warnings: list[str]
+    images: Sequence[CaptionedImage],
+    train: Sequence[CaptionedImage],
+    settings: DataConfig,
+    warnings: list[str],
 ) -> Report:
-    """As the paper's settings would see them."""
-    settings = DataConfig()
     lengths = [len(caption.split()) for image in images for caption in image.tokenized]
     counts = Counter(word for i in train for caption in i.tokenized for word in caption.split())
     kept = [count for count in counts.values() if count >= (settings.min_count or 1)]
@@ -119,17 +164,27 @@ def _words(
 
 
 def _photo_problems(
-    images: Sequence[CaptionedImage], folder: Path, boxed: dict[str, BoxedImage]
+    images: Sequence[CaptionedImage],
+    folder: Path,
+    boxed: dict[str, BoxedImage],
+    decoded: Collection[str],
 ) -> list[str]:
     there = [image for image in images if (folder / image.file).is_file()]
     found = {image.id for image in there}
     missing = [image.file or f"(id {image.id})" for image in images if image.id not in found]
     unreadable, resized = [], []
-    loaded = zip(there, load_ahead(folder / image.file for image in there), strict=True)
-    for image, pixels in tqdm(loaded, desc="photos", total=len(there), unit="photo", delay=5):
-        if isinstance(pixels, InputError):
-            unreadable.append(str(pixels).rstrip("."))
-        elif image.id in boxed and boxed[image.id].size != pixels.shape[1::-1]:
+    known = {folder / image.file for image in there if image.id in decoded}
+
+    def measure(path: Path) -> tuple[int, int]:
+        if path not in known:
+            load_small(path, 64)
+        return photo_size(path)
+
+    loaded = zip(there, read_ahead((folder / image.file for image in there), measure), strict=True)
+    for image, size in tqdm(loaded, desc="photos", total=len(there), unit="photo", delay=5):
+        if isinstance(size, InputError):
+            unreadable.append(str(size).rstrip("."))
+        elif image.id in boxed and boxed[image.id].size not in (size, RELATIVE):
             resized.append(image.file)
     return [
         *_some(missing, f"photos are not in {folder}"),

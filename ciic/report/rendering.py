@@ -13,7 +13,7 @@ from tqdm import tqdm
 from captioner.errors import InputError
 from captioner.storage.writing import write_text
 
-from ..views.photos import load_ahead
+from ..views.photos import load_small, read_ahead
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -37,14 +37,13 @@ def data_uri(kind: str, content: bytes) -> str:
 
 def thumbnails(paths: Sequence[Path | None], side: int) -> list[str | None]:
     """As data URIs. None for a photo that is not at hand or cannot be read."""
-    loaded = load_ahead(path for path in paths if path)
+    loaded = read_ahead(filter(None, paths), lambda path: load_small(path, side))
     pictures: list[str | None] = []
     for path in tqdm(paths, "thumbnails", unit="photo", delay=5):
         if not path or isinstance(pixels := next(loaded), InputError):
             pictures.append(None)
             continue
         picture, encoded = Image.fromarray(pixels), io.BytesIO()
-        picture.thumbnail((side, side))
         picture.save(encoded, "JPEG", quality=75, optimize=True)
         pictures.append(data_uri("jpeg", encoded.getvalue()))
     return pictures

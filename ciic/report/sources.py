@@ -14,7 +14,8 @@ from ..evaluation.score_files import Scorer, chair_if_complete
 from ..evaluation.score_run import ScoredRun
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
-from ..runs.loading import choose_split, find_checkpoint, load_checkpoint, with_stores
+from ..runs.loading import find_checkpoint, load_checkpoint, with_stores
+from ..runs.splits import OwnPhotos
 from ..views.photos import locate_photos
 from .curves import read_curves
 from .explanations import explain
@@ -51,17 +52,20 @@ def report_runs(
     refuse_overwrite(out, vars(data).values())
     captions = data.require("captions", paths[0], "--references")
     scorer, systems = Scorer(captions, data.instances), []
-    images = [image for image in choose_split(scorer.images, captions, split) if image.captions]
+    owns = [OwnPhotos(path, m.checkpoint.config) for path, m in zip(paths, models, strict=True)]
+    images = [image for image in owns[0].choose(scorer.images, captions, split) if image.captions]
     if not data.images:
         logger.warning("%s: its photos are unknown, or have moved. Give --images.", paths[0])
     photos = locate_photos(images, data.images) if data.images else {}
     if scorer.chair and data.instances and not given.instances:
         scorer.chair = chair_if_complete(scorer.chair, images, data.instances)
-    for name, file, model in zip(runs, files, models, strict=True):
+    for name, file, model, own in zip(runs, files, models, owns, strict=True):
+        own.join_stores(model.views, scorer.images, images)
         place_model(model.checkpoint.model, choose_device(device))
         results = caption_images([model], images)
         evaluation = scorer.score(results)
         metrics = {**evaluation.summary(), "split": split, "selected": model.checkpoint.stage}
+        metrics["trained_on"] = own.warn_if_trained_on(scorer.images, images)
         curves = read_curves(file.parent.parent)
         systems.append(System(name, evaluation, metrics, curves, explain(model, results)))
     write_report(out, systems, images, photos, scorer.chair)

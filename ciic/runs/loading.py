@@ -1,12 +1,11 @@
-"""Finding and loading a trained model's checkpoint, feature stores and splits."""
+"""Finding and loading a trained model's checkpoint and feature stores."""
 
 import functools
 from dataclasses import replace
 from pathlib import Path
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
-from captioner.config import Config
-from captioner.data.annotations import CaptionedImage, make_splits, read_images, read_splits
+from captioner.data.annotations import read_images
 from captioner.data.batches import Views, require_features
 from captioner.data.fields import field
 from captioner.data.precedents import Precedents
@@ -49,7 +48,7 @@ def _gather_precedents(checkpoint: Checkpoint, file: Path) -> Precedents:
                 "consensus must read its training captions and features. Restore the file."
             )
     trained_on = set(map(str, field(read_json(split), "train", list, str(split))))
-    train = [image for image in read_splits(captions)["train"] if image.id in trained_on]
+    train = [image for image in read_images(captions) if image.id in trained_on]
     if len(train) < len(trained_on):
         raise InputError(f"{captions}: no longer has the training split of {split}. Restore it.")
     features = FeatureStore(store)
@@ -71,44 +70,6 @@ def with_stores(checkpoint: Checkpoint, path: Path, features: Path | None = None
         if run and (features or _is_own(run, view, checkpoint)):
             setattr(data, view, str(run.store(view)))
     return StoreCaptioner(checkpoint, Views(checkpoint.config))
-
-
-def images_to_caption(
-    model: Path, config: Config, captions: Path | None, split: str | None
-) -> list[CaptionedImage]:
-    """A split of `captions`, or else of the data that the model was trained with."""
-    if captions is not None:
-        return choose_split(read_images(captions), captions, split)
-    run = run_around(model)
-    source = run.split if run and run.split.is_file() else model / "split.json"
-    if source.is_file():
-        saved = read_json(source)
-        images = [
-            CaptionedImage(str(image_id), "", name, (), ())
-            for name in ("train", "val", "test")
-            for image_id in field(saved, name, list, str(source))
-        ]
-    else:
-        source = Path(config.data.captions)
-        if not source.is_file():
-            raise InputError(f"{source}: the model's caption file is gone. Give --captions.")
-        images = [image for part in read_splits(source).values() for image in part]
-    return choose_split(images, source, split or "test")
-
-
-def choose_split(
-    images: list[CaptionedImage], source: Path, split: str | None
-) -> list[CaptionedImage]:
-    """One split of the images read from `source`: by default test, or all if it has no splits."""
-    if not any(image.split for image in images):
-        if split is None or split == "all":
-            return images
-        # The same split that training draws.
-        images = make_splits(images, source)[split]
-    split = split or "test"
-    if not (chosen := [image for image in images if split in ("all", image.split)]):
-        raise InputError(f"{source}: has no {split} split. Choose another --split.")
-    return chosen
 
 
 def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:

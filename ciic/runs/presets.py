@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from captioner.config import Config, Count, apply_overrides, load_config
+from captioner.config import Config, apply_overrides, load_config
 from captioner.errors import InputError
+from captioner.storage import limits
 
 EDGES = "edges"
 _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", "paper": "iod_R101"}
@@ -26,9 +27,9 @@ class PrimaryConfig:
     # A local file of a timm backbone's weights, for machines without a network.
     weights: str | None = None
     # Photos are resized to a square of this side, uncropped; null takes the backbone's own.
-    size: Count | None = 448
+    size: Annotated[int, 1, limits.SIDE] | None = 448
     # The feature map is averaged down to this many cells a side.
-    grid: Count = 7
+    grid: Annotated[int, 1, 63] = 7
     # Whether the backbone's summary of the whole photo is one more region.
     whole: bool = False
     # The rest is not for ResNets. A branch, tag or commit on the hub; null takes the newest.

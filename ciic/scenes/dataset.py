@@ -47,7 +47,9 @@ def write_dataset(
     captions: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
     for image_id, (split, name, scene) in enumerate(scenes, 1):
-        scene.picture.save(files.images / name, compress_level=1)
+        # Renamed and not synced, since thousands of syncs would take longer than the drawing.
+        scene.picture.save(partial := files.images / ".partial", "PNG", compress_level=1)
+        partial.replace(files.images / name)
         images.append({"id": image_id, "file_name": name, "width": SIDE, "height": SIDE})
         sentences = [{"raw": text, "tokens": split_words(text)} for text in scene.captions]
         karpathy.append(

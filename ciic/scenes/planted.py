@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from PIL import Image
 
-from captioner.config import Count, Whole
+from captioner.config import Whole
 from captioner.data.vocabulary import split_words
 from captioner.storage.writing import write_json
 
@@ -17,6 +17,9 @@ from .drawing import FIGURES, SHAPES, Colour, finish, paint
 from .scene import Scene, arrange, draw, with_article
 
 TRUTH_FILE = "truth.json"
+
+
+Scenes = Annotated[int, 1, 1_000_000]
 
 
 @dataclass
@@ -30,9 +33,9 @@ class PlantedConfig:
     # The share of captions that name the context before the answer; 0 leaves only the visual path.
     context_first: Annotated[float, 0, 1] = 0.8
     # Training scenes, and pairs of a matched and a swapped scene.
-    train: Count = 2400
-    val_pairs: Count = 300
-    test_pairs: Count = 600
+    train: Scenes = 2400
+    val_pairs: Scenes = 300
+    test_pairs: Scenes = 600
 
 
 class Kind(NamedTuple):

@@ -11,6 +11,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances, silhouette_samples
 
 from captioner.data.instances import read_instances
+from captioner.data.overlap import every
 from captioner.errors import InputError
 from captioner.metrics.tables import Table
 from captioner.metrics.tally import RESAMPLES, Array, interval, ratio, resample
@@ -32,7 +33,8 @@ def choose_boxes(design: Design, pairs: Sequence[Pair]) -> Boxes:
     """For each class, photo ids and XYXY boxes that no detector was trained on."""
     subject = design.subject
     instances = read_instances(subject.instances)
-    boxed = instances.match([*subject.splits["val"], *subject.splits["test"]])
+    held_out = [*subject.splits["val"], *subject.splits["test"]]
+    boxed = instances.match(held_out, every(subject.splits))
     chosen = {}
     for name in dict.fromkeys(name for pair in pairs for name in pair):
         found = [

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captioner.runtime.devices import choose_device
+from captioner.storage.stage_records import StageRecord
 
 from ..runs.folder import RunFolder
 from ..runs.presets import Preset
@@ -79,4 +80,5 @@ class SharedStages:
             partial.mkdir(parents=True, exist_ok=True)
             for name in ("detector.pth", "ap.json", "settings.json"):
                 shutil.copy(finished[0].with_name(name), partial)
+            StageRecord(partial).save(StageRecord(finished[0].parent).read())
             partial.rename(wanted)

@@ -141,9 +141,11 @@ class Dataset(Subject):
         """The corrected rules, and the original ones if their word list is at hand."""
         instances = read_instances(self.instances, boxes=False)
         objects = instances.objects([image for part in self.splits.values() for image in part])
-        chairs = [Chair(objects, instances.class_names)]
+        chairs = [Chair(objects, instances.class_names, labelled_by=instances.labelled_by)]
         try:
-            chairs.append(Chair(objects, instances.class_names, "original"))
+            chairs.append(
+                Chair(objects, instances.class_names, "original", None, instances.labelled_by)
+            )
         except InputError:
             logger.info("For CHAIR under its original rules too, run `ciic download chair`.")
         return chairs

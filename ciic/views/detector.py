@@ -6,12 +6,13 @@ Importing this module imports detectron2, so call `require_detectron2` first.
 import contextlib
 import functools
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog
+from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 from torch.utils.data import get_worker_info
 from tqdm import tqdm
@@ -19,24 +20,35 @@ from tqdm import tqdm
 import iod
 from captioner.config import find_config
 from captioner.data.annotations import CaptionedImage, read_splits
+from captioner.data.boxes.coco import MODEL_LABELLED
+from captioner.data.boxes.images import RELATIVE
 from captioner.data.instances import read_instances
-from captioner.data.overlap import read_image_names
+from captioner.data.overlap import every, read_image_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError, listing
 from captioner.runtime.locks import lock_folder
 from captioner.runtime.memory import keep_freed_memory
 from captioner.runtime.signals import deferred_stop, shield_worker
+from captioner.storage.reading import read_text, refuse_repeated_keys
 from iod.datasets import Record, make_record, register
 from iod.detector import Detector
-from iod.stages import DETECTOR_FILE, FINAL_FILE, Scores, score_detector, train_detector
+from iod.stages import (
+    DETECTOR_FILE,
+    FINAL_FILE,
+    Scores,
+    check_settings,
+    score_detector,
+    train_detector,
+)
 from iod.weights import TIMM_PREFIX
 
 from ..runs.folder import TOKEN_CACHE, RunFolder
 from ..runs.presets import Preset
 from .detector_backbone import pin_encoder
+from .detector_records import current_scores, model_mark, prepare_stages
 from .detector_source import DetectorSource
 from .encoders.encoder import Encoder
-from .extraction import fingerprint
+from .extraction import check_store, fingerprint
 from .photos import Pixels, load_photo, locate_photos, photo_size
 
 logger = logging.getLogger(__name__)
@@ -55,7 +67,13 @@ def load_config(
     config: str | Path, overrides: Sequence[Any] = (), *, allow_pickle: bool = False
 ) -> CfgNode:
     """A detector config, by path or by the name of a shipped one."""
-    return iod.load_config(find_config(config, "."), overrides, allow_pickle=allow_pickle)
+    path = find_config(config, ".")
+    cfg = iod.load_config(path, overrides, allow_pickle=allow_pickle)
+    while path.is_file():
+        refuse_repeated_keys(text := read_text(path), path)
+        base = re.search(r"""(?m)^_BASE_:\s*["']?([^"'#\n]*)""", text)
+        path = path.parent / (base[1].strip() if base else "")
+    return cfg
 
 
 def register_data(
@@ -69,9 +87,11 @@ def register_data(
         return
     splits = splits or read_splits(cfg.DATA.CAPTIONS)
     instances = read_instances(cfg.DATA.INSTANCES)
-    boxed = instances.match([image for images in splits.values() for image in images])
+    boxed = instances.match(every(splits))
     for split, key in (("train", "TRAIN"), ("val", "TEST")):
         paths = locate_photos(splits[split], Path(cfg.DATA.IMAGES))
+        for image_id in (i for i in paths if i in boxed and boxed[i].size == RELATIVE):
+            boxed[image_id] = boxed[image_id].scaled(photo_size(paths[image_id]))
         records = [
             make_record(image_id, str(path), boxed[image_id].size, boxed[image_id].boxes)
             for image_id, path in paths.items()
@@ -83,11 +103,12 @@ def register_data(
             logger.warning("%s lacks %d of the %s photos.", cfg.DATA.INSTANCES, lacking, split)
         if any(not box["iscrowd"] for record in records for box in record["annotations"]):
             register(f"ciic_{split}", records, instances.class_names)
+            MetadataCatalog.get(f"ciic_{split}").set(labelled_by=instances.labelled_by)
             cfg.DATASETS[key] = (f"ciic_{split}",)
         elif split == "train":
             raise InputError(
                 f"{cfg.DATA.INSTANCES}: no boxes for the training photos of {cfg.DATA.CAPTIONS}. "
-                "The two files must share file names or ids."
+                "The two files must share file names."
             )
 
 
@@ -114,9 +135,10 @@ def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
     with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
         if encoder:
             encoder.cache.use_disk(Path(cfg.OUTPUT_DIR, TOKEN_CACHE), cfg.IOD.ENCODER.CACHE_GB)
-        return train_detector(
-            cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop
-        )
+        check_settings(cfg)
+        before = prepare_stages(cfg)
+        train_detector(cfg, _load_in_loader, allow_pickle=allow_pickle, defer_stop=deferred_stop)
+        return current_scores(cfg, before)
 
 
 def _load_in_loader(path: str) -> Pixels:
@@ -139,7 +161,7 @@ def score(cfg: CfgNode, *, allow_pickle: bool = False) -> Scores:
         detector = Detector.load(finished, cfg.MODEL.DEVICE)
     # Photos are resized as for the detector's own encoder.
     cfg.IOD.ENCODER = detector.cfg.IOD.ENCODER
-    return score_detector(cfg, detector, load_photo)
+    return score_detector(cfg, detector, load_photo) | model_mark(cfg)
 
 
 def describe_ap(stages: Mapping[str, Scores]) -> str:
@@ -148,7 +170,10 @@ def describe_ap(stages: Mapping[str, Scores]) -> str:
         for name, scores in stages.items()
         if scores.get("AP") is not None
     ]
-    return "Detector on val: " + ("; ".join(parts) or "no AP, for lack of boxes or detections")
+    marked = any(scores.get(MODEL_LABELLED) for scores in stages.values())
+    return f"Detector on val{', against model-labelled boxes' * marked}: " + (
+        "; ".join(parts) or "no AP, for lack of boxes or detections"
+    )
 
 
 class DetectorView:
@@ -204,6 +229,10 @@ class DetectorView:
             self.encoder.store(path)
         self.detector.save(path)
 
+    def shrink(self, photo: Pixels) -> Pixels:
+        """A smaller photo that gives the same features."""
+        return self.detector.resized(photo)
+
     def share_tokens(self, run: RunFolder, other: Encoder | None) -> None:
         """If `other` is this detector's encoder too, let it pass each photo only once."""
         if other and self.encoder and other.cache is self.encoder.cache:
@@ -241,6 +270,7 @@ def prepare_detector(
         view = DetectorView.load(
             Path(source.trained), device, source.config, source.allow_pickle, source.trained_on
         )
+        check_store(view, "iod", {}, run)
         view.share_tokens(run, encoder)
         return lambda: (view, {})
     overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
@@ -251,6 +281,8 @@ def prepare_detector(
     own = {f"IOD.ENCODER.{key}" for key in ("NAME", "SIZE", "REVISION", "PRECISION")}
     follows = not source.config and own.isdisjoint(preset.detector_overrides[::2])
     pinned = pin_encoder(cfg, encoder if follows else None)
+    with _as_input_error():
+        check_settings(cfg)
     if pinned:
         pinned.cache.use_disk(run.token_cache, cfg.IOD.ENCODER.CACHE_GB)
 

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -36,6 +37,8 @@ class View(Protocol):
     provenance: Provenance
 
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]: ...
+
+    def shrink(self, photo: Pixels) -> Pixels: ...
 
     def save(self, path: Path) -> None: ...
 
@@ -115,6 +118,13 @@ def extract_all(view: View, name: str, photos: Mapping[str, Path], run: RunFolde
         )
 
 
+def check_store(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> set[str]:
+    """Refuse now what `extract` would, and return the ids that are done."""
+    writer = StoreWriter(run.store(name), view.provenance)
+    _require_unchanged(writer, photos)
+    return {image_id for image_id in photos if image_id in writer}
+
+
 def _require_unchanged(writer: StoreWriter, photos: Mapping[str, Path]) -> None:
     stored = {image_id: check for image_id in photos if (check := writer.check(image_id))}
     checks = tqdm(stored.items(), desc="checking photos", unit="photo", delay=5)
@@ -133,6 +143,10 @@ def _add(
     writer: StoreWriter,
 ) -> list[InputError]:
     errors, saved = [], time.monotonic()
+    root = os.path.commonpath({path.absolute().parent for path in photos.values()} or ["/"])
+    for image_id in itertools.chain(*batches):
+        end = photos[image_id].absolute().relative_to(root).as_posix()
+        writer.names[image_id] = end.encode(errors="replace").decode()
     loaded = load_ahead(photos[image_id] for batch in batches for image_id in batch)
     bar = tqdm(desc=f"{name} view", total=sum(map(len, batches)), unit="photo", disable=not batches)
     with deferred_stop() as stop_requested, bar:

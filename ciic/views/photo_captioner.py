@@ -23,6 +23,9 @@ from .extraction import BATCH_SIZE, View, batched
 from .photos import Pixels
 from .primary import PrimaryView
 
+# By view.
+Shrunk = dict[str, Pixels]
+
 
 def load_extractor(run: RunFolder, view: str, device: str) -> View:
     """The network that made a run's "primary" or "iod" features."""
@@ -83,4 +86,20 @@ class PhotoCaptioner:
         return {view: r.features[: most[view]].astype(np.float16) for view, r in regions.items()}
 
     def batch(self, photos: Sequence[Pixels]) -> ImageBatch:
-        return stack_views([self.features(regions) for regions in self.regions(photos)])
+        return self.shrunk_batch(list(map(self.shrink, photos)))
+
+    def shrink(self, photo: Pixels) -> Shrunk:
+        """All that captioning needs of a photo, so that a large one can be let go at once."""
+        return {name: view.shrink(photo) for name, view in self.views.items()}
+
+    def shrunk_batch(self, photos: Sequence[Shrunk]) -> ImageBatch:
+        return stack_views(
+            [
+                self.features(dict(zip(self.views, found, strict=True)))
+                for batch in batched(photos, BATCH_SIZE)
+                for found in zip(
+                    *(view([photo[name] for photo in batch]) for name, view in self.views.items()),
+                    strict=True,
+                )
+            ]
+        )

@@ -1,18 +1,23 @@
 """The one photo loader, for training, extraction, captioning and reports."""
 
 import contextlib
+import filecmp
 import warnings
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from tqdm import tqdm
 
 from captioner.data.annotations import CaptionedImage
+from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.errors import InputError, listing
 from captioner.storage import limits
@@ -20,8 +25,13 @@ from captioner.storage import limits
 Pixels = NDArray[np.uint8]
 
 # By content, not by name. Pillow would otherwise hand an EPS file to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_ORIENTATION = 0x0112
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_ORIENTATION, _STRIP = 0x0112, 512
+# The most decoded pixels that wait for the caller, beside one photo.
+AHEAD_BYTES = 100 << 20
+T = TypeVar("T")
+
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Our own limit lies between Pillow's warning and its error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -30,6 +40,15 @@ def load_photo(path: str | Path) -> Pixels:
     """A file's upright RGB pixels, [H, W, 3]."""
     with _opened(path) as image:
         return to_pixels(image)
+
+
+def load_small(path: str | Path, side: int) -> Pixels:
+    """The photo within a square. A JPEG is scaled as it is decoded, which changes its pixels."""
+    with _opened(path) as image:
+        image.draft(None, (side, side))
+        picture = Image.fromarray(to_pixels(image))
+    picture.thumbnail((side, side))
+    return np.array(picture)
 
 
 def photo_size(path: str | Path) -> tuple[int, int]:
@@ -69,14 +88,17 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         ) from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: has over {limits.PIXELS:,} pixels. Scale it down.") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, RuntimeError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read as a photo ({cause}).") from error
 
 
 def to_pixels(image: Image.Image) -> Pixels:
     """Any Pillow image as upright RGB, with transparent parts white."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    # Each step that is left out saves a copy, which for a large photo is hundreds of megabytes.
+    if image.getexif().get(_ORIENTATION, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips at 255, which turns 16-bit grey white.
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
@@ -85,40 +107,72 @@ def to_pixels(image: Image.Image) -> Pixels:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, _STRIP):
+        strip = image.crop((0, top, image.width, min(top + _STRIP, image.height)))
+        pixels[top : top + _STRIP] = np.asarray(strip.convert("RGB"))
+    return pixels
 
 
 def load_ahead(paths: Iterable[Path], ahead: int = 16) -> Iterator[Pixels | InputError]:
     """Each photo or its error, in order, decoded in threads while the caller works."""
+    return read_ahead(paths, load_photo, ahead)
 
-    def load(path: Path) -> Pixels | InputError:
+
+def read_ahead(
+    paths: Iterable[Path], read: Callable[[Path], T], ahead: int = 16
+) -> Iterator[T | InputError]:
+    """As `load_ahead`, with any reader. Of large photos, fewer are read ahead."""
+
+    def attempt(path: Path) -> T | InputError:
         try:
-            return load_photo(path)
+            return read(path)
         except InputError as error:
-            return error
+            # Its traceback would hold on to the half-read photo.
+            return InputError(str(error))
 
     with ThreadPoolExecutor(4) as pool:
-        queue: deque[Future[Pixels | InputError]] = deque()
+        queue: deque[tuple[Future[T | InputError], int]] = deque()
         for path in paths:
-            queue.append(pool.submit(load, path))
-            if len(queue) > ahead:
-                yield queue.popleft().result()
+            queue.append((pool.submit(attempt, path), _decoded_bytes(path)))
+            while len(queue) > ahead or sum(size for _, size in queue) > AHEAD_BYTES:
+                yield queue.popleft()[0].result()
         while queue:
-            yield queue.popleft().result()
+            yield queue.popleft()[0].result()
+
+
+def _decoded_bytes(path: Path) -> int:
+    with contextlib.suppress(InputError), _opened(path) as image:
+        return 3 * image.width * image.height
+    return 0
 
 
 def find_photos(folder: Path) -> list[Path]:
-    """The photos in a folder and below it, by name. Hidden files are passed over."""
-    found = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PHOTO_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
-    if not found:
+    """The photos in a folder and below it, by name. It says how many other files it passed over."""
+    return list(each_photo(folder))
+
+
+def each_photo(folder: Path) -> Iterator[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder of photos. Check the path.")
+    photo = None
+    for photo in walk_photos(folder):
+        yield photo
+    if photo is None:
         raise InputError(f"{folder}: no photos there ({', '.join(sorted(PHOTO_SUFFIXES))}).")
-    return found
+
+
+def find_copies(photos: Mapping[str, Path]) -> dict[str, str]:
+    """For each id whose file has the very bytes of an earlier one's, that one's id."""
+    alike: dict[int, list[str]] = defaultdict(list)
+    for image_id in tqdm(sorted(photos), desc="comparing photos", unit="photo", delay=5):
+        alike[photo_check(photos[image_id])].append(image_id)
+    return {
+        other: first
+        for check, (first, *others) in alike.items()
+        for other in others
+        if check and filecmp.cmp(photos[first], photos[other], shallow=False)
+    }
 
 
 def locate_photos(images: Sequence[CaptionedImage], folder: Path) -> dict[str, Path]:

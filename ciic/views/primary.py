@@ -103,6 +103,10 @@ class PrimaryView:
         if self.encoder and (self.config.store_weights or not self.encoder.record.revision):
             self.encoder.store(path)
 
+    def shrink(self, photo: Pixels) -> Pixels:
+        """A smaller photo that gives the same features."""
+        return self.preprocessing.square(photo)
+
     @torch.inference_mode()
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
         grid, (maps, summary) = self.config.grid, self._encode(photos)

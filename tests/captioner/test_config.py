@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from captioner.config import Config, flatten, load_config
+from captioner.config import Config, config_from_dict, flatten, load_config
 from captioner.errors import InputError
 from ciic.runs.presets import load_preset
 from tests.support import ROOT
@@ -69,3 +69,15 @@ def test_the_manual_lists_every_setting():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text()))
     keys = [key for key, _ in flatten(dataclasses.asdict(Config()))]
     assert [k for k in keys if not {k, re.sub(r"^(xe|scst)\.", "STAGE.", k)} & documented] == []
+
+
+@pytest.mark.parametrize(
+    "slip",
+    ["model.width=5120", "model.decoder_layers=66", "decode.max_words=2000", "scst.candidates=500"],
+)
+def test_a_slip_that_would_exhaust_the_memory_is_refused_but_a_stored_one_opens(slip):
+    with pytest.raises(InputError, match=r"must be a whole number from \d to \d+, not"):
+        load_config("paper", [slip])
+    key, value = slip.split("=")
+    stored = dataclasses.asdict(config_from_dict({key: int(value)}, "old.pt"))
+    assert dict(flatten(stored))[key] == int(value)

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 
@@ -141,3 +142,66 @@ def test_the_three_scripts_chain_through_their_defaults_at_the_papers_size(scene
     assert FeatureStore(tmp_path / "output/features/iod.h5").features("39").shape == (100, 1024)
     assert main(["caption", "--model", str(tmp_path / "output"), str(coco / "test_00000.png")]) == 0
     shutil.rmtree(tmp_path / "output")  # several gigabytes
+
+
+def weights(folder):
+    return torch.cat(
+        [
+            v.flatten().float()
+            for v in Detector.load(folder / FINAL_FILE).model.state_dict().values()
+        ]
+    )
+
+
+def stop_once(monkeypatch, at):
+    """Interrupt the `at`th step of all, and note each step's rate."""
+    rates, run_step = [], Trainer.run_step
+
+    def step(self):
+        rates.append(self.optimizer.param_groups[0]["lr"])
+        if len(rates) in at:
+            raise KeyboardInterrupt
+        run_step(self)
+
+    monkeypatch.setattr(Trainer, "run_step", step)
+    return rates
+
+
+def test_a_resumed_detector_is_exactly_the_unbroken_one(train_iod, monkeypatch, tmp_path):
+    settings = ["IOD.FINE_TUNE.LENGTH", 0.6, "MODEL.DEVICE", "cpu", "IOD.PASS_SIZE", 3]
+    assert train_iod(*settings, "OUTPUT_DIR", tmp_path / "whole") == 0
+    stop_once(monkeypatch, (4, 12))
+    assert [train_iod(*settings) for _ in range(3)] == [130, 130, 0]
+    assert weights(tmp_path).equal(weights(tmp_path / "whole"))
+
+
+def test_a_resumed_detector_takes_the_new_rate_and_the_old_scaler(train_iod, monkeypatch, tmp_path):
+    scalers, scaler = [], torch.GradScaler
+
+    def enabled(device, enabled):
+        scalers.append(scaler(device, init_scale=4, growth_interval=1))
+        return scalers[-1]
+
+    monkeypatch.setattr(torch, "GradScaler", enabled)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    rates = stop_once(monkeypatch, (3, 4))
+    assert train_iod() == train_iod("SOLVER.BASE_LR", 0.0002) == 130
+    assert rates[3] == pytest.approx(rates[2] / 10)
+    assert scalers[1].get_scale() == 16
+
+
+def test_a_new_plain_detector_is_fine_tuned_anew(train_iod, tmp_path):
+    assert train_iod() == 0
+    before = weights(tmp_path)
+    shutil.rmtree(tmp_path / "plain")
+    assert train_iod("SEED", 2) == 0
+    assert not weights(tmp_path).equal(before)
+    assert (tmp_path / "interventional.stale-1" / "detector.pth").exists()
+
+
+def test_a_repeated_key_or_a_huge_size_is_refused(cli, tmp_path):
+    (tmp_path / "base.yaml").write_text("SOLVER: {MAX_ITER: 5}\nSOLVER: {BASE_LR: 0.1}\n")
+    (tmp_path / "own.yaml").write_text("_BASE_: base.yaml\n")
+    assert "'SOLVER' is repeated" in cli("train-iod", "--config-file", tmp_path / "own.yaml").err
+    done = cli("train-iod", "--config-file", "iod_tiny", "INPUT.MIN_SIZE_TRAIN", "(8000,)")
+    assert "from 0 to 4,096" in done.err

@@ -85,7 +85,8 @@ def flags():
             flag: {
                 "nargs": action.nargs,
                 "default": str(action.default),
-                "required": action.required,
+                # Some versions of argparse call a positional that may be empty required.
+                "required": action.required and action.nargs != "*",
                 "choices": action.choices and list(action.choices),
             }
             for action in parser._actions

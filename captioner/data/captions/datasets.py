@@ -1,4 +1,4 @@
-"""The two JSON dataset formats: Karpathy's and COCO's."""
+"""The JSON dataset formats: Karpathy's, COCO's and TextCaps'."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from ...errors import InputError, listing
 from ..fields import field, id_field
 from ..vocabulary import split_words
+from .cells import LeftOut, caption_key, is_flagged, is_missing
 from .images import (
     CaptionedImage,
     CaptionFile,
@@ -14,6 +15,7 @@ from .images import (
     relative_path,
     split_name,
 )
+from .records import Fields, gather
 
 
 def read_dataset(data: dict[str, Any], path: Path) -> CaptionFile:
@@ -21,9 +23,18 @@ def read_dataset(data: dict[str, Any], path: Path) -> CaptionFile:
     images = field(data, "images", list, str(path)) if "images" in data else []
     first = images[0] if images and isinstance(images[0], dict) else {}
     if "annotations" in data or ("file_name" in first and "sentences" not in first):
-        return CaptionFile("COCO", _coco_images({"annotations": []} | data, path))
+        left_out = LeftOut()
+        read = _coco_images({"annotations": []} | data, path, left_out)
+        return CaptionFile("COCO", read, left_out.notes(path))
     read = [_karpathy_image(entry, f"{path}, images[{n}]") for n, entry in enumerate(images)]
     return CaptionFile("Karpathy", read)
+
+
+def read_textcaps(data: dict[str, Any], path: Path) -> CaptionFile:
+    """Each record has one caption, and repeats its image's others as `reference_strs`."""
+    records = [(f"{path}, data[{n}]", entry) for n, entry in enumerate(data["data"])]
+    fields, left_out = Fields("image_path", "image_id", None, ["caption_str"]), LeftOut()
+    return CaptionFile("TextCaps", gather(records, fields, left_out), left_out.notes(path))
 
 
 def _optional(entry: dict[str, Any], key: str, where: str) -> str:
@@ -53,14 +64,16 @@ def _karpathy_image(entry: Any, where: str) -> CaptionedImage:
     return CaptionedImage(image_id, file, split, tuple(captions), tuple(tokenized))
 
 
-def _coco_images(data: dict[str, Any], path: Path) -> list[CaptionedImage]:
+def _coco_images(data: dict[str, Any], path: Path, left_out: LeftOut) -> list[CaptionedImage]:
     captions: dict[str, list[str]] = {}
     for number, entry in enumerate(field(data, "annotations", list, str(path))):
         where = f"{path}, annotations[{number}]"
-        caption = checked_caption(field(entry, "caption", str, where), where)
         found = captions.setdefault(id_field(entry, "image_id", where), [])
-        if caption.strip():
-            found.append(caption)
+        if is_missing(entry.get("caption", "")):
+            left_out["missing values or errors, such as NaN or #N/A"] += 1
+        elif not is_flagged(entry, left_out):
+            caption = field(entry, caption_key(entry, "caption"), str, where)
+            found += [checked_caption(caption, where)] * bool(caption.strip())
     files = [(image_id, "") for image_id in captions]
     if "images" in data:
         files = []

@@ -12,12 +12,15 @@ SPLITS = ("train", "val", "test")
 # The split of an image that its dataset leaves out.
 UNUSED = "unused"
 PHOTO_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg"),
     *(".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 
 _SPLIT_NAMES = {name: name for name in (*SPLITS, "")} | {"restval": "train", "training": "train"}
 _SPLIT_NAMES |= {"validation": "val", "valid": "val", "dev": "val", "testing": "test"}
+
+# Thai, Japanese and Chinese, in a run too long to be one word.
+UNSPACED = re.compile("[\u0e00-\u0e7f]{20}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,8 @@ class CaptionFile:
     images: list[CaptionedImage]
     # What the reader decided or passed over, for `ciic inspect`.
     notes: list[str] = field(default_factory=list)
+    # Whether the photos are inside the file.
+    holds_photos: bool = False
 
 
 def captioned(image_id: str, file: str, split: str, captions: list[str]) -> CaptionedImage:
@@ -70,10 +75,15 @@ def relative_path(*parts: str) -> str:
     return str(PurePosixPath(path)) if "./" in path or "//" in path else path
 
 
+def coco_number(name: str) -> str | None:
+    """The id from which COCO built this file name, if it did."""
+    coco = re.fullmatch(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(0[0-9]{11})(?:\.[A-Za-z]{3,4})?", name)
+    return str(int(coco[1])) if coco else None
+
+
 def photo_key(name: str) -> str:
     """Normalise an id or file name for matching: to its COCO number, or else to its stem."""
     base = name.rpartition("/")[2]
     if base.lower().endswith(PHOTO_SUFFIXES):
         base = base.rpartition(".")[0]
-    coco = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?([0-9]{12})", base)
-    return str(int(coco[1])) if coco else base
+    return coco_number(base) or base

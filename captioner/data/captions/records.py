@@ -1,6 +1,5 @@
 """Captions as named fields: a table's columns, or the keys of JSON records."""
 
-import ast
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,8 @@ from typing import Any
 
 from ...errors import InputError
 from ..fields import field, id_field
-from .images import CaptionedImage, captioned, checked_caption, relative_path, split_name
+from .cells import LeftOut, captions_in, is_flagged, is_missing
+from .images import CaptionedImage, captioned, relative_path, split_name
 
 # Without case, spaces or punctuation. In each group, an earlier line wins.
 _FILES = (
@@ -64,13 +64,16 @@ def find_fields(names: Sequence[str], where: str) -> Fields | None:
     return Fields(file, image_id, split, captions)
 
 
-def gather(records: Iterable[tuple[str, Any]], fields: Fields) -> list[CaptionedImage]:
+def gather(
+    records: Iterable[tuple[str, Any]], fields: Fields, left_out: LeftOut | None = None
+) -> list[CaptionedImage]:
     """Group (location, record) pairs by image. An image may have several records."""
     images: dict[str, tuple[str, str, list[str]]] = {}
+    left_out = LeftOut() if left_out is None else left_out
     for where, record in records:
         file = relative_path(id_field(record, fields.file, where)) if fields.file else ""
         image_id = id_field(record, fields.id, where) if fields.id else file
-        if not image_id:
+        if not image_id or is_missing(image_id):
             raise InputError(
                 f"{where}: {fields.id or fields.file!r} is empty. Fill it in each row."
             )
@@ -82,34 +85,10 @@ def gather(records: Iterable[tuple[str, Any]], fields: Fields) -> list[Captioned
             raise InputError(
                 f"{where}: image {image_id} has {now!r} here and {before!r} earlier. Keep one."
             )
+        if is_flagged(record, left_out):
+            continue
         # A record may have fewer numbered captions than the first.
         for name in [name for name in fields.captions if name in record] or fields.captions:
-            captions += _captions(field(record, name, (str, list), where), name, where)
+            captions += captions_in(record, name, where, left_out)
     # With ids alone, an id is taken as the photo's name.
     return [captioned(i, file or i, split, found) for i, (file, split, found) in images.items()]
-
-
-def _captions(value: str | list[Any], name: str, where: str) -> list[str]:
-    if isinstance(value, str):
-        value = (
-            _listed(value, where)
-            if re.match(r"""\s*\[\s*['"].*['"]\s*\]\s*$""", value, re.S)
-            else [value]
-        )
-    texts = (checked_caption(field({name: text}, name, str, where), where) for text in value)
-    return [text.strip() for text in texts if text.strip()]
-
-
-def _listed(cell: str, where: str) -> list[Any]:
-    """Parse a list of captions that pandas or `datasets` wrote into one cell."""
-    try:
-        # NumPy leaves out the commas, and Python would join the strings into one.
-        value = ast.literal_eval(
-            re.sub(r"""(?<!\\)(['"])\s+(['"])(?=\w)""", r"\1, \2", cell.strip())
-        )
-    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{where}: the caption looks like a list, but cannot be read as one. Give each "
-            "caption a row of its own."
-        ) from error
-    return list(value)

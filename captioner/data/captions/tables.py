@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...storage.reading import read_text
+from .cells import LeftOut
 from .images import PHOTO_SUFFIXES, SPLITS, UNUSED, CaptionFile, checked_caption
 from .records import Fields, find_fields, gather
 
@@ -24,32 +25,41 @@ _FLICKR8K_LISTS = [f"Flickr_8k.{name}Images.txt" for name in ("train", "dev", "t
 Row = tuple[str, list[str]]
 
 
+class NoTable(InputError):
+    """The text has no header that we know, and no photo's name in its first column."""
+
+
 def read_table(text: str, path: Path) -> CaptionFile:
-    lines = text.replace("\0", "").split("\n")
+    lines, left_out = text.replace("\0", "").split("\n"), LeftOut()
     for start, line in enumerate(lines[:_TITLE_LINES]):
         where = f"{path}, line {start + 1}"
         if row := _ROW.match(line):
-            table = _without_header(_rows(lines, start, row[2], path), row[2])
+            rows = _rows(lines, start, row[2], path, left_out)
+            table = _without_header(rows, row[2], left_out)
             if row[1]:
                 table = _with_flickr8k_splits(table, path)
-            return _noting_title(table, lines[:start], path)
+            return _with_notes(table, lines[:start], path, left_out)
         for separator in _SEPARATORS:
             header = [name.strip() for name in _cells(line, separator) or line.split(separator)]
             if fields := find_fields(header, where):
-                rows = _rows(lines, start + 1, separator, path)
-                images = gather(_records(rows, header, fields, separator), fields)
+                key = header.index(fields.file or fields.id or "")
+                rows = _rows(lines, start + 1, separator, path, left_out, key)
+                images = gather(_records(rows, header, fields, separator), fields, left_out)
                 table = CaptionFile("table", images, [f"Read {fields.describe()}."])
-                return _noting_title(table, lines[:start], path)
-    raise InputError(
+                return _with_notes(table, lines[:start], path, left_out)
+    raise NoTable(
         f"{path}: neither Karpathy nor COCO captions, nor a table with a header such as "
         "image,caption or a photo's name in its first column. docs/data.md shows the formats."
     )
 
 
-def _noting_title(table: CaptionFile, above: Sequence[str], path: Path) -> CaptionFile:
+def _with_notes(
+    table: CaptionFile, above: Sequence[str], path: Path, left_out: LeftOut
+) -> CaptionFile:
     if title := [line for line in above if line.strip(_SEPARATORS + ' "')]:
         table.notes.append(f"Passed over {len(title)} lines above the table: {title[0]!r:.60}")
         logger.warning("%s: %s", path, table.notes[-1])
+    table.notes += left_out.notes(path)
     return table
 
 
@@ -66,17 +76,40 @@ def _cells(record: str, separator: str) -> list[str] | None:
         return None
 
 
-def _rows(lines: list[str], place: int, separator: str, path: Path) -> Iterator[Row]:
-    """The cells of each row that is neither empty nor a comment."""
+def _names_a_photo(text: str, separator: str) -> bool:
+    """Whether a cell after the first is a photo's name or a number."""
+    cells = [cell.strip(' "') for cell in text.split(separator)[1:]]
+    return any(re.fullmatch(rf".+{_PHOTO}|\d+(\.0)?", cell) for cell in cells)
+
+
+def _starts_alike(line: str, record: str, separator: str) -> bool:
+    """Whether a line starts with an id of the same make as a row's, and so is a row too."""
+    ours, theirs = (
+        re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", text.partition(separator)[0].strip(' "')))
+        for text in (line, record)
+    )
+    is_prose = ours == "a" and separator in ",;" and f"{separator} " in line
+    return separator in line and ours == theirs and not is_prose
+
+
+def _rows(
+    lines: list[str], place: int, separator: str, path: Path, left_out: LeftOut, key: int = 0
+) -> Iterator[Row]:
+    """The cells of each row that is neither empty nor a comment. `key` is the photo's column."""
     while place < len(lines):
         record, where = lines[place], f"{path}, line {place + 1}"
         place += 1
-        if record.startswith(("# ", "```")):
+        if record.startswith(("# ", "```")) and not (key and _names_a_photo(record, separator)):
+            if record[0] == "#":
+                left_out["lines that start with '# ', as comments"] += 1
             continue
         cells, joined, end = _cells(record, separator), record, place
         # A quoted cell may hold line breaks. But a stray quote must not swallow the next rows.
         while cells is None and joined.count('"') % 2 and end < len(lines):
-            if _ROW.match(lines[end]):
+            # With the photo after the caption, the line that closes a quote rightly names it.
+            is_whole = key and _names_a_photo(lines[end - 1].rpartition('"')[2], separator)
+            is_next = not key and _starts_alike(lines[end], record, separator)
+            if is_whole or is_next or _ROW.match(lines[end]):
                 break
             joined, end = checked_caption(f"{joined}\n{lines[end]}", where), end + 1
             if (cells := _cells(joined, separator)) is not None:
@@ -133,7 +166,7 @@ def _fit(
     return [*cells[: width - 1], separator.join([last, *extra])]
 
 
-def _without_header(rows: Iterator[Row], separator: str) -> CaptionFile:
+def _without_header(rows: Iterator[Row], separator: str, left_out: LeftOut) -> CaptionFile:
     def records() -> Iterator[tuple[str, dict[str, str]]]:
         for where, (name, *rest) in rows:
             if not _ROW.match(f"{name},"):
@@ -143,7 +176,7 @@ def _without_header(rows: Iterator[Row], separator: str) -> CaptionFile:
             (caption,) = _fit(rest or [""], 1, True, separator, where)
             yield where, {"photo": re.sub(r"#\d+$", "", name.strip()), "caption": caption}
 
-    images = gather(records(), Fields("photo", None, None, ["caption"]))
+    images = gather(records(), Fields("photo", None, None, ["caption"]), left_out)
     return CaptionFile("table", images, ["No header: read each row as a photo and a caption."])
 
 

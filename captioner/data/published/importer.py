@@ -18,7 +18,8 @@ from tqdm import tqdm
 from ...errors import InputError, listing
 from ...runtime.signals import deferred_stop
 from ..annotations import CaptionedImage
-from ..captions.images import photo_key
+from ..captions.images import coco_number
+from ..matching import Photo, identify
 from ..store import IMPORTED, FeatureStore, Provenance, Regions
 from ..store_writer import StoreWriter, lock_store
 from .arrays import to_regions
@@ -124,20 +125,19 @@ class _Ids:
     """Maps a source's image names to our ids, or to None if the caption file lacks the image."""
 
     def __init__(self, images: Sequence[CaptionedImage]) -> None:
-        self.exact = {image.id for image in images}
-        keys = Counter(photo_key(image.file) for image in images)
-        self.by_file = {key: i.id for i in images if keys[key := photo_key(i.file)] == 1}
+        self.images, self.known = images, dict[str, str | None]()
+
+    def learn(self, source: Path) -> None:
+        """All its names at once, since only they together tell ids from file names."""
+        if self.images:
+            with open_source(source) as entries:
+                names = list(dict.fromkeys(entry.name for entry in entries))
+            found = identify(list(map(Photo, names)), self.images, source)
+            self.known.update(zip(names, found, strict=True))
 
     def __call__(self, name: str) -> str | None:
-        key = photo_key(name)
-        if not self.exact:
-            # COCO's file names become its ids, and other names stay as they are.
-            return key if re.match(r"COCO_|\d{12}(\.|$)", name) else name
-        return (
-            name
-            if name in self.exact
-            else self.by_file.get(key, key if key in self.exact else None)
-        )
+        # Without a caption file, COCO's file names become its ids, and others stay as they are.
+        return self.known.get(name) if self.images else coco_number(name) or name
 
 
 def _entries(
@@ -153,6 +153,8 @@ def _entries(
     pairs = [(path, boxes or _boxes_beside(path)) for path in sources]
     box_sources = {found.resolve(): found for _, found in pairs if found}
     pairs = [(path, found) for path, found in pairs if path.resolve() not in box_sources]
+    for path, _ in pairs:
+        ids.learn(path)
     # All are opened first, so that a wrong path is refused before hours of work.
     listings = [stack.enter_context(open_source(path)) for path, _ in pairs]
     box_entries = {

@@ -1,6 +1,7 @@
 """CHAIR's corrected rules, which handle plurals, phrases and modifiers such as "orange"."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,6 +19,20 @@ _NOTHING = "nothing"
 _IRREGULAR = {"child": "children", "foot": "feet", "goose": "geese", "man": "men", "mouse": "mice"}
 _IRREGULAR |= {"ox": "oxen", "person": "people", "tooth": "teeth"}
 
+# Not kinds of a class, as a puppy is of a dog, but the class itself. Pascal VOC has several.
+_OTHER_NAMES = {"aeroplane": "airplane", "aircraft": "airplane", "plane": "airplane"}
+_OTHER_NAMES |= {
+    "motorbike": "motorcycle",
+    "bike": "bicycle",
+    "automobile": "car",
+    "lorry": "truck",
+}
+_OTHER_NAMES |= {"tv monitor": "tv", "television": "tv", "sofa": "couch", "table": "dining table"}
+_OTHER_NAMES |= {"mobile phone": "cell phone", "phone": "cell phone", "smartphone": "cell phone"}
+_OTHER_NAMES |= {"doughnut": "donut", "fridge": "refrigerator", "hair dryer": "hair drier"}
+_OTHER_NAMES |= {"human": "person", "houseplant": "potted plant", "hydrant": "fire hydrant"}
+_OTHER_NAMES |= {"computer mouse": "mouse", "computer keyboard": "keyboard", "ski": "skis"}
+_OTHER_NAMES |= {"remote control": "remote", "microwave oven": "microwave", "cattle": "cow"}
 # "A baby elephant" and "a passenger bus" name no person.
 _KINDS = _set("adult baby child father female male mother")
 _ANIMALS = _set("animal bear bird carrot cat cow dog elephant giraffe horse sheep zebra")
@@ -47,8 +62,9 @@ class CorrectedRules:
         coco = read_word_list(_HERE / "coco_words.txt", _entries)
         if synonyms is None:
             # A class's own name comes first: with a class "puppy", a puppy is no "dog".
-            self.words = {word: name for word, name in coco.items() if name in names}
-            self.words |= {name: name for name in names}
+            usual = _usual_names(names, coco)
+            self.words = {word: name for word, name in coco.items() if name in usual.values()}
+            self.words |= usual
             self.unlisted = []
         else:
             self.words = read_word_list(synonyms, _entries)
@@ -73,6 +89,10 @@ class CorrectedRules:
 
     def class_of(self, name: str) -> str:
         return self.words.get(plain(name), name)
+
+    def terms(self) -> Iterator[tuple[list[str], str]]:
+        """Each word or phrase with its class, which is "" for a phrase that names nothing."""
+        return (term for terms in self._terms.values() for term in terms)
 
     def mentions(self, caption: str) -> list[Mention]:
         words = split_caption(caption)
@@ -124,6 +144,16 @@ class CorrectedRules:
             if _at(words, place + step + step * linked) in _COLOURS:
                 return False
         return before not in _BEFORE_COLOUR and (not after or after in _AFTER_NOUN)
+
+
+def _usual_names(names: set[str], coco: WordList) -> WordList:
+    """COCO's name for each class that is one of its own in another spelling, else the class's."""
+    spellings = _with_plurals({name: name for name in coco.values()} | _OTHER_NAMES)
+    squashed = {word.replace(" ", ""): name for word, name in spellings.items()}
+    usual = {name: squashed.get(name.replace(" ", ""), name) for name in names}
+    # A data set that has both "sofa" and "couch" tells them apart.
+    counts = Counter(usual.values())
+    return {name: usual[name] if counts[usual[name]] == 1 else name for name in names}
 
 
 def _at(words: list[str], place: int) -> str:

@@ -2,13 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import InputError, listing
 from ..tally import Tally, ratio
-from .corrected import CorrectedRules
+from .corrected import CorrectedRules, coco_classes
 from .original import OriginalRules
 from .word_list import Mention
 
@@ -39,10 +39,13 @@ class Chair:
         class_names: Sequence[str],
         rules: str = "corrected",
         synonyms: str | Path | None = None,
+        labelled_by: str = "",
     ) -> None:
+        """`labelled_by` names the model that found the objects, if people did not."""
         if rules not in RULES:
             raise InputError(f"No CHAIR rules {rules!r}. Choose from {', '.join(RULES)}.")
         self.objects, self.rules_name = objects, rules
+        self.labelled_by = labelled_by
         self.rules = RULES[rules](class_names, None if synonyms is None else Path(synonyms))
         if self.rules.unlisted:
             logger.warning(
@@ -50,11 +53,25 @@ class Chair:
                 listing(self.rules.unlisted),
             )
         labelled = set(map(self.rules.class_of, class_names))
+        # Those that only their own name can name.
+        self._bare = labelled - set(coco_classes()) if synonyms is None else set()
         if class_names and (unlabelled := sorted(set(self.rules.words.values()) - labelled)):
             logger.warning(
                 "The instances lack the CHAIR word list's classes %s, so only the reference "
                 "captions can show that one is there.",
                 listing(unlabelled),
+            )
+
+    def warn_of_unnamed(self, texts: Iterable[str]) -> None:
+        """A class that no caption names may go by another word, which CHAIR would never count."""
+        unnamed, self._bare = self._bare, set()
+        for text in texts if unnamed else ():
+            unnamed -= {found.name for found in self.rules.mentions(text)}
+        if unnamed:
+            logger.warning(
+                "No caption or reference names the classes %s, and CHAIR knows no other word for "
+                "them. If they go by other words, list those in --chair-synonyms.",
+                listing(sorted(unnamed)),
             )
 
     def check(self, image_id: str, caption: str, references: Sequence[str]) -> ObjectCheck:

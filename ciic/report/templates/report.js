@@ -126,3 +126,5 @@ $("search").addEventListener("input", choose);
 for (const id of ["sort", "filter"]) $(id).addEventListener("change", choose);
 $("more").addEventListener("click", showMore);
 choose();
+// After Back, a browser restores the controls late and without an event.
+addEventListener("pageshow", (event) => event.persisted || setTimeout(choose));

@@ -121,12 +121,13 @@ def image(image_id, file, *captions):
     return CaptionedImage(image_id, file, "train", captions, captions)
 
 
-def test_boxes_are_matched_by_name_before_id(tmp_path):
+def test_boxes_are_matched_by_name_and_never_by_a_coinciding_id(tmp_path):
     instances = read_instances(save_json(tmp_path / "instances_a.json", COCO))
     assert instances.class_names == ["cat", "dog"]
     assert instances.images[0].boxes == [((1, 2, 3, 4), 1, False)]
     assert list(instances.match([image("1", "b.jpg"), image("2", "train/a.jpg")])) == ["2"]
-    assert list(instances.match([image("1", "COCO_a.jpg"), image("2", "COCO_b.jpg")])) == ["1"]
+    assert list(instances.match([image("1", "COCO_a.jpg"), image("2", "COCO_b.jpg")])) == []
+    assert list(instances.match([image("1", ""), image("2", "")])) == ["1"]
     assert read_instances(tmp_path) == instances
 
 

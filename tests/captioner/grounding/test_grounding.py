@@ -28,7 +28,14 @@ from captioner.training.objectives import CrossEntropy
 from captioner.training.reward import GroundedReward
 from captioner.training.trainer import train
 from ciic.scenes.planted import PlantedConfig, write_planted
-from tests.support import batch_of, random_images, save_json, small_model, word_log_probabilities
+from tests.support import (
+    DEVICE,
+    batch_of,
+    random_images,
+    save_json,
+    small_model,
+    word_log_probabilities,
+)
 
 
 class World:
@@ -48,7 +55,7 @@ class World:
         self.settings = [
             *(f"data.captions={files.karpathy}", f"data.instances={files.instances}"),
             *(f"data.primary={folder / 'primary.h5'}", "data.iod=null", "model.uft=false"),
-            *("grounded=true", "device=cpu", "model.width=16", "model.decoder_layers=1"),
+            *("grounded=true", f"device={DEVICE}", "model.width=16", "model.decoder_layers=1"),
         ]
         self.views = Views(self.config())
         self.vocabulary = Vocabulary.build([t for i in self.train for t in i.tokenized], 1)

@@ -107,7 +107,7 @@ def test_a_signalled_stage_ends_with_the_weights_of_an_unbroken_one(
 
 
 def test_a_signal_to_one_of_two_processes_saves_both(signalled, settings, tmp_path):
-    command = ["train", "--stage", "xe", "--config", "tiny", *settings]
+    command = ["train", "--stage", "xe", "--config", "tiny", *settings, "device=cpu"]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert signalled(STEP, 4, signal.SIGTERM, *command, f"out={broken}", launcher=torchrun(2))
     assert last(broken, "xe").step == 4

@@ -9,6 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from captioner.data.annotations import read_splits
+from captioner.data.store import FeatureStore
 from captioner.training.trainer import Trainer, train
 from tests.support import EVEN_NOWHERE, ROOT, assert_same_training, python, torchrun
 
@@ -18,7 +19,7 @@ def test_two_processes_train_as_one(configure, settings, scenes, tmp_path, stage
     data = json.loads(scenes.karpathy.read_text())
     next(image for image in data["images"] if image["split"] == "val")["split"] = "test"
     (tmp_path / "five.json").write_text(json.dumps(data))
-    more = [*EVEN_NOWHERE, f"data.captions={tmp_path / 'five.json'}"]
+    more = [*EVEN_NOWHERE, "device=cpu", f"data.captions={tmp_path / 'five.json'}"]
     config, two = configure(*more), tmp_path / "two"
     if stage == "scst":
         train(config, "xe")
@@ -69,7 +70,7 @@ def datasets(path):
 
 def test_shards_give_one_processs_store(cli, scenes, tmp_path, caplog):
     command = ["extract", "--images", scenes.images, "--view", "primary", "--preset", "tiny"]
-    command += ["primary.grid=2", "--out"]
+    command += ["primary.grid=2", "--device", "cpu", "--out"]
     assert cli(*command, tmp_path / "one").status == 0
     for shard in ("2/3", "0/3"):
         assert cli(*command, tmp_path / "jobs", "--shard", shard).status == 0
@@ -84,6 +85,25 @@ def test_shards_give_one_processs_store(cli, scenes, tmp_path, caplog):
         )
         assert (tmp_path / name / "extractors/primary.pt").exists()
     assert cli(*command, tmp_path / "one", "--shard", "3/3").status == 2
+
+
+def test_torchrun_fails_for_an_unreadable_photo_and_every_shard_finishes(scenes, tmp_path):
+    images = shutil.copytree(scenes.images, tmp_path / "images")
+    (images / "a.png").write_text("no photo")
+    command = [
+        "extract",
+        "--images",
+        images,
+        "--view",
+        "primary",
+        "--preset",
+        "tiny",
+        "--device",
+        "cpu",
+    ]
+    done = python(*torchrun(2), "-m", "ciic", *command, "--out", tmp_path)
+    assert (done.returncode, "1 photos were unreadable" in done.stderr) == (1, True)
+    assert sum(len(FeatureStore(shard).ids) for shard in tmp_path.glob("features/*/*.h5")) == 54
 
 
 DETECTOR_ON_GLOO = """

@@ -138,7 +138,7 @@ def test_dictionaries_survive_initialisation_training_and_reloading(configure, g
     for checkpoint in (fresh, load(config, "scst")):
         visual, linguistic = checkpoint.model.decoder.dictionaries
         fork = checkpoint.vocabulary.ids["fork"]
-        np.testing.assert_allclose(visual.entries, means, atol=1e-5)
+        np.testing.assert_allclose(visual.entries.cpu(), means, atol=1e-5)
         assert checkpoint.model.decoder.embedding.vectors[fork].tolist() == [4, 1, -1.5]
         assert linguistic.entries[fork - 4].tolist() == [4, 1, -1.5]
 
@@ -152,7 +152,7 @@ def test_released_dictionaries_start_from_the_data_and_learn(configure, glove):
     assert [tuple(d.entries.shape) for d in start] == [(5, 12), (4, 3)]
     assert start[0].entries.min() > 0  # as the features are, and Xavier noise is not
     for before, after in zip(start, end, strict=True):
-        assert 0 < (before.entries - after.entries).abs().max() < 0.05
+        assert 0 < (before.entries.cpu() - after.entries).abs().max() < 0.05
 
 
 @pytest.mark.parametrize("row", sorted(p.stem for p in ROOT.glob("configs/captioner/ablations/*")))

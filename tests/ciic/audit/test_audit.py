@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import ciic
 from captioner.checkpoint import Checkpoint
@@ -13,9 +14,14 @@ from captioner.data.annotations import read_captions
 from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
+from captioner.data.vocabulary import Vocabulary
+from captioner.generation.decoding import Barred
+from captioner.metrics.chair.corrected import CorrectedRules
 from ciic.audit.objects import Object, blank, detected_objects, drop
 from ciic.audit.pairs import add_training_counts, rank_pairs
+from ciic.audit.words import Auditor
 from ciic.cli import main
+from ciic.runs.loading import load_checkpoint
 from ciic.scenes.planted import KINDS, PlantedConfig, write_planted
 from tests.browser import HOSTILE, PHONE
 from tests.support import save_json
@@ -205,3 +211,23 @@ def test_the_checkpoint_and_the_captions_are_read_once(cli, fitted, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     assert cli(*command, "--model", fitted.run).status == 0
     assert read == ["best.pt", "karpathy.json"]
+
+
+@pytest.mark.parametrize(
+    ("name", "barred", "free"),
+    [
+        ("hot dog", ["a hot dog", "hot dogs"], ["a dog", "a hot", "dog"]),
+        ("dog", ["a dog", "dog", "a puppy"], ["a hot dog", "hot dogs"]),
+        ("dining table", ["a table", "a tables", "a desk"], ["a dog"]),
+    ],
+)
+def test_a_class_is_barred_in_all_its_words_and_no_others(fitted, name, barred, free):
+    auditor = Auditor(load_checkpoint(fitted.run))
+    words = Vocabulary(["a", "hot", "dog", "dogs", "puppy", "table", "tables", "desk"])
+    auditor.checkpoint.vocabulary = words
+    naming = auditor._naming(CorrectedRules(["dog", "hot dog", "dining table"], None), name)
+    bars = Barred.of([{}, naming], len(words))
+    for text in barred + free:
+        *said, last = words.encode(text)
+        after = bars.after(torch.tensor([[said]] * 2, dtype=torch.long))
+        assert after[:, 0, last].tolist() == [False, text in barred], text

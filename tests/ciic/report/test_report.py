@@ -102,6 +102,18 @@ def test_any_systems_gallery_is_searched_sorted_and_filtered(cli, browser, syste
     assert browser.texts("#count") == ["1 of 60 photos."]
 
 
+def test_after_back_the_gallery_is_what_the_controls_say(cli, browser, systems, tmp_path):
+    cli(*systems)
+    (tmp_path / "other.html").write_text("elsewhere")
+    browser.open(tmp_path / "page.html")
+    browser.choose("#filter", "With a hallucinated word")
+    browser.one("#search").send_keys("eating")
+    browser.open(tmp_path / "other.html")
+    browser.driver.back()
+    browser.until(lambda: browser.one("#search").get_attribute("value") == "eating")
+    browser.until(lambda: browser.texts(".card summary") == ["7.png"])
+
+
 def test_captions_and_names_stay_text(cli, browser, systems, tmp_path):
     cli(*systems)
     browser.open(tmp_path / "page.html", PHONE)

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from captioner.errors import InputError
+from ciic.views import photos
 from ciic.views.photos import find_photos, load_photo, photo_size
 
 GREY = np.repeat(np.arange(0, 240, 10, dtype=np.uint8)[None], 16, axis=0)
@@ -60,3 +61,22 @@ def test_folders_are_searched_without_hidden_files(tmp_path):
     for name in ("b.JPG", "sub/a.png", "._b.JPG", "notes.txt"):
         (tmp_path / name).touch()
     assert find_photos(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
+
+
+def test_heic_photos_are_read_upright_and_other_files_are_counted(tmp_path, caplog):
+    picture, exif = Image.new("RGB", (64, 32), "red"), Image.Exif()
+    exif[0x0112] = 6
+    picture.save(tmp_path / "IMG_1.HEIC", "HEIF", exif=exif.tobytes())
+    for name in ("._IMG_1.HEIC", "IMG_1.MOV", "IMG_2.MOV"):
+        (tmp_path / name).touch()
+    (found,) = photos.find_photos(tmp_path)
+    assert photos.load_photo(found).shape[1::-1] == photos.photo_size(found) == (32, 64)
+    assert "passed over 3 files: 2 not named as photos (.mov), 1 hidden" in caplog.text
+
+
+def test_what_is_read_ahead_is_bounded_by_its_bytes(tmp_path, monkeypatch):
+    Image.new("RGB", (100, 100)).save(tmp_path / "a.png")
+    monkeypatch.setattr(photos, "AHEAD_BYTES", 70_000)
+    asked = []
+    next(photos.load_ahead(asked.append(n) or tmp_path / "a.png" for n in range(20)))
+    assert len(asked) == 3

@@ -1,0 +1,1 @@
+"""The formats of boxes. `instances.read_instances` tells them apart."""

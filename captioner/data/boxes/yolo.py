@@ -1,0 +1,80 @@
+"""Boxes in YOLO's form: a text file for each photo, and a list of the classes."""
+
+from pathlib import Path
+
+from ...errors import InputError
+from ...storage.reading import read_text, read_yaml
+from ..captions.images import PHOTO_SUFFIXES
+from .images import RELATIVE, Box, BoxedImage, BoxFile
+
+_LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "*.y*ml", "*.names")
+_OTHER_TEXT = ("classes", "readme", "license", "train", "val", "valid", "test")
+
+
+def find_class_list(folder: Path) -> Path | None:
+    """In the folder or, if that is labels/ or lies in one, in the data set's root."""
+    above = [p.parent for p in (folder.resolve(), folder.resolve().parent) if p.name == "labels"]
+    for place in (folder, folder / "labels", *above, *(p.parent for p in above)):
+        for pattern in _LISTS:
+            if len(found := list(place.glob(pattern))) == 1:
+                return found[0]
+    return None
+
+
+def read_yolo(folder: Path, class_list: Path) -> BoxFile:
+    classes, files = _classes(class_list), sorted(folder.rglob("[!.]*"))
+    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    # Beside a folder of labels, other text files are captions or lists.
+    labels = [file for file in texts if "labels" in file.relative_to(folder).parts] or texts
+    images = {}
+    for file in labels:
+        if file.name.lower().partition(".")[0] not in _OTHER_TEXT:
+            lines = enumerate(read_text(file).split("\n"), 1)
+            boxes = [_box(line, classes, f"{file}, line {n}") for n, line in lines if line.strip()]
+            name = _name(file, folder)
+            images[name] = BoxedImage(str(file), name, RELATIVE, boxes, str(file))
+    if not images:
+        raise InputError(f"{folder}: holds no .txt files of boxes. Give the data set's folder.")
+    # In YOLO's form, a photo without objects needs no file.
+    for file in (file for file in files if file.suffix.lower() in PHOTO_SUFFIXES):
+        name = _name(file, folder)
+        images.setdefault(name, BoxedImage(str(file), name, RELATIVE, [], str(folder)))
+    return BoxFile(classes, list(images.values()))
+
+
+def _name(file: Path, folder: Path) -> str:
+    *folders, stem = file.relative_to(folder).with_suffix("").parts
+    return "/".join([*(part for part in folders if part not in ("images", "labels")), stem])
+
+
+def _classes(path: Path) -> list[str]:
+    if path.suffix not in (".yaml", ".yml"):
+        return [line.strip() for line in read_text(path).rstrip().split("\n")]
+    content = read_yaml(path)
+    names = content.get("names") if isinstance(content, dict) else None
+    if isinstance(names, dict) and set(map(str, names)) == set(map(str, range(len(names)))):
+        names = [names[key] for key in sorted(names, key=int)]
+    if not isinstance(names, list) or not all(type(name) in (str, int) for name in names):
+        raise InputError(
+            f"{path}: 'names' must list the classes, numbered from 0. Quote a name such as 'no'."
+        )
+    return list(map(str, names))
+
+
+def _box(line: str, classes: list[str], where: str) -> Box:
+    try:
+        label, *values = map(float, line.split())
+    except ValueError:
+        label, values = 0, []
+    if len(values) < 4 or (len(values) > 5 and len(values) % 2):
+        raise InputError(f"{where}: expected `class x y width height`, found {line!r:.60}.")
+    if not (0 <= label < len(classes) and label == int(label)):
+        raise InputError(f"{where}: no class {label:g} among the {len(classes)} listed, from 0.")
+    if not all(-0.05 <= value <= 1.05 for value in values):
+        raise InputError(f"{where}: YOLO's numbers are parts of the photo's sides, from 0 to 1.")
+    if len(values) <= 5:
+        # A fifth is a detector's confidence.
+        x, y, width, height = values[:4]
+        return Box((x - width / 2, y - height / 2, width, height), int(label), False)
+    xs, ys = values[::2], values[1::2]
+    return Box((min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)), int(label), False)
