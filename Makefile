@@ -1,10 +1,11 @@
 PYTHON ?= $(shell command -v python3 || command -v python)
 RUN ?= runs/demo
+DEVICE ?= cuda
 BIN := .conda/bin
 # The tests' oracle, pycocoevalcap, looks for `java` on the PATH.
 WITH_ENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
-.PHONY: demo test lint env
+.PHONY: demo test lint env starter gpu-check
 
 demo: env
 	$(BIN)/python -m ciic demo --out "$(RUN)"
@@ -16,6 +17,16 @@ lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu-check: env
+	$(BIN)/python -m ciic gpu-check --device "$(DEVICE)"
+
+# DATA holds karpathy.json, instances.json and images/. docs/starter.md describes them.
+starter: env
+	$(BIN)/python -m ciic fit --preset siglip --config starter --out runs/starter \
+	    --captions "$(DATA)/karpathy.json" --images "$(DATA)/images" \
+	    "data.instances=$(DATA)/instances.json"
+	$(BIN)/python -m ciic export --model runs/starter --half --out ciic/starter/starter.safetensors
 
 env:
 	@"$(PYTHON)" tools/make_env.py

@@ -1,4 +1,4 @@
-# One file for every machine: the solver picks CUDA builds where it finds an NVIDIA driver.
+# One file for every machine: `make env` asks for the CUDA or the CPU builds of torch and its kin.
 name: ciic
 channels:
   - conda-forge

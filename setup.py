@@ -5,10 +5,13 @@ setup(
     packages=[
         *find_packages(include=["iod*", "captioner*", "ciic", "ciic.*"]),
         "ciic.report.templates",
+        "ciic.starter",
         "ciic_configs",
         "ciic_configs.captioner",
         "ciic_configs.captioner.ablations",
     ],
     package_dir={"ciic_configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "*.css", "*.js", "*.txt"]},
+    package_data={
+        "": ["*.yaml", "*.html", "*.css", "*.js", "*.txt", "*.md", "*.json", "*.safetensors"]
+    },
 )

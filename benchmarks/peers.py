@@ -10,14 +10,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from workload import CAPTIONS, IMAGES, LENGTHS, STEPS, VIEWS, WORDS, Work
 
+from captioner.modeling import kernels
+
 WIDTH, HEADS, LAYERS, FFN = 512, 8, 6, 2048
 REGIONS, FEATURES = VIEWS["primary"]
 CEILING_SIDE = 2048
 
 
-def matrix_product(device: torch.device) -> Work:
+def matrix_products(device: torch.device) -> list[Work]:
+    """By torch's default library, and on a CPU by oneDNN too."""
     square = torch.randn(CEILING_SIDE, CEILING_SIDE, device=device)
-    return functools.partial(torch.mm, square, square, out=torch.empty_like(square))
+    works: list[Work] = [functools.partial(torch.mm, square, square, out=torch.empty_like(square))]
+    if device.type == "cpu" and kernels.HAS_ONEDNN:
+        works += [
+            functools.partial(kernels.onednn, square, w) for w in (square, kernels.pack(square))
+        ]
+    return works
 
 
 class Textbook(nn.Module):

@@ -27,6 +27,8 @@ class Task(NamedTuple):
     cpu_only: bool = False
 
 
+# Our model as CTranslate2 can run it: one view, and no dictionaries.
+PLAIN = ["model.uft=false", "model.intervention=none", "model.words=onehot", "model.norm=post"]
 TASKS = {
     "xe_step": Task(lambda *a: Workload("released", *a).xe()),
     "scst_step": Task(lambda *a: Workload("released", *a).scst()),
@@ -34,6 +36,11 @@ TASKS = {
     "beam3_int8": Task(lambda *a: Workload("released", *a).search(int8=True), cpu_only=True),
     "beam3_early_stop": Task(lambda *a: Workload("released", *a).search(real_lengths=True)),
     "scst_step_early_stop": Task(lambda *a: Workload("released", *a).scst(real_lengths=True)),
+    "plain_beam3_int8": Task(
+        lambda device, more: Workload("released", device, [*PLAIN, *more]).search(int8=True),
+        cpu_only=True,
+    ),
+    "paper_glove_xe_step": Task(lambda *a: Workload("ablations/ciic_glove", *a).xe()),
     "paper_xe_step": Task(lambda *a: Workload("paper", *a).xe()),
     "paper_scst_step": Task(lambda *a: Workload("paper", *a).scst()),
     "paper_beam3": Task(lambda *a: Workload("paper", *a).search()),
@@ -57,7 +64,7 @@ TASKS = {
     "help": Task(
         lambda *_: lambda: subprocess.check_output([sys.executable, "-m", "ciic", "--help"])
     ),
-    "matrix_product": Task(lambda device, _: peers.matrix_product(device)),
+    "matrix_product": Task(lambda device, _: peers.matrix_products(device)[0]),
 }
 _WARM_UPS, _LEAST_SECONDS = 2, 3.0
 
@@ -76,9 +83,12 @@ def median_seconds(work: Work, device: torch.device, repeats: int) -> float:
 
 def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[str, float]:
     torch.set_num_threads(args.threads)
-    seconds = median_seconds(TASKS[name].prepare(device, args.settings), device, args.repeats)
     if name == "matrix_product":
+        seconds = min(
+            median_seconds(w, device, args.repeats) for w in peers.matrix_products(device)
+        )
         return {"ceiling_gflops": round(2 * peers.CEILING_SIDE**3 / seconds / 1e9)}
+    seconds = median_seconds(TASKS[name].prepare(device, args.settings), device, args.repeats)
     figures = {f"{name}_s": float(f"{seconds:.3g}")}
     if name.endswith("_step"):
         # macOS counts bytes, and Linux kibibytes.

@@ -12,7 +12,7 @@ from captioner.config import load_config
 from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Batch
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
-from captioner.generation.inference import place_model
+from captioner.generation.inference import place_model, set_search_precision
 from captioner.generation.search import beam_search
 from captioner.modeling.decoder import Memory
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
@@ -62,7 +62,11 @@ class Workload:
         self.config = load_config(preset, ["scst.search=beam", *settings])
         self.device, glove = device, self.config.model.words == "glove"
         tables = Tables(None, torch.rand(80, 1024))
-        if glove:
+        if glove and self.config.dictionaries.word_size is None:
+            tables = Tables(
+                vectors := torch.randn(WORDS, 300), tables.visual, vectors[len(SPECIALS) :]
+            )
+        elif glove:
             tables = Tables(torch.randn(WORDS, 300), torch.rand(500, 2048), torch.randn(500, 300))
         widths = {name: width for name, (_, width) in VIEWS.items()}
         self.model = CIIC(self.config, WORDS, widths, tables).to(device)
@@ -103,6 +107,7 @@ class Workload:
 
     def search(self, *, int8: bool = False, real_lengths: bool = False) -> Work:
         place_model(self.model, self.device, int8=int8)
+        set_search_precision(self.model, self.config.precision)
         if real_lengths:
             self._end_captions()
         return lambda: beam_search(self.model, self.images.to(self.device), 3, STEPS)

@@ -11,9 +11,11 @@ import torch
 
 from .config import Config, config_from_dict
 from .data.precedents import Precedents
+from .data.spelling import Spelling
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError
+from .grounding.confidence import Confidence
 from .modeling.evidence import Evidence
 from .modeling.model import CIIC, Tables
 from .storage.stage_records import StageRecord, file_digest
@@ -50,9 +52,17 @@ class Checkpoint:
     # For consensus decoding. A model that was trained without it may be told how to get them.
     precedents: Precedents | None = None
     gather_precedents: Callable[[], Precedents] | None = None
+    spelling: Spelling = field(default_factory=Spelling)
+    # The classes of the evidence check; empty if it has none, or if they were not recorded.
+    evidence_names: Sequence[str] = ()
+    # `ciic fit` finds it after training, and keeps it beside the checkpoints.
+    confidence: Confidence | None = None
 
     def save(self, path: Path) -> None:
-        payload = {
+        write_tensors(path, FORMAT, VERSION, self.payload())
+
+    def payload(self) -> dict[str, Any]:
+        return {
             "config": dataclasses.asdict(self.config),
             "vocabulary": self.vocabulary.words,
             "views": {name: view._asdict() for name, view in self.views.items()},
@@ -63,13 +73,17 @@ class Checkpoint:
             "training": self.training,
             "visual_names": list(self.visual_names),
             "precedents": self.precedents and self.precedents.tensors(),
+            "spelling": dataclasses.asdict(self.spelling),
+            "evidence_names": list(self.evidence_names),
         }
-        write_tensors(path, FORMAT, VERSION, payload)
 
     @classmethod
     def load(cls, path: str | Path) -> "Checkpoint":
         """The checkpoint, with its model on the CPU and in evaluation mode."""
-        saved = read_tensors(Path(path), FORMAT, VERSION)
+        return cls.from_payload(read_tensors(Path(path), FORMAT, VERSION), path)
+
+    @classmethod
+    def from_payload(cls, saved: dict[str, Any], path: str | Path) -> "Checkpoint":
         config = config_from_dict(saved["config"], str(path))
         vocabulary = Vocabulary(saved["vocabulary"])
         views = {name: ViewInfo(**view) for name, view in saved["views"].items()}
@@ -81,6 +95,8 @@ class Checkpoint:
         model.load_state_dict(saved["weights"])
         rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
         rest["precedents"] = Precedents.from_tensors(saved.get("precedents"))
+        rest["spelling"] = Spelling(**saved.get("spelling", {}))
+        rest["evidence_names"] = saved.get("evidence_names", ())
         names = saved.get("visual_names", ())
         return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 

@@ -135,6 +135,8 @@ class XEConfig(StageConfig):
     swap: Part = 0.0
     # With `grounded`: how often one of an image's objects is also shown and named alone.
     closeup: Part = 0.0
+    # With `init`: whether the vocabulary grows, and the dictionaries are built from the new data.
+    adapt: bool = False
 
 
 @dataclass
@@ -172,8 +174,9 @@ class Config:
     seed: Annotated[int, 0, 2**32 - 1] = 1
     # "auto" takes CUDA where there is a GPU; otherwise any torch device.
     device: str = "auto"
-    # Of the training passes. The weights and validation stay in float32.
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    # Of the training passes; the weights stay in float32. "auto" takes bfloat16 where the device
+    # has it, and for search too.
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     # Whether the training passes go through torch.compile.
     compile: bool = False
     # Our addition to the paper; see docs/method.md. It needs `data.instances` or `data.objects`.
@@ -214,7 +217,11 @@ def find_config(name: str | Path, group: str = "captioner") -> Path:
 
 def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Config:
     """A preset or YAML file, then `key=value` overrides such as `xe.epochs=5`."""
-    config = Config()
+    return configured(Config(), name, overrides)
+
+
+def configured(config: Config, name: str | Path, overrides: Iterable[str] = ()) -> Config:
+    """As `load_config`, but changing `config` in place of the defaults."""
     _apply_file(config, find_config(name), ())
     apply_overrides(config, overrides)
     model = config.model

@@ -12,21 +12,37 @@ from captioner import __version__
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
+    from . import audit
     from .evaluation.score_files import score
     from .model import Model
     from .pipeline import fit
+    from .verification.prevention import EvidenceCheck
+    from .verification.verify import verify
 
     load = Model.load
 
-__all__ = ["InputError", "Model", "__version__", "fit", "load", "score"]
+__all__ = [
+    "EvidenceCheck",
+    "InputError",
+    "Model",
+    "__version__",
+    "audit",
+    "fit",
+    "load",
+    "score",
+    "verify",
+]
 
 # On demand: they import torch or numpy, which `ciic --help` should not wait for.
 _MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".evaluation.score_files"}
+_MODULES |= {"verify": ".verification.verify", "EvidenceCheck": ".verification.prevention"}
 
 
 def __getattr__(name: str) -> object:
     if name == "load":
         return importlib.import_module(".model", __name__).Model.load
+    if name == "audit":
+        return importlib.import_module(".audit", __name__)
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

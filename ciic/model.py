@@ -12,8 +12,9 @@ from captioner.generation.inference import Alternative, Search
 from .audit.cases import photo_case
 from .audit.objects import given_objects
 from .audit.words import Auditor
+from .views.describing import Describer, Row
 from .views.extraction import BATCH_SIZE, batched
-from .views.photo_captioner import PhotoCaptioner
+from .views.photo_captioner import PhotoCaptioner, Shrunk
 from .views.photos import Pixels, load_photo, to_pixels
 
 Photo = str | Path | Image.Image
@@ -28,13 +29,13 @@ class Model:
     @classmethod
     def load(
         cls,
-        run: str | Path,
+        run: str | Path | None = None,
         *,
         device: str = "auto",
         beam_size: int | None = None,
         int8: bool = False,
     ) -> Self:
-        """Open a run folder, with whichever of its XE and SCST checkpoints did better on val."""
+        """Open a run folder or an exported file. Without one, the starter model."""
         return cls(PhotoCaptioner.load(run, device, int8=int8), beam_size)
 
     @overload
@@ -50,9 +51,27 @@ class Model:
         search = self._search(1, options)
         return [
             best.caption
-            for batch in batched(map(_pixels, photos), BATCH_SIZE)
-            for best, *_ in search.alternatives(self._captioner.batch(batch))
+            for batch in batched(map(self._shrunk, photos), BATCH_SIZE)
+            for best, *_ in search.alternatives(self._captioner.shrunk_batch(batch))
         ]
+
+    @overload
+    def describe(self, photos: Photo, **options: Unpack[DecodingOptions]) -> Row: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def describe(
+        self, photos: Iterable[Photo], **options: Unpack[DecodingOptions]
+    ) -> list[Row]: ...
+
+    def describe(
+        self, photos: Photo | Iterable[Photo], **options: Unpack[DecodingOptions]
+    ) -> Row | list[Row]:
+        """As `caption`, but a dictionary of "caption", "text" and "confidence" for each photo."""
+        if isinstance(photos, str | Path | Image.Image):
+            return self.describe([photos], **options)[0]
+        describer = Describer(self._captioner, self._search(1, options).decoding)
+        batches = batched(map(self._shrunk, photos), describer.batch_size)
+        return [row for batch in batches for row in describer(batch)]
 
     def alternatives(
         self, photo: Photo, n_best: int = 5, **options: Unpack[DecodingOptions]
@@ -78,6 +97,9 @@ class Model:
         known = None if objects is None else given_objects(objects, pixels)
         name = "" if isinstance(photo, Image.Image) else str(photo)
         return auditor([photo_case(self._captioner, name, pixels, known)])[0]
+
+    def _shrunk(self, photo: Photo) -> Shrunk:
+        return self._captioner.shrink(_pixels(photo))
 
     def _search(self, n_best: int, options: DecodingOptions) -> Search:
         decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})

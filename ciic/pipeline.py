@@ -4,18 +4,17 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from captioner.config import Config
 from captioner.data.annotations import make_splits, photo_folder, read_caption_file
-from captioner.data.captions.images import CaptionFile
+from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.overlap import Splits, count_overlap, every
-from captioner.data.store import FeatureStore
 from captioner.data.word_vectors import require_word_vectors
-from captioner.errors import InputError, listing
+from captioner.errors import InputError
 from captioner.runtime.devices import choose_device
 from captioner.runtime.locks import lock_folder
 from captioner.storage.reading import read_json
@@ -24,14 +23,16 @@ from captioner.training.start import check_grounding, check_stage
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
-from .inspection.captions import inspect_data
+from .inspection.before_training import checked_splits, split_ids
 from .model import Model
 from .report.sources import report_scored_run
 from .runs.dataset_paths import DatasetPaths
 from .runs.folder import RunFolder
+from .runs.origin import Origin
 from .runs.presets import Preset, load_preset
 from .views.detector_source import DetectorSource
-from .views.extraction import check_store, extract_all
+from .views.extraction import View, check_store, extract_all
+from .views.photo_captioner import PhotoCaptioner
 from .views.photos import locate_photos
 from .views.primary import PrimaryView
 
@@ -51,19 +52,31 @@ def fit(
     allow_pickle: bool = False,
     trained_on: str | Path | None = None,
     overrides: Sequence[str] = (),
+    from_model: str | Path | None = None,
 ) -> Model:
     """Train on the photos in `images` and return the model. Called again, it goes on.
 
     With `instances` (COCO boxes) it trains the detector. Otherwise it uses `detector`, one trained
     elsewhere, or with neither the primary view alone. `config` and `detector_config` replace the
-    preset's captioner and detector; `overrides` are `key=value` settings.
+    preset's captioner and detector; `overrides` are `key=value` settings. `from_model` is
+    "starter", a run or an exported file to fine-tune, in place of a preset.
     """
     source = DetectorSource(instances, detector, detector_config, allow_pickle, trained_on)
-    chosen = load_preset(preset, overrides, config)
-    run_stages(
-        Path(captions), Path(images) if images else None, RunFolder(Path(out)), chosen, source
-    )
-    return Model.load(out, device=chosen.captioner.device)
+    chosen, origin = choose_settings(preset, overrides, config, from_model)
+    photos = Path(images) if images else None
+    run_stages(Path(captions), photos, RunFolder(Path(out)), chosen, source, origin=origin)
+    return Model.load(Path(out), device=chosen.captioner.device)
+
+
+def choose_settings(
+    preset: str, overrides: Sequence[str], config: str | Path | None, from_model: str | Path | None
+) -> tuple[Preset, Origin | None]:
+    if from_model is None:
+        return load_preset(preset, overrides, config), None
+    if preset != "small":
+        logger.warning("The preset %s is not used: --from brings its own networks.", preset)
+    origin = Origin(from_model)
+    return replace(load_preset("small"), captioner=origin.config(overrides, config)), origin
 
 
 def run_stages(
@@ -73,62 +86,54 @@ def run_stages(
     preset: Preset,
     source: DetectorSource,
     more_scores: MoreScores | None = None,
+    origin: Origin | None = None,
 ) -> None:
     """The work of `fit`. `more_scores` adds scores of the test captions, given by image id."""
-    # Whatever can be refused is refused here, before hours of work.
+    # Whatever can be refused is refused here, before hours of work and before any file is written.
     if run.root.is_file():
         raise InputError(f"{run.root}: is a file. Give a folder for the run.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError(
             "`ciic fit` is one process. docs/paper.md runs its stages on several GPUs."
         )
-    source.check(has_overrides=bool(preset.detector_overrides))
-    config = _in_run(preset.captioner, run, captions, two_views=source.gives_view)
-    if source.instances:
-        config.data.instances = str(source.instances)
-    config.grounded &= config.can_ground()
-    check_grounding(config)
+    config = _settled(preset, run, captions, source, origin)
     device = str(choose_device(config.device))
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
     photos = locate_photos(every(make_splits(read.images, captions)), images)
-    instances = Path(source.instances) if source.instances else None
-    splits = _inspected(read, DatasetPaths(captions, images, instances), run, config)
+    instances = Path(config.data.instances) if config.data.instances else None
+    data = DatasetPaths(captions, images, instances)
+    splits, labelled_by = checked_splits(read, data, run, config)
     photos = {image.id: photos[image.id] for image in every(splits)}
-    for stage in config.stages():
+    for stage in config.stages() if not origin or run.start.exists() else ():
         check_stage(config, stage, splits)
-    primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
+    primary, obtain_detector = _networks(preset, source, origin, data, splits, run, device)
     check_store(primary, "primary", photos, run)
-    obtain_detector = None
-    if source.gives_view:
-        from .views.detector import prepare_detector
-
-        obtain_detector = prepare_detector(
-            source, preset, splits, captions, images, run, device, primary.encoder
-        )
-    else:
-        logger.warning("No --instances and no --detector: training on the primary view alone.")
 
     with lock_folder(run.root):
-        write_json(run.split, _ids(splits))
-        DatasetPaths(captions, images, instances).save(run)
+        run.unfinished.touch()
+        write_json(run.split, split_ids(splits))
+        data.save(run)
+        if origin:
+            origin.keep_in(run)
         with _timed(run, "primary view"):
             extract_all(primary, "primary", photos, run)
             primary.keep_weights(run.extractor("primary"))
-        details: dict[str, Any] = {}
+        details: dict[str, Any] = {MODEL_LABELLED: labelled_by} if labelled_by else {}
         if obtain_detector:
             with _timed(run, "detector"):
                 view, details["detector"] = obtain_detector()
             details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
             with _timed(run, "iod view"):
                 extract_all(view, "iod", photos, run)
-            if view.encoder and preset.primary.store_weights:
+            if view.encoder and primary.config.store_weights:
                 view.encoder.store(run.extractor("iod"))
             run.clear_token_cache()
         for stage in config.stages():
             with _timed(run, stage):
                 train(config, stage, splits)
-        write_scores(run, config, splits, photos, details, more_scores, source.instances)
+        write_scores(run, config, splits, photos, details, more_scores, instances, primary)
+        run.unfinished.unlink()
 
 
 def write_scores(
@@ -139,10 +144,57 @@ def write_scores(
     details: Mapping[str, Any],
     more_scores: MoreScores | None,
     instances: str | Path | None,
+    primary: View | None = None,
 ) -> None:
-    """The last stage: results.json, metrics.json and report.html."""
-    scored = score_run(run, config, splits, details, more_scores, instances)
+    """The last stage: the confidence, results.json, metrics.json and report.html."""
+    scored = score_run(run, config, splits, details, more_scores, instances, primary)
     report_scored_run(run, scored, splits[scored.metrics["split"]], photos)
+
+
+def _settled(
+    preset: Preset, run: RunFolder, captions: Path, source: DetectorSource, origin: Origin | None
+) -> Config:
+    """The captioner's config, with its paths, and without what these data cannot support."""
+    config, two_views = preset.captioner, source.gives_view
+    if origin:
+        if source.trained or source.config or source.trained_on:
+            raise InputError("--from brings its own detector, if it has one. Leave --detector out.")
+        origin.check(run)
+        config.xe.init, two_views = str(run.start), "iod" in origin.checkpoint.views
+    else:
+        source.check(has_overrides=bool(preset.detector_overrides))
+    config = _in_run(config, run, captions, two_views=two_views)
+    if source.instances:
+        config.data.instances = str(source.instances)
+    config.grounded &= config.can_ground()
+    check_grounding(config)
+    return config
+
+
+def _networks(
+    preset: Preset,
+    source: DetectorSource,
+    origin: Origin | None,
+    data: DatasetPaths,
+    splits: Splits,
+    run: RunFolder,
+    device: str,
+) -> tuple[PrimaryView, Callable[[], tuple[Any, Any]] | None]:
+    """The primary view, and the call that gives any detector with its AP."""
+    if origin:
+        views: Any = PhotoCaptioner.with_extractors(origin.checkpoint, origin.path, device).views
+        return views["primary"], (lambda: (views["iod"], {})) if "iod" in views else None
+    primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
+    if not source.gives_view:
+        logger.warning("No --instances and no --detector: training on the primary view alone.")
+        return primary, None
+    from .views.detector import prepare_detector
+
+    assert data.captions
+    assert data.images
+    return primary, prepare_detector(
+        source, preset, splits, data.captions, data.images, run, device, primary.encoder
+    )
 
 
 def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: bool) -> Config:
@@ -154,61 +206,6 @@ def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: 
     if not started:
         require_word_vectors(config)
     return config
-
-
-def _inspected(read: CaptionFile, data: DatasetPaths, run: RunFolder, config: Config) -> Splits:
-    """The splits to train on, after the checks of `ciic inspect`."""
-    assert data.captions
-    store = run.store("primary")
-    decoded = set(FeatureStore(store).ids) if store.exists() else set()
-    report, splits = inspect_data(
-        read, data.captions, data.images, data.instances, config.data, decoded
-    )
-    for warning in report["warnings"]:
-        logger.warning("%s: %s", data.captions, warning)
-    if report["problems"]:
-        raise InputError(
-            f"{' '.join(report['problems'])} Nothing was trained. Mend that, and run again."
-        )
-    return _as_trained(splits or make_splits(read.images, data.captions), run, data.captions)
-
-
-def _as_trained(splits: Splits, run: RunFolder, captions: Path) -> Splits:
-    """Refuse a train or val split that changed since training began."""
-    trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
-    ids = _ids(splits)
-    saved = read_json(run.split) if trained and run.split.exists() else ids
-    for name in ("train", "val"):
-        if changed := sorted(set(ids[name]).symmetric_difference(saved[name])):
-            if kept := _drawn_by_ids(splits, saved, captions):
-                return kept
-            raise InputError(
-                f"{captions}: its {name} split differs in {listing(changed, 5)} from the one that "
-                f"{run.root} was trained with. Restore the file, or choose another --out."
-            )
-    return splits
-
-
-def _drawn_by_ids(splits: Splits, saved: Mapping[str, list[str]], captions: Path) -> Splits | None:
-    """The saved split, if it is the first release's, which heeded neither folders nor copies."""
-    images = {image.id: image for image in every(splits)}
-    drawn = _ids(
-        make_splits(
-            [replace(i, file=f"{n}/", split="") for n, i in enumerate(images.values())], captions
-        )
-    )
-    if any(set(drawn[name]) != set(saved[name]) for name in drawn):
-        return None
-    logger.warning(
-        "Keeping the run's split, which was drawn by id alone. A new run would follow the splits "
-        "of %s, and keep a photo's copies together.",
-        captions,
-    )
-    return {name: [replace(images[i], split=name) for i in saved[name]] for name in drawn}
-
-
-def _ids(splits: Splits) -> dict[str, list[str]]:
-    return {name: [image.id for image in images] for name, images in splits.items()}
 
 
 @contextlib.contextmanager

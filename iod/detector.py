@@ -53,7 +53,10 @@ class Detector:
     @classmethod
     def load(cls, path: str | Path, device: str = "cpu") -> Self:
         """A file that `save` wrote, under the config inside it."""
-        saved = read_checkpoint(path)
+        return cls.from_payload(read_checkpoint(path), path, device)
+
+    @classmethod
+    def from_payload(cls, saved: dict[str, Any], path: str | Path, device: str) -> Self:
         if saved.get("format") != FORMAT:
             raise DetectorInputError(
                 f"{path}: bare weights, without a config. Give the detector.pth that "
@@ -75,7 +78,10 @@ class Detector:
         return cls(cfg, model, saved["class_names"], saved["trained_on"])
 
     def save(self, path: Path) -> None:
-        payload = {
+        save_atomically(self.payload(), path)
+
+    def payload(self) -> dict[str, Any]:
+        return {
             "format": FORMAT,
             "version": VERSION,
             "config": self.cfg.dump(),
@@ -83,7 +89,6 @@ class Detector:
             "class_names": self.class_names,
             "trained_on": self.trained_on,
         }
-        save_atomically(payload, path)
 
     def settings(self) -> dict[str, Any]:
         """What, beside the weights, decides the regions of a photo."""

@@ -1,11 +1,14 @@
 """Small encoders with random weights, saved as their libraries save them, and real ones."""
 
+import string
+
 import huggingface_hub
 import pytest
 import torch
 import transformers as tf
 
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+OWL, SMOLVLM = "google/owlvit-base-patch32", "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
 TOWER = SIZES | {"intermediate_size": 16}
 VISION = TOWER | {"image_size": 64, "patch_size": 16}
@@ -43,6 +46,32 @@ def save_encoder(folder, kind="siglip", seed=0):
     model.eval().save_pretrained(folder)
     processor.save_pretrained(folder)
     return model, processor
+
+
+def letter_tokenizer():
+    letters = [*string.ascii_lowercase, *(f"{letter}</w>" for letter in string.ascii_lowercase)]
+    tokens = ["!", *letters, "<|startoftext|>", "<|endoftext|>"]
+    return tf.CLIPTokenizer(
+        {token: k for k, token in enumerate(tokens)}, [], pad_token="!", model_max_length=32
+    )
+
+
+def save_detector(folder, kind="OwlViT"):
+    """Or with "CLIP", an image-text model."""
+    torch.manual_seed(0)
+    text = TOWER | {
+        "vocab_size": 55,
+        "max_position_embeddings": 32,
+        "bos_token_id": 53,
+        "eos_token_id": 54,
+    }
+    config = getattr(tf, f"{kind}Config")(vision_config=VISION, text_config=text, projection_dim=24)
+    model = getattr(tf, "CLIPModel" if kind == "CLIP" else f"{kind}ForObjectDetection")(config)
+    model.save_pretrained(folder)
+    sizes = {"size": SHORTEST, "crop_size": SQUARE} if kind == "CLIP" else {"size": SQUARE}
+    photos = getattr(tf, f"{kind}ImageProcessor")(**sizes)
+    getattr(tf, f"{kind}Processor")(photos, letter_tokenizer()).save_pretrained(folder)
+    return str(folder)
 
 
 def require_download(name):

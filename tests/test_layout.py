@@ -21,7 +21,7 @@ FORBIDDEN = {
 # All that the model may import. Of `captioner.config`, only the dataclasses: the rest reads files.
 MODELING_MAY_IMPORT = [
     *("captioner.modeling", "captioner.config.Config", "captioner.config.ModelConfig", "torch"),
-    *("collections", "dataclasses", "functools", "math", "typing", "warnings"),
+    *("collections", "contextlib", "dataclasses", "functools", "math", "typing", "warnings"),
 ]
 FILE_CALLS = {"open", "load", "save", "from_file", "load_state_dict_from_url", "__import__"}
 

@@ -23,6 +23,7 @@ def test_an_installed_wheel_runs_the_demo_offline_outside_the_checkout(tmp_path)
         path.relative_to(ROOT / "configs") for path in ROOT.glob("configs/**/*.yaml")
     }
 
+    assert (site / "ciic/starter/starter.safetensors").is_file()
     env = {**os.environ, "PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
     where = python("-c", "import ciic; print(ciic.__file__)", cwd=tmp_path, env=env)
     assert where.stdout.startswith(str(site))

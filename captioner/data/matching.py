@@ -90,7 +90,7 @@ def _pair_ids(ours: Sequence[Entry], theirs: Sequence[Entry], source: object) ->
     readings: list[Callable[[Entry], str | None]] = [
         lambda entry: entry.id,
         lambda entry: coco_number(entry.file or entry.id) or (None if name_of(entry) else entry.id),
-        lambda entry: photo_key(name_of(entry) or entry.id),
+        lambda entry: re.sub(r"^0+(?=\d+$)", "", photo_key(name_of(entry) or entry.id)),
     ]
     results = []
     for read in readings:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import torch
@@ -66,6 +66,16 @@ class Precedents:
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    def without_captions(self) -> Self:
+        """Only the frequencies, which are all that consensus by samples needs."""
+        empty = {name: getattr(self, name)[..., :0].clone() for name in ("axes", "keys", "words")}
+        ends = {name: getattr(self, name)[:0].clone() for name in ("caption_ends", "image_ends")}
+        return replace(self, **empty, **ends)
+
+    @property
+    def has_captions(self) -> bool:
+        return bool(len(self.words))
+
     @property
     def frequencies(self) -> Frequencies:
         return Frequencies(self.hashes.numpy(), self.counts.numpy(), len(self.keys))
@@ -76,12 +86,7 @@ class Precedents:
 
     def keys_of(self, primary: ViewBatch) -> Tensor:
         """[B, K], of unit length."""
-        packing = primary.packing
-        counts = (
-            packing.longest if packing.mask is None else packing.mask.flatten(1).sum(1).tolist()
-        )
-        images = primary.features.cpu().split(counts)
-        features = torch.stack([_summary(regions, bool(self.whole)) for regions in images])
+        features = torch.stack([_summary(each, bool(self.whole)) for each in primary.by_image()])
         return F.normalize((features - self.centre) @ self.axes)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, listing
+from ..storage.job_files import unguard_cell
 from ..storage.reading import json_records, read_text
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, refuse_repeats
@@ -101,7 +102,7 @@ def _rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
                 )
             else:
                 # The mark that keeps a spreadsheet from running a cell is no part of it.
-                cells = [re.sub(r"^'(?=\s*[-=+@])", "", cell) for cell in cells]
+                cells = list(map(unguard_cell, cells))
                 yield where, dict(zip(header, cells, strict=True))
     except csv.Error as error:
         raise InputError(f"{path}, line {table.line_num}: not valid CSV ({error}).") from error

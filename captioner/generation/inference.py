@@ -17,6 +17,7 @@ from ..metrics import Chair, Evaluation, evaluate
 from ..modeling.inputs import ImageBatch
 from ..modeling.linear import HAS_INT8, use_int8
 from ..modeling.model import CIIC
+from ..runtime.devices import has_bfloat16
 from ..runtime.memory import keep_freed_memory
 from ..storage import limits
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
@@ -47,6 +48,14 @@ def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> Non
         use_int8(model)
 
 
+def set_search_precision(model: CIIC, precision: str) -> None:
+    """Only "auto" reaches search. int8 has its own kernels, which take float32."""
+    is_reduced = (
+        precision == "auto" and not model.decoder.output.int8 and has_bfloat16(model.device)
+    )
+    model.search_dtype = torch.bfloat16 if is_reduced else None
+
+
 class Alternative(NamedTuple):
     caption: str
     # The log-probability, less any evidence check, over length ** length_penalty. With consensus,
@@ -60,6 +69,8 @@ class Search:
     def __init__(self, checkpoints: Sequence[Checkpoint], decoding: Decoding | None = None) -> None:
         self.models, self.decoding = [c.model for c in checkpoints], decoding or Decoding()
         self.vocabulary, self.own = checkpoints[0].vocabulary, checkpoints[0].config.decode
+        for checkpoint in checkpoints:
+            set_search_precision(checkpoint.model, checkpoint.config.precision)
         asked = self.decoding.check
         if asked and all(model.evidence is None for model in self.models):
             raise InputError("The evidence check needs a model trained with grounded=true.")
@@ -71,6 +82,11 @@ class Search:
         size = self.own.beam_size
         if self.stand_ins != "none":
             self.consensus = Consensus(_precedents(checkpoints[0]), self.vocabulary)
+            if self.stand_ins != "samples" and not self.consensus.precedents.has_captions:
+                raise InputError(
+                    f"Consensus by {self.stand_ins} needs the training captions, which this model "
+                    "was exported without. Use samples or none."
+                )
             size = max(size, BEAM_SIZE) if own == "none" else size
         self.beam_size = self.decoding.beam_size or size
         rows = max(self.beam_size, self.decoding.n_best)

@@ -1,5 +1,6 @@
 """Batched beam search and sampling, over the decoder's cache."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -57,7 +58,8 @@ class _State:
     ) -> None:
         self.constraints = constraints and constraints.with_barred(constraints.barred)
         self.models, self.min_words = [model for model, _ in members], min_words
-        self.memories = [model.encode(images) for model, images in members]
+        with self._precision():
+            self.memories = [model.encode(images) for model, images in members]
         self.caches = [model.new_cache() for model in self.models]
         self.doubts = doubts_of(members, check)
 
@@ -69,16 +71,23 @@ class _State:
         tokens = Tokens(
             ids, torch.full_like(ids, step), Packing(len(ids), 1), Packing(images, rows)
         )
-        each = [
-            model.decoder(tokens, memory, cache).float().log_softmax(dim=-1)
-            for model, memory, cache in zip(self.models, self.memories, self.caches, strict=True)
-        ]
+        with self._precision():
+            each = [
+                model.decoder(tokens, memory, cache).float().log_softmax(dim=-1)
+                for model, memory, cache in zip(
+                    self.models, self.memories, self.caches, strict=True
+                )
+            ]
         mean = torch.stack(each).logsumexp(dim=0) - math.log(len(each)) if each[1:] else each[0]
         # Masked after the softmax: renormalising would favour prefixes that lead to <unk>.
         scores = allowed_words(mean, tokens.positions, self.min_words).view(images, rows, -1)
         if self.constraints:
             self.constraints.apply(scores, words[:, :, 1:])
         return self.doubts.penalise(scores, last) if self.doubts else scores
+
+    def _precision(self) -> contextlib.AbstractContextManager[object]:
+        dtype, device = self.models[0].search_dtype, self.models[0].device
+        return torch.autocast(device.type, dtype) if dtype else contextlib.nullcontext()
 
     def keep_images(self, images: Tensor) -> None:
         self.memories = [memory.select(images) for memory in self.memories]

@@ -1,1 +1,1 @@
-"""`grounded`, our addition to the paper, which reduces invented objects."""
+"""Our additions to the paper: `grounded`, which reduces invented objects, and confidence."""

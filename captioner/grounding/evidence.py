@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +20,27 @@ from .objects import TrainingObjects, shown_classes
 
 _BATCH, _EPOCHS, _MOST_STEPS = 32, 5, 3000
 _LOGIT_RATE, _SHRINKING, _BIAS_RATE = 2.0, 1e-3, 3e-2
+_EARLIER_PACE = 0.2
+
+
+class Earlier(NamedTuple):
+    """The check of the model that is fine-tuned, and its classes."""
+
+    evidence: Evidence
+    names: Sequence[str]
 
 
 def fit_evidence(
-    train: Sequence[CaptionedImage], views: Views, objects: TrainingObjects, seed: int
+    train: Sequence[CaptionedImage],
+    views: Views,
+    objects: TrainingObjects,
+    seed: int,
+    earlier: Earlier | None = None,
 ) -> Evidence:
-    """Train a region classifier on the boxes, and a pooling of its logits on image labels."""
+    """Train a region classifier on the boxes, and a pooling of its logits on image labels.
+
+    A class that `earlier` has too starts from there and moves slowly, as photos may be few.
+    """
     random, names = np.random.default_rng(seed), list(views.stores)
 
     def draw(count: int) -> tuple[list[ViewBatch], list[Tensor], Tensor]:
@@ -47,8 +62,17 @@ def fit_evidence(
     ]
     mix = torch.tensor([1 / len(names), 0] * len(names), requires_grad=True)
     offset = torch.zeros(present.shape[1], requires_grad=True)
+    known = {name: k for k, name in enumerate(earlier.names)} if earlier else {}
+    ours = [k for name, k in objects.classes.items() if name in known]
+    if earlier and ours:
+        theirs, old = [known[name] for name in objects.classes if name in known], earlier.evidence
+        parts = old.weight[theirs].split([view.features.shape[1] for view in sample], dim=1)
+        for layer, weight, bias in zip(layers, parts, old.bias[:, theirs], strict=True):
+            layer.start_from(ours, weight, bias)
+        mix = old.mix.clone()
+        offset.data[ours] = old.offset[theirs]
     groups = [group for layer in layers for group in layer.groups()]
-    groups.append({"params": [mix, offset]})
+    groups.append({"params": [each for each in (mix, offset) if each.requires_grad]})
     optimiser = torch.optim.AdamW(groups, _BIAS_RATE, weight_decay=0)
     steps = min(_MOST_STEPS, math.ceil(_EPOCHS * len(train) / _BATCH))
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
@@ -64,6 +88,8 @@ def fit_evidence(
         schedule.step()
     weights, biases = zip(*(layer.for_raw_features() for layer in layers), strict=True)
     words, phrases = _naming_words(train, objects)
+    if earlier and ours:
+        words, phrases = _with_earlier_words(words, phrases, earlier, objects)
     fitted = {"weight": torch.cat(weights, dim=1), "bias": torch.stack(biases)}
     return Evidence(
         **fitted, mix=mix.detach(), offset=offset.detach(), words=words, phrases=phrases
@@ -78,9 +104,16 @@ class _Logistic:
         self.scale.fit(features)
         self.weight = torch.zeros(labels.shape[1], features.shape[1], requires_grad=True)
         self.bias = labels.mean(dim=0).logit(1e-4).requires_grad_()
+        # A fixed part of the weights, and the pace at which each class learns beside it.
+        self.fixed, self.pace = torch.zeros_like(self.weight), torch.ones(labels.shape[1], 1)
+
+    def start_from(self, classes: list[int], weight: Tensor, bias: Tensor) -> None:
+        self.fixed[classes], self.pace[classes] = weight * self.scale.spread, _EARLIER_PACE
+        self.bias.data[classes] = bias + weight @ self.scale.mean
 
     def __call__(self, features: Tensor) -> Tensor:
-        return F.linear(self.scale(features.float()), self.weight, self.bias)
+        weight = self.fixed + self.pace * self.weight
+        return F.linear(self.scale(features.float()), weight, self.bias)
 
     def groups(self) -> list[dict[str, Any]]:
         """Adam moves each weight by about its rate, so a logit's step is the same at any width."""
@@ -89,8 +122,21 @@ class _Logistic:
         return [weights, {"params": [self.bias]}]
 
     def for_raw_features(self) -> tuple[Tensor, Tensor]:
-        weight = self.weight.detach() / self.scale.spread
+        weight = (self.fixed + self.pace * self.weight.detach()) / self.scale.spread
         return weight, self.bias.detach() - weight @ self.scale.mean
+
+
+def _with_earlier_words(
+    words: Tensor, phrases: Tensor, earlier: Earlier, objects: TrainingObjects
+) -> tuple[Tensor, Tensor]:
+    """The model can still say words that the new captions lack, and they are still checked."""
+    none, old = len(objects.classes), earlier.evidence
+    ours = torch.tensor([*(objects.classes.get(name, none) for name in earlier.names), none])
+    rows = {(a, b): k for a, b, k in old.phrases.tolist()}
+    rows = {pair: int(ours[k]) for pair, k in rows.items() if ours[k] != none}
+    rows |= {(a, b): k for a, b, k in phrases.tolist()}
+    joined = torch.tensor([(*pair, k) for pair, k in rows.items()], dtype=torch.long).view(-1, 3)
+    return torch.where(words == none, ours[old.words], words), joined
 
 
 def _naming_words(

@@ -37,6 +37,7 @@ def diagnose(candidates: Sequence[Words], references: Sequence[Sequence[Words]])
             "ReferenceRepetition",
             [sum(map(repeats, group)) for group in references],
             list(map(len, references)),
+            empty=math.nan,
         ),
         ratio("Length", list(map(len, candidates)), scale=1),
     ]

@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,8 @@ _JAVA: dict[str, type[Meteor | Spice]] = {"meteor": Meteor, "spice": Spice}
 _FEW_IMAGES = 20
 
 References = Mapping[str, Sequence[str]]
+# From captions by id, to a measure's tally and its parts of the signature.
+Extra = Callable[[Mapping[str, str]], tuple[Tally, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,15 @@ def evaluate(
     *,
     chair: Chair | None = None,
     cider_corpus: References | None = None,
+    extra: Extra | None = None,
 ) -> Evaluation:
     """Score one caption for each image id. References without a result are left out.
 
     The default metrics are BLEU, ROUGE-L and CIDEr, and CHAIR if `chair` is given. CIDEr weighs
-    n-grams by the images scored, or by those of `cider_corpus`.
+    n-grams by the images scored, or by those of `cider_corpus`. With no references at all, only
+    CHAIR can be scored, and any `extra` measure.
     """
-    metrics = _choose(metrics, chair)
+    metrics = _choose(metrics, chair, bool(references))
     check_ids(results, references, chair if "chair" in metrics else None)
     unavailable: dict[str, str] = {}
     # Looked for first, so that nobody waits for the other metrics to learn that one is missing.
@@ -109,11 +113,11 @@ def evaluate(
 
     results = dict(sorted(results.items()))
     ours = _Text(results.values())
-    theirs = [_Text(references[image_id]) for image_id in results]
+    theirs = [_Text(references.get(image_id, ())) for image_id in results]
     coder = _Coder()
     coded = coder(ours.words), [coder(group.words) for group in theirs]
     signature = {"ciic": __version__, "tok": tokenizer.NAME, "images": str(len(results))}
-    signature["refs"] = _describe(theirs)
+    signature["refs"] = _describe(theirs) if references else "none"
     tallies, checks = [], {}
     for name in metrics:
         if name == "bleu":
@@ -128,10 +132,15 @@ def evaluate(
             tallies.append(ratio("CIDEr", scorer.score(range(len(results)), coded[0])))
             signature["df"] = _describe(corpus) if corpus else "refs"
         elif name == "chair" and chair:
-            checks = {i: chair.check(i, caption, references[i]) for i, caption in results.items()}
+            checks = {i: chair.check(i, text, references.get(i, ())) for i, text in results.items()}
             chair.warn_of_unnamed(itertools.chain(results.values(), *references.values()))
             tallies += tally_objects(list(checks.values()))
-            signature["chair"] = f"{chair.rules_name}.{_digest(chair.rules.words.items())}"
+            # So that scores from before the rule on denials do not pass for equal.
+            rules = [
+                *chair.rules.words.items(),
+                *[("", "denials")] * (chair.rules_name == "corrected"),
+            ]
+            signature["chair"] = f"{chair.rules_name}.{_digest(rules)}"
             signature["objects"] = _digest(sorted(check.present) for check in checks.values())
             if chair.labelled_by:
                 signature["model-labelled"] = chair.labelled_by.replace("|", " ")
@@ -141,6 +150,11 @@ def evaluate(
                 signature[name] = jars[name].VERSION
             except MetricUnavailable as error:
                 _give_up(name, error, unavailable)
+
+    if extra:
+        tally, parts = extra(results)
+        tallies.append(tally)
+        signature |= parts
 
     described = diagnose(ours.words, [group.words for group in theirs])
     diagnostics = {name: _defined(value) for name, value in totals(described).items()}
@@ -176,13 +190,15 @@ class _Coder(dict[str, int]):
         return [list(map(self.__getitem__, words)) for words in captions]
 
 
-def _choose(metrics: Sequence[str] | None, chair: Chair | None) -> list[str]:
+def _choose(metrics: Sequence[str] | None, chair: Chair | None, referenced: bool) -> list[str]:
     if metrics is None:
-        metrics = ["bleu", "rouge", "cider", *(["chair"] if chair else [])]
+        metrics = ["bleu", "rouge", "cider"] * referenced + ["chair"] * bool(chair)
     if unknown := [repr(name) for name in metrics if name not in METRICS]:
         raise InputError(f"No metric {listing(unknown)}. Choose from {', '.join(METRICS)}.")
     if "chair" in metrics and chair is None:
         raise InputError("CHAIR needs each image's objects. Give them as --instances.")
+    if not referenced and (needy := [name for name in metrics if name != "chair"]):
+        raise InputError(f"No reference captions, which {listing(needy)} need. Give --references.")
     return [name for name in METRICS if name in metrics]
 
 
@@ -190,7 +206,7 @@ def check_ids(results: Mapping[str, str], references: References, chair: Chair |
     """Refuse results that could not all be scored."""
     if not results:
         raise InputError("There are no results to score.")
-    if lacking := [str(image_id) for image_id in results if not references.get(image_id)]:
+    if references and (lacking := [str(i) for i in results if not references.get(i)]):
         raise InputError(
             f"No reference captions for the result ids {listing(lacking)}. "
             "Remove those results, or give the references of their split."

@@ -1,6 +1,6 @@
 """Summaries, comparisons and per-image scores, laid out as tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .evaluation import Evaluation
@@ -75,6 +75,36 @@ def comparison_table(comparison: Summary, style: str = "text") -> Table:
     return Table(header, rows, notes, decimals=[2] * 6 + [3])
 
 
+def comparisons_table(comparisons: Sequence[Summary], style: str = "text") -> Table:
+    """Several systems against one baseline: each one's value, and its paired difference."""
+    if style == "csv":
+        tables = [comparison_table(comparison, style) for comparison in comparisons]
+        return Table(tables[0].header, [row for table in tables for row in table.rows])
+
+    def cells(found: Summary | None) -> list[Cell]:
+        if not found:
+            return [None, ""]
+        bounds = " [{:z.1f}, {:z.1f}]".format(*found["interval"]) if found["interval"] else ""
+        return [found["b"], f"{found['difference']:+z.1f}{bounds}"]
+
+    first = comparisons[0]
+    rows = [
+        [name, d["a"], *(cell for c in comparisons for cell in cells(c["differences"].get(name)))]
+        for name, d in first["differences"].items()
+    ]
+    notes = [
+        f"Differences from {first['a']} on {first['images']} images, with 95% intervals from "
+        f"{first['resamples']} paired resamples. They are not corrected for their number.",
+        f"Signature: {first['signature']}",
+    ]
+    header = [
+        "Metric",
+        first["a"],
+        *(title for c in comparisons for title in (c["b"], "Difference")),
+    ]
+    return Table(header, rows, notes)
+
+
 def image_records(evaluations: Mapping[str, Evaluation]) -> list[dict[str, Any]]:
     """One record for each system and image."""
     records = []
@@ -106,5 +136,7 @@ def _notes(system: str, summary: Summary, named: bool) -> list[str]:
         notes.append(f"Most hallucinated: {', '.join(list(counts)[:_MOST_HALLUCINATED])}")
     if unused := summary.get("references_without_result"):
         notes.append(f"Left out: {unused} referenced images have no result")
+    if "model-labelled" in summary["signature"]:
+        notes.append("CHAIR: judged by model-labelled boxes, and not by people's")
     notes.append(f"Signature: {summary['signature']}")
     return [note.replace(":", f" ({system}):", 1) if named else note for note in notes]

@@ -22,6 +22,12 @@ class ViewBatch:
     def of(cls, images: Sequence[Tensor]) -> Self:
         return cls(torch.cat(list(images)), Packing.of(torch.tensor([len(i) for i in images])))
 
+    def by_image(self) -> Sequence[Tensor]:
+        """Each image's features, on the CPU."""
+        mask = self.packing.mask
+        counts = self.packing.longest if mask is None else mask.flatten(1).sum(1).tolist()
+        return torch.split(self.features.cpu(), counts)
+
     def to(self, device: torch.device) -> Self:
         return type(self)(self.features.to(device, non_blocking=True), self.packing.to(device))
 

@@ -6,22 +6,48 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .kernels import multiply, onednn, pack
 from .layers import linear
-from .linear import Derived, Linear, may_reuse
+from .linear import Derived, Linear, may_reuse, packed_dtype
 
 
 class Entries(NamedTuple):
-    """A dictionary in the model's width: keys and values [entries, D]."""
+    """A dictionary: keys and values [entries, D], or [entries, d] and their `projection` [D, d].
+
+    With narrow entries it is cheaper to project h to them, and their mean back.
+    """
 
     keys: Tensor
     values: Tensor
+    projection: Tensor | None = None
+    # For search on a CPU, the keys and the transposed values in oneDNN's layout.
+    packed: tuple[Tensor, Tensor] | None = None
 
     def weights(self, h: Tensor) -> Tensor:
         """softmax(D h) for h [t, D], with scores scaled as in attention."""
-        return ((h / math.sqrt(h.shape[-1])) @ self.keys.T).softmax(dim=-1)
+        h = h / math.sqrt(h.shape[-1])
+        if self.projection is not None:
+            h = multiply(h, self.projection.T)
+        return self._times(h, 0).softmax(dim=-1)
 
     def expectation(self, h: Tensor) -> Tensor:
-        return self.weights(h) @ self.values
+        mean = self._times(self.weights(h), 1)
+        return mean if self.projection is None else multiply(mean, self.projection)
+
+    def for_search(self, cache: Derived[tuple[Tensor, Tensor]]) -> "Entries":
+        """Every layer and step reads the same entries, so they are packed once."""
+        if (dtype := packed_dtype(self.keys)) is None:
+            cache.clear()
+            return self
+        packed = cache.get(
+            self[:2], dtype, lambda: (pack(self.keys, dtype), pack(self.values.T, dtype))
+        )
+        return self._replace(packed=packed)
+
+    def _times(self, rows: Tensor, side: int) -> Tensor:
+        if self.packed:
+            return onednn(rows.to(self.packed[side].dtype), self.packed[side])
+        return multiply(rows, self.values.T if side else self.keys)
 
 
 class ConfounderDictionary(nn.Module):
@@ -39,8 +65,12 @@ class ConfounderDictionary(nn.Module):
         self.key = Linear(entries.shape[1], width, bias=own_values)
         self.value = Linear(entries.shape[1], width) if own_values else None
         self.projected: Derived[Entries] = Derived()
+        self.packed: Derived[tuple[Tensor, Tensor]] = Derived()
 
     def forward(self) -> Entries:
+        (count, narrow), wide = self.entries.shape, self.key.out_features
+        if self.value is None and narrow < wide and count * (wide - narrow) > wide * narrow:
+            return Entries(self.entries, self.entries, self.key.weight).for_search(self.packed)
         if not may_reuse(self.key.weight):
             return self._project()
         return self.projected.get([self.entries, *self.parameters()], self.key.int8, self._project)
@@ -56,9 +86,10 @@ class LearnedDictionary(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         self.entries = nn.Parameter(torch.randn(size, width))
+        self.packed: Derived[tuple[Tensor, Tensor]] = Derived()
 
     def forward(self) -> Entries:
-        return Entries(self.entries, self.entries)
+        return Entries(self.entries, self.entries).for_search(self.packed)
 
 
 class CausalIntervention(nn.Module):

@@ -1,5 +1,6 @@
 """Transformer parts that work on packed rows."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,11 +8,16 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..config import ModelConfig
 from .dropout import Dropout, draws_own_masks, dropout
 from .linear import Linear
 from .packing import Packing
+
+# Without cuDNN's, which builds a plan for each new shape. Packed batches bring one every step.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_ANY_BACKEND = contextlib.nullcontext()
 
 
 class KeyValues(NamedTuple):
@@ -67,7 +73,8 @@ class Attention(nn.Module):
         if rate and draws_own_masks(queries):
             attended = dropout(attention_weights(queries, source, causal), rate) @ source.values
         else:
-            attended = F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
+            with sdpa_kernel(_BACKENDS) if queries.is_cuda else _ANY_BACKEND:
+                attended = F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
         result: Tensor = self.output(packing.unpad(attended.transpose(1, 2)).flatten(1))
         return result
 

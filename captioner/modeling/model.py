@@ -46,6 +46,8 @@ class CIIC(nn.Module):
         self.decoder = ITDDecoder(model, words, tables.word_vectors, dictionaries)
         # Fitted before training, for a `grounded` model.
         self.evidence: Evidence | None = None
+        # Of the decoder in search, if not the weights' own.
+        self.search_dtype: torch.dtype | None = None
 
     @property
     def device(self) -> torch.device:

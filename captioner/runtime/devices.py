@@ -33,6 +33,13 @@ def local_device(name: str) -> torch.device:
     return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 
 
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto":
+        return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    dtype: torch.dtype = getattr(torch, precision)
+    return dtype
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the processor multiplies in bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":

@@ -1,6 +1,7 @@
 """Handling SIGTERM and Ctrl-C, so that a loop can save its work before it stops."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import threading
@@ -62,7 +63,9 @@ def shield_worker(_: int = 0) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):
         return
-    parent = os.getppid()
+    # Under forkserver, the process that started this one is not its parent in the system.
+    starter = multiprocessing.parent_process()
+    parent = starter.pid if starter else os.getppid()
 
     def obey_parent() -> None:
         while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:

@@ -13,12 +13,14 @@ from ..data.annotations import CaptionedImage
 from ..data.batches import Views
 from ..data.overlap import Splits, count_overlap, describe_overlap, every
 from ..data.precedents import Precedents
+from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
-from ..grounding.evidence import fit_evidence
+from ..grounding.evidence import Earlier, fit_evidence
 from ..grounding.objects import TrainingObjects
 from ..modeling.model import CIIC
 from ..runtime.processes import Group
+from .adapting import adapt, least_count
 from .dictionaries import build_tables
 from .resuming import (
     changed_settings,
@@ -82,15 +84,21 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         if start
         else new_checkpoint(config, train, views, group)
     )
+    if start and stage == "xe" and config.xe.adapt and not resuming:
+        state = adapt(state, train, group)
     objects = _training_objects(config, splits, state.vocabulary) if config.grounded else None
     digests = input_digests(config, stage, splits, views, objects)
     if start and resuming:
         require_same_run(config, digests, start, last)
         state = dataclasses.replace(start, config=config)
     elif objects and (state.model.evidence is None or not has_same_objects(path, digests)):
+        earlier = None
+        if config.xe.adapt and state.model.evidence is not None:
+            earlier = Earlier(state.model.evidence, state.evidence_names)
         state.model.evidence = group.from_leader(
-            lambda: fit_evidence(train, views, objects, config.seed)
+            lambda: fit_evidence(train, views, objects, config.seed, earlier)
         )
+        state.evidence_names = list(objects.classes)
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):
@@ -178,11 +186,11 @@ def initial_path(config: Config, stage: str) -> Path | None:
 
 def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
     """`config` with the architecture of the checkpoint that it starts from."""
-    if changed := [
-        key for key in changed_settings(config, start.config) if key.startswith(_INHERITED)
-    ]:
+    least = config.data.min_count if config.xe.adapt else start.config.data.min_count
+    theirs = dataclasses.replace(start.config)
+    theirs.data = dataclasses.replace(theirs.data, min_count=least)
+    if changed := [key for key in changed_settings(config, theirs) if key.startswith(_INHERITED)]:
         logger.info("Taking %s from %s.", ", ".join(changed), path)
-    theirs = start.config
     data = dataclasses.replace(
         config.data, min_count=theirs.data.min_count, iod_regions=theirs.data.iod_regions
     )
@@ -197,7 +205,7 @@ def new_checkpoint(
     config: Config, train: Sequence[CaptionedImage], views: Views, group: Group
 ) -> Checkpoint:
     captions = [caption for image in train for caption in image.tokenized]
-    least = config.data.min_count or min(5, 2 + len(captions) // 5000)
+    least = least_count(config, train)
     vocabulary = Vocabulary.build(captions, least)
     if not vocabulary.words:
         raise InputError(
@@ -213,4 +221,7 @@ def new_checkpoint(
     if config.model.standardise:
         sample = train[:: math.ceil(len(train) / _SCALE_IMAGES)]
         model.encoder.fit_scales(views.batch([image.id for image in sample]))
-    return Checkpoint(config, vocabulary, infos, model, visual_names=tables.visual_names)
+    spelling = Spelling.learn((text for image in train for text in image.captions), vocabulary)
+    return Checkpoint(
+        config, vocabulary, infos, model, visual_names=tables.visual_names, spelling=spelling
+    )

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..config import Config, StageConfig
 from ..data.batches import Batch
 from ..modeling.model import CIIC
+from ..runtime.devices import choose_dtype
 from ..runtime.memory import keep_freed_memory
 from ..runtime.processes import Group
 from .objectives import Forward, Objective, StepResult
@@ -45,7 +46,7 @@ class Stepper:
         settings: StageConfig = getattr(config, stage)
         precision = config.precision
         self.model, self.group, self.clip_norm = model, group, settings.clip_norm
-        self.dtype: torch.dtype = getattr(torch, precision)
+        self.dtype = choose_dtype(precision, group.device)
         self.optimizer = build_optimizer(model, settings)
         # float16's gradients underflow without it.
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")

@@ -27,7 +27,9 @@ def words_table(photo: Record) -> Table:
 
 
 def _numbers(trial: Record) -> list[str]:
-    return [f"{trial[key]:.2f}" for key in ("probability", "chance")]
+    return [
+        "n/a" if trial[key] is None else f"{trial[key]:.2f}" for key in ("probability", "chance")
+    ]
 
 
 def pairs_table(summary: Record) -> Table:
@@ -58,6 +60,10 @@ def pairs_table(summary: Record) -> Table:
         "Training: the share of photos whose captions have the word, with and without the context. "
         "If it is rarer with it, the model misreads that object, and the pair is not flagged.",
     ]
+    if "note" in summary:
+        notes[-1] = f"Misread: the word takes the context's place in the caption. {summary['note']}"
+    if model := summary.get("model_labelled"):
+        notes.append(f"The objects are model-labelled, by {model}.")
     header = ["Says", "Flagged", "Effect", "Photos", "Absent", "Training", "Example"]
     return Table(header, rows, notes, labels=3)
 

@@ -99,3 +99,28 @@ def add_training_counts(
         pair["misread"] = pair["flagged"] and counts[word, context] < chance
         pair["flagged"] &= not pair["misread"]
     pairs.sort(key=_rank)
+
+
+def mark_misread(pairs: list[Record], photos: Sequence[Record]) -> None:
+    """Without the training captions: the context is misread if the word takes its place.
+
+    That is so if, in most photos behind a pair, the word's object is absent and the caption does
+    not name the context.
+    """
+    instead: Counter[tuple[str, str]] = Counter()
+    for words in (photo.get("words", ()) for photo in photos):
+        named = {word["class"] for word in words}
+        instead.update(
+            (word["word"], context["class"])
+            for word in words
+            for context in word["without_context"]
+            if context["effect"] >= THRESHOLD
+            and not word["without_object"]
+            and context["class"] not in named
+        )
+    for pair in pairs:
+        pair["misread"] = (
+            pair["flagged"] and instead[pair["word"], pair["context"]] > 0.8 * pair["because"]
+        )
+        pair["flagged"] &= not pair["misread"]
+    pairs.sort(key=_rank)

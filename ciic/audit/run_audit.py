@@ -46,11 +46,11 @@ def audit_photos(
     captioner = PhotoCaptioner.load(model, device)
     instances = read_instances(given.instances) if given.instances else None
     images = [CaptionedImage(file, file.replace("\\", "/"), "", (), ()) for file in files]
-    known = _objects(instances, images, given.instances) if instances else {}
+    known = known_objects(instances, images, given.instances) if instances else {}
     paths = {file: Path(file) for file in files}
     cases = _photo_cases(captioner, [(file, paths[file], known.get(file)) for file in files])
     auditor = Auditor(captioner.checkpoint, words, instances.class_names if instances else ())
-    return Audit(_summarise(auditor, cases, len(files), "photos"), paths)
+    return Audit(_summarise(auditor, cases, len(files), "photos") | _mark(instances), paths)
 
 
 def audit_split(
@@ -75,7 +75,7 @@ def audit_split(
     if limit and limit < len(images):
         images = [images[k] for k in sorted(Random(0).sample(range(len(images)), limit))]
     own.warn_if_trained_on(listed, images)
-    known = _objects(instances, images, data.instances, listed)
+    known = known_objects(instances, images, data.instances, listed)
     located = locate_photos(images, data.images) if data.images else {}
     names = {image.id: image.file or image.id for image in images}
     captioner = _photo_captioner(checkpoint, model, device) if located and not stored else None
@@ -103,7 +103,11 @@ def audit_split(
             add_training_counts(summary["pairs"], train, instances, whole)
         except InputError as error:
             logger.warning("No training counts. %s", error)
-    return Audit(summary, {names[i]: path for i, path in located.items()})
+    return Audit(summary | _mark(instances), {names[i]: path for i, path in located.items()})
+
+
+def _mark(instances: Instances | None) -> Record:
+    return {"model_labelled": instances.labelled_by} if instances and instances.labelled_by else {}
 
 
 def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoCaptioner | None:
@@ -114,7 +118,7 @@ def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoC
         return None
 
 
-def _objects(
+def known_objects(
     instances: Instances,
     images: Sequence[CaptionedImage],
     path: Path | None,

@@ -1,7 +1,7 @@
 """Removing each object from an image, and measuring the effect on the caption's words."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
 
 from ..views.extraction import batched
 from .cases import Case, Features
+from .objects import Object
 
 # A fall in a word's chance that counts. It was fixed before any audit was run.
 THRESHOLD = 0.2
@@ -68,8 +69,7 @@ class Auditor:
         self, checkpoint: Checkpoint, words: Iterable[str] = (), class_names: Sequence[str] = ()
     ) -> None:
         self.checkpoint = checkpoint
-        texts = [words] if isinstance(words, str) else words
-        self.more_words = {word for text in texts for word in split_words(text)}
+        self.more_words = extra_words(words)
         self.class_names = frozenset([*class_names, *checkpoint.visual_names] or coco_classes())
         self.search = Search([checkpoint])
         # A word's chance needs the captions' probabilities, which consensus does not rank by.
@@ -87,7 +87,7 @@ class Auditor:
         ]
 
     def _trials(self, case: Case, ids: list[int]) -> dict[Key, Trial]:
-        rules, sets = self._rules(case), self._removals(case)
+        rules, sets = self._rules(case), removals(self._rules(case), case.objects)
         mentions = rules.locate(self.checkpoint.vocabulary.decode(ids).split())
         trials: dict[Key, Trial] = {(None, False): Trial(case.features, ids, [])}
         for name, features in zip(sets, case.without(list(sets.values())), strict=True):
@@ -109,14 +109,7 @@ class Auditor:
         return {run: bars for run, bars in terms.items() if run[-1] in endings}
 
     def _rules(self, case: Case) -> CorrectedRules:
-        return _rules_for(self.class_names | {thing.name for thing in case.objects})
-
-    def _removals(self, case: Case) -> dict[str, list[int]]:
-        """Group the objects by class. They are removed together, as any one justifies the word."""
-        sets: dict[str, list[int]] = {}
-        for index, thing in enumerate(case.objects):
-            sets.setdefault(self._rules(case).class_of(thing.name), []).append(index)
-        return sets
+        return rules_for(self.class_names | {thing.name for thing in case.objects})
 
     def _outcomes(self, trials: Sequence[Trial]) -> list[Outcome]:
         model, images = self.checkpoint.model, stack_views([trial.features for trial in trials])
@@ -137,7 +130,7 @@ class Auditor:
     def _record(self, case: Case, ids: list[int], outcomes: dict[Key, Outcome]) -> Record:
         caption, whole = self.checkpoint.vocabulary.decode(ids), outcomes.pop((None, False))
         words, records = caption.split(), {}
-        for start, end, name in self._spans(case, words):
+        for start, end, name in audited_spans(self._rules(case), words, self.more_words):
             if (word := " ".join(words[start:end])) not in records:
                 # A context's trial without its word comes later, and replaces the one with it.
                 trials = {
@@ -145,7 +138,7 @@ class Auditor:
                     for (gone, unsaid), outcome in outcomes.items()
                     if not (unsaid and gone == name)
                 }
-                records[word] = _judge(word, name, whole.measure(word, start, end), trials)
+                records[word] = judge(word, name, whole.measure(word, start, end), trials)
         objects = [{"class": name, "box": list(box)} for name, box in case.objects]
         return {
             "file": case.file,
@@ -154,23 +147,39 @@ class Auditor:
             "words": list(records.values()),
         }
 
-    def _spans(self, case: Case, words: list[str]) -> list[tuple[int, int, str | None]]:
-        """A further word, such as an action, belongs to the nearest object word."""
-        mentions = self._rules(case).locate(words)
-        spans: list[tuple[int, int, str | None]] = list(mentions)
-        for place in (place for place, word in enumerate(words) if word in self.more_words):
-            distances = [(max(s - place, place - e + 1), s, name) for s, e, name in mentions]
-            if not distances or min(distances)[0] > 0:
-                spans.append((place, place + 1, min(distances)[2] if distances else None))
-        return sorted(spans, key=lambda span: span[0])
+
+def audited_spans(
+    rules: CorrectedRules, words: list[str], more_words: Collection[str]
+) -> list[tuple[int, int, str | None]]:
+    """A further word, such as an action, belongs to the nearest object word."""
+    mentions = rules.locate(words)
+    spans: list[tuple[int, int, str | None]] = list(mentions)
+    for place in (place for place, word in enumerate(words) if word in more_words):
+        distances = [(max(s - place, place - e + 1), s, name) for s, e, name in mentions]
+        if not distances or min(distances)[0] > 0:
+            spans.append((place, place + 1, min(distances)[2] if distances else None))
+    return sorted(spans, key=lambda span: span[0])
+
+
+def removals(rules: CorrectedRules, objects: Sequence[Object]) -> dict[str, list[int]]:
+    """Group the objects by class. They are removed together, as any one justifies the word."""
+    sets: dict[str, list[int]] = {}
+    for index, thing in enumerate(objects):
+        sets.setdefault(rules.class_of(thing.name), []).append(index)
+    return sets
+
+
+def extra_words(words: Iterable[str]) -> set[str]:
+    texts = [words] if isinstance(words, str) else words
+    return {word for text in texts for word in split_words(text)}
 
 
 @functools.lru_cache(maxsize=64)
-def _rules_for(class_names: frozenset[str]) -> CorrectedRules:
+def rules_for(class_names: frozenset[str]) -> CorrectedRules:
     return CorrectedRules(sorted(class_names), None)
 
 
-def _judge(word: str, name: str | None, whole: Record, trials: dict[str, Record]) -> Record:
+def judge(word: str, name: str | None, whole: Record, trials: dict[str, Record]) -> Record:
     """A context's effect: how much further the chance falls without it than without the object."""
     own = trials.pop(name, None) if name else None
     floor = min(whole["chance"], (own or whole)["chance"])

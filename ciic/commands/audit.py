@@ -3,15 +3,25 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
-from .options import add_device, add_json, expand_photos, print_json, require_page
+from .options import add_detector, add_device, add_json, expand_photos, print_json, require_page
+
+if TYPE_CHECKING:
+    from ..audit.run_audit import Audit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, type=Path, metavar="RUN", help="a run folder")
+    add(
+        "--model",
+        required=True,
+        type=Path,
+        metavar="RUN|NAME",
+        help="a run folder, an exported file, or a Hugging Face image-to-text model",
+    )
     add("photos", nargs="*", metavar="PHOTO_OR_DIR", help="default: a split of the run's data")
     add("--words", default="", metavar="A,B", help="audit these words too, such as actions")
     add(
@@ -26,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--captions", type=Path, metavar="F", help="the split's caption file (default: the run's)")
     add("--images", type=Path, metavar="DIR", help="its photos (default: the run's)")
     add("--html", type=Path, metavar="PAGE", help="also write a page")
+    add("--prompt", metavar="TEXT", help="for a Hugging Face chat model (default: one sentence)")
+    add_detector(parser)
     add_device(parser)
     add_json(parser)
 
@@ -41,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
 
     from ..audit.display import pairs_table, photos_text, write_audit
     from ..audit.run_audit import audit_photos, audit_split
+    from ..foreign.captioners import is_foreign
     from ..runs.dataset_paths import DatasetPaths
+    from ..runs.folder import model_path
 
     files, given = (
         expand_photos(args.photos),
@@ -49,8 +63,19 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.html:
         require_page(args.html, [*files, args.captions, args.instances])
-    if files:
-        audit = audit_photos(args.model, files, given, [args.words], args.device)
+    if is_foreign(args.model):
+        files = files or expand_photos([str(args.images)] * bool(args.images))[: args.limit]
+        audit = _audit_foreign(args, files)
+    elif args.prompt or args.detector:
+        raise InputError("--prompt and --detector are for a Hugging Face model.")
+    elif files:
+        audit = audit_photos(
+            model_path(str(args.model)) if not args.model.exists() else args.model,
+            files,
+            given,
+            [args.words],
+            args.device,
+        )
     else:
         choice = {"split": args.split, "limit": args.limit, "stored": args.stored}
         audit = audit_split(args.model, given, [args.words], args.device, **choice)
@@ -65,5 +90,22 @@ def run(args: argparse.Namespace) -> int:
         parts = [photos_text(summary)] if files else []
         print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
     if args.html:
-        write_audit(args.html, args.model.resolve().name, audit, ranked=not files)
+        write_audit(
+            args.html,
+            args.model.resolve().name,
+            audit,
+            ranked=not files or ("note" in summary and ranked),
+        )
     return int(bool(errors))
+
+
+def _audit_foreign(args: argparse.Namespace, files: list[str]) -> "Audit":
+    from ..audit.black_box import audit
+    from ..audit.run_audit import Audit
+    from ..foreign.captioners import ForeignCaptioner
+
+    if not files or args.split or args.stored or args.captions:
+        raise InputError(f"{args.model}: is no run folder, and so has no split. Give it photos.")
+    captioner = ForeignCaptioner(args.model.as_posix(), args.prompt, args.device)
+    options = {name: vars(args)[name] for name in ("instances", "words", "detector", "device")}
+    return Audit(audit(captioner, files, **options), {file: Path(file) for file in files})

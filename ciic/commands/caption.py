@@ -1,25 +1,29 @@
-"""Caption photos with a trained run."""
+"""Caption photos, with the starter model or your own."""
 
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
+from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, add_json, expand_photos, print_json
-
-if TYPE_CHECKING:
-    from captioner.generation.inference import Alternative, Search
-
-    from ..views.photo_captioner import PhotoCaptioner
+from .options import add_device, add_int8, add_json, add_model, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="RUN", help="a run folder")
-    parser.add_argument("photos", nargs="+", metavar="PHOTO_OR_DIR")
+    add = parser.add_argument
+    add_model(parser)
+    add("photos", nargs="+", metavar="PHOTO_OR_DIR")
+    add(
+        "--out",
+        type=Path,
+        metavar="F.csv|F.jsonl",
+        help="write rows as they come; run again to go on",
+    )
+    add("--txt", action="store_true", help="write a .txt file beside each photo that has none")
+    add("--overwrite", action="store_true", help="with --txt, replace those that are there")
     add_decoding(parser, n_best=True)
     add_device(parser)
     add_int8(parser)
@@ -29,37 +33,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from captioner.generation.inference import Search
+    from captioner.storage.job_files import SUFFIXES
 
+    if args.overwrite and not args.txt:
+        raise InputError("--overwrite is for --txt. To start --out anew, remove that file.")
+    if args.out:
+        refuse_overwrite(args.out, [args.model, *args.photos])
+        if args.out.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
+
+    from ..shipping.jobs import Job
+    from ..views.describing import Describer
     from ..views.photo_captioner import PhotoCaptioner
 
-    files, decoding = expand_photos(args.photos), decoding_of(args)
+    total, decoding = sum(1 for _ in _files(args.photos, quiet=False)), decoding_of(args)
     captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
-    captioned = _captioned(captioner, Search([captioner.checkpoint], decoding), files)
-    records: list[dict[str, Any]] = []
-    for file, found in zip(tqdm(files, unit="photo", delay=5), captioned, strict=True):
-        if isinstance(found, InputError):
-            records.append({"file": file, "error": str(found)})
-            tqdm.write(f"error: {found}", file=sys.stderr)
-            continue
-        records.append({"file": file, "caption": found[0].caption})
-        if args.n_best:
-            records[-1]["alternatives"] = [each._asdict() for each in found]
-        for caption, score in () if args.json else found:
-            tqdm.write(f"{file}\t{caption}" + (f"\t{score:.3f}" if args.n_best else ""))
+    describer = Describer(captioner, decoding, alternatives=bool(args.n_best))
+    job = Job(describer, args.out, txt=args.txt, overwrite=args.overwrite, int8=args.int8)
+    rows = []
+    with job, tqdm(total=total, unit="photo", delay=0 if args.out else 5) as bar:
+        for row in job.run(_files(args.photos, quiet=True)):
+            bar.update(job.counts["new"] + job.counts["passed"] - bar.n)
+            if "error" in row:
+                tqdm.write(f"error: {row['error']}", file=sys.stderr)
+            if args.json and not args.out:
+                rows.append(row)
+            elif not args.out and "error" not in row:
+                for each in row.get("alternatives", [row]):
+                    score = f"\t{each['score']:.3f}" if args.n_best else ""
+                    tqdm.write(f"{row['file']}\t{each['caption']}{score}")
+    counts = {name: job.counts[name] for name in ("earlier", "new", "errors")}
     if args.json:
-        print_json(records)
-    return int(any("error" in record for record in records))
+        print_json({"out": str(args.out), **counts} if args.out else rows)
+    elif args.out:
+        print(
+            "{}: {new} new rows after {earlier}; {errors} have an error".format(args.out, **counts)
+        )
+    return int(bool(counts["errors"]))
 
 
-def _captioned(
-    captioner: "PhotoCaptioner", search: "Search", files: Sequence[str]
-) -> Iterator["list[Alternative] | InputError"]:
-    from ..views.extraction import BATCH_SIZE, batched
-    from ..views.photos import load_photo, read_ahead
+def _files(names: Sequence[str], *, quiet: bool) -> Iterator[str]:
+    """As `expand_photos`, without holding them all."""
+    from ..views.photos import each_photo
 
-    loaded = read_ahead(map(Path, files), lambda path: captioner.shrink(load_photo(path)))
-    for batch in batched(loaded, BATCH_SIZE):
-        readable = [photo for photo in batch if not isinstance(photo, InputError)]
-        found = iter(search.alternatives(captioner.shrunk_batch(readable)) if readable else ())
-        yield from (photo if isinstance(photo, InputError) else next(found) for photo in batch)
+    for name in names:
+        yield from map(str, each_photo(Path(name), quiet=quiet)) if Path(name).is_dir() else [name]

@@ -16,6 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--instances", metavar="F", help="boxes (COCO, YOLO or VOC) to train the detector on")
     add("--detector", metavar="PATH", help="a detector trained elsewhere: a run folder or weights")
     add("--preset", choices=PRESETS, default="small", help="default: %(default)s")
+    add(
+        "--from",
+        dest="from_model",
+        metavar="starter|RUN|FILE",
+        help="fine-tune this model, in place of a preset",
+    )
     add("--config", metavar="F", help="a captioner config, in place of the preset's")
     add("--detector-config", metavar="F", help="a detector config: to train, or for bare weights")
     add_trained_on(parser)
@@ -28,15 +34,14 @@ def run(args: argparse.Namespace) -> None:
     from captioner.metrics.layouts import scores_table
     from captioner.storage.reading import read_json
 
-    from ..pipeline import run_stages
-    from ..runs.presets import load_preset
+    from ..pipeline import choose_settings, run_stages
 
     folder = RunFolder(args.out)
     source = DetectorSource(
         args.instances, args.detector, args.detector_config, args.allow_pickle, args.trained_on
     )
-    preset = load_preset(args.preset, args.overrides, args.config)
-    run_stages(args.captions, args.images, folder, preset, source)
+    preset, origin = choose_settings(args.preset, args.overrides, args.config, args.from_model)
+    run_stages(args.captions, args.images, folder, preset, source, origin=origin)
     metrics = read_json(folder.metrics)
     if args.json:
         print_json(metrics)
@@ -44,5 +49,6 @@ def run(args: argparse.Namespace) -> None:
     print(
         f"The {metrics['selected'].upper()} model on {metrics['images']} {metrics['split']} photos:"
     )
-    print(scores_table({metrics["selected"]: metrics}).render("text"), end="")
+    systems = {"before": metrics["before"], "after": metrics} if origin else None
+    print(scores_table(systems or {metrics["selected"]: metrics}).render("text"), end="")
     print(f"Report: {folder.report}")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
+from .options import add_caption_key, add_device
+
 if TYPE_CHECKING:
     from ..evaluation.score_files import Scorer
 
@@ -16,14 +18,18 @@ _MOST_RESAMPLES = 1_000_000
 
 def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--references", required=True, metavar="F", help="a caption file")
-    add("--instances", metavar="F", help="each image's objects in COCO format, for CHAIR")
+    add("--references", metavar="F", help="a caption file; CHAIR and imagetext can do without")
+    add("--instances", metavar="F", help="each image's objects, for CHAIR")
     add(
         "--metrics",
         metavar="LIST",
-        help="of bleu,rouge,cider,meteor,spice,chair (default: bleu,rouge,cider, and chair with "
-        "--instances)",
+        help="of bleu,rouge,cider,meteor,spice,chair,imagetext (default: bleu,rouge,cider with "
+        "--references, chair with --instances, and imagetext with --images)",
     )
+    add("--images", metavar="DIR", help="the photos, for the image-text score")
+    add("--image-text-model", metavar="NAME", help="a CLIP or SigLIP model (default: SigLIP base)")
+    add_caption_key(parser)
+    add_device(parser)
     add(
         "--chair-rules",
         choices=("corrected", "original"),
@@ -53,6 +59,10 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
         args.chair_rules or "corrected",
         args.chair_synonyms,
         args.cider_frequencies,
+        photos=args.images,
+        model=args.image_text_model,
+        key=args.caption_key,
+        device=args.device,
     )
 
 

@@ -15,6 +15,26 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        metavar="RUN|FILE",
+        help="a run folder or an exported file (default: the starter)",
+    )
+
+
+def add_caption_key(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--caption-key", metavar="KEY", help="where a result has two that could be")
+
+
+def add_detector(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--detector",
+        metavar="NAME",
+        help="a Hugging Face detector, by name or folder (default: google/owlvit-base-patch32)",
+    )
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1")
 

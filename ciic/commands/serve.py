@@ -1,4 +1,4 @@
-"""Serve a page that captions a photo, and shows what changes when a region is switched off."""
+"""Serve a page that captions photos and shows what each region does, and an HTTP endpoint."""
 
 import argparse
 import importlib.util
@@ -7,14 +7,14 @@ import os
 
 from captioner.errors import InputError
 
-from .options import add_device, add_int8
+from .options import add_device, add_int8, add_model
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, metavar="RUN", help="a run folder")
+    add_model(parser)
     add("--host", default="127.0.0.1", help="default: %(default)s, for this machine alone")
     add("--port", type=int, default=7860, help="default: %(default)s")
     add_device(parser)
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     if not 0 < args.port < 2**16:
         raise InputError(f"--port must be 1 to 65535, not {args.port}.")
     if importlib.util.find_spec("gradio") is None:
-        raise InputError("`ciic serve` needs Gradio. In the checkout, run: pip install '.[serve]'")
+        raise InputError("`ciic serve` needs Gradio. Run: pip install gradio")
     # Both libraries read these when they are imported.
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
 

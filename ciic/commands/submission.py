@@ -23,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
     results = {"val2014": args.val, "test2014": args.test}
     image_lists = {"val2014": args.val_images, "test2014": args.test_images}
     write_submission(args.out, args.name, results, image_lists)
-    print(f"{args.out}: ready to upload")
+    print(f"{args.out}: written in the test server's format")

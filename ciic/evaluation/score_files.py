@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.annotations import CaptionedImage, read_captions
+from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.images import UNSPACED
 from captioner.data.instances import read_instances
 from captioner.data.matching import Photo
@@ -17,54 +18,79 @@ from captioner.metrics.evaluation import check_ids
 logger = logging.getLogger(__name__)
 
 File = str | Path
+IMAGE_TEXT = "imagetext"
 
 
 def score(
     results: File | Mapping[Any, str],
-    references: File | Mapping[Any, Sequence[str]],
+    references: File | Mapping[Any, Sequence[str]] | None = None,
     *,
     instances: File | None = None,
     metrics: Sequence[str] | None = None,
     chair_rules: str = "corrected",
     chair_synonyms: File | None = None,
+    images: File | None = None,
+    image_text_model: str | None = None,
+    caption_key: str | None = None,
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
-    scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms)
+    more: dict[str, Any] = {"photos": images, "model": image_text_model, "key": caption_key}
+    scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms, **more)
     if not isinstance(results, Mapping):
         return scorer.summary(scorer.score(scorer.read(results)))
+    return scorer.summary(scorer.score(by_image(as_entries(results), scorer.images, "the results")))
+
+
+def as_entries(results: Mapping[Any, str]) -> list[tuple[Photo, str]]:
     if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
         raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
-    pairs = [(Photo(str(key)), caption) for key, caption in results.items()]
-    return scorer.summary(scorer.score(by_image(pairs, scorer.images, "the results")))
+    return [(Photo(str(key)), caption) for key, caption in results.items()]
 
 
 class Scorer:
     def __init__(
         self,
-        references: File | Mapping[Any, Sequence[str]],
+        references: File | Mapping[Any, Sequence[str]] | None,
         instances: File | None = None,
         metrics: Sequence[str] | None = None,
         chair_rules: str = "corrected",
         chair_synonyms: File | None = None,
         cider_frequencies: File | None = None,
+        *,
+        photos: File | None = None,
+        model: str | None = None,
+        key: str | None = None,
+        device: str = "auto",
     ) -> None:
+        """With `photos`, the image-text score of `model` is added. `key` names a caption."""
+        self.metrics, self.key = [metrics] if isinstance(metrics, str) else metrics, key
+        matches = IMAGE_TEXT in self.metrics if self.metrics is not None else bool(photos or model)
+        if matches and not photos:
+            raise InputError("The image-text score needs the photos. Give them as --images.")
+        self.metrics = self.metrics and [name for name in self.metrics if name != IMAGE_TEXT]
+        self.sources = [str(references)] if isinstance(references, str | Path) else []
         if isinstance(references, Mapping):
             self.images = [_image(key, captions) for key, captions in references.items()]
             self.sources = ["the references"]
         else:
-            self.images, self.sources = read_captions(references), [str(references)]
-        self.metrics = [metrics] if isinstance(metrics, str) else metrics
+            self.images = read_captions(references) if references else _listed(instances, photos)
         self.references = {image.id: image.captions for image in self.images if image.captions}
-        self.chair = self.corpus = None
+        if references is not None and not self.references:
+            raise InputError("No reference captions were given. Give some, or None.")
+        self.chair = self.corpus = self.extra = None
         if instances and (self.metrics is None or "chair" in self.metrics):
             self.chair = read_chair(instances, self.images, chair_rules, chair_synonyms)
             self.sources.append(str(instances))
         if cider_frequencies:
             self.corpus = {image.id: image.captions for image in read_captions(cider_frequencies)}
+        if matches and photos:
+            from ..foreign.image_text import ImageText
+
+            self.extra = ImageText(model, Path(photos), self.images, device)
 
     def read(self, path: File) -> dict[str, str]:
         """A result file, all of whose images can be scored."""
-        results = read_results(path, self.images)
+        results = read_results(path, self.images, self.key)
         try:
             check_ids(results, self.references, self.chair)
         except InputError as error:
@@ -81,11 +107,16 @@ class Scorer:
                     *(count, what),
                 )
         return evaluate(
-            results, self.references, self.metrics, chair=self.chair, cider_corpus=self.corpus
+            results,
+            self.references,
+            self.metrics,
+            chair=self.chair,
+            cider_corpus=self.corpus,
+            extra=self.extra,
         )
 
     def summary(self, evaluation: Evaluation, resamples: int = 1000) -> dict[str, Any]:
-        left_out = len(self.references) - evaluation.images
+        left_out = max(0, len(self.references) - evaluation.images)
         return {**evaluation.summary(resamples), "references_without_result": left_out}
 
 
@@ -109,6 +140,19 @@ def chair_if_complete(
         logger.warning("No CHAIR: %s lacks %d scored images.", instances, lacking)
         return None
     return chair
+
+
+def _listed(instances: File | None, photos: File | None) -> list[CaptionedImage]:
+    """Without references: the images that have boxes, or else those of the folder."""
+    if instances:
+        boxed = read_instances(instances, boxes=False).images
+        # A name that is listed twice is one photo.
+        named = {image.file or image.id: image for image in reversed(boxed)}
+        return [CaptionedImage(image.id, image.file, "", (), ()) for image in named.values()]
+    if not photos:
+        raise InputError("Give --references, --instances or --images to score against.")
+    names = [path.relative_to(photos).as_posix() for path in walk_photos(Path(photos), quiet=True)]
+    return [CaptionedImage(name, name, "", (), ()) for name in names]
 
 
 def _image(key: object, captions: Sequence[str]) -> CaptionedImage:

@@ -11,11 +11,13 @@ from captioner.data.batches import Views
 from captioner.data.overlap import Splits, every
 from captioner.data.results import write_results
 from captioner.generation.inference import StoreCaptioner, score_split
-from captioner.metrics import Chair, Evaluation
+from captioner.metrics import Chair, Evaluation, compare
 from captioner.runtime.devices import choose_device
 from captioner.storage.writing import write_json
 
 from ..runs.folder import RunFolder
+from ..views.extraction import View
+from .confidence import check_confidence, fit_confidence
 from .score_files import chair_if_complete, read_chair
 
 logger = logging.getLogger(__name__)
@@ -40,8 +42,12 @@ def score_run(
     details: Mapping[str, Any],
     more_scores: MoreScores | None,
     instances: str | Path | None,
+    primary: View | None = None,
 ) -> ScoredRun:
-    """Score each stage's best checkpoint on test. The one that won on val gives the headline."""
+    """Score each stage's best checkpoint on test. The one that won on val gives the headline.
+
+    With its `primary` view, that model's confidence is fitted too.
+    """
     split = "test" if splits["test"] else "val"
     if split == "val":
         logger.warning("There is no test split, so the scores are those of val.")
@@ -65,8 +71,18 @@ def score_run(
         "views": {name: view.description for name, view in checkpoint.views.items()},
         **details,
     }
+    member = StoreCaptioner(checkpoint, views)
+    if primary:
+        file = run.captioner / selected / "best.pt"
+        confidence = fit_confidence(run, file, member, splits, primary, chair)
+        metrics["confidence"] = check_confidence(member, confidence, evaluation)
+    if config.xe.init == str(run.start):
+        (start := Checkpoint.load(run.start)).model.to(choose_device(config.device))
+        before = score_split(start, splits[split], views, chair)[1]
+        metrics["before"] = before.summary()
+        metrics["change"] = compare(before, evaluation)["differences"]
     if more_scores:
         metrics["scores"] |= more_scores(results)
     write_results(run.results, results)
     write_json(run.metrics, metrics)
-    return ScoredRun(StoreCaptioner(checkpoint, views), results, evaluation, metrics, chair)
+    return ScoredRun(member, results, evaluation, metrics, chair)

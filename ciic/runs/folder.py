@@ -10,6 +10,12 @@ if TYPE_CHECKING:
 
 DEFAULT_RUN = "output"
 TOKEN_CACHE = "cache"
+STARTER = Path(__file__).resolve().parent.parent / "starter" / "starter.safetensors"
+
+
+def model_path(name: str | Path | None) -> Path:
+    """The starter model for None or "starter". A folder of that name is "./starter"."""
+    return STARTER if name is None or name == "starter" else Path(name)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,20 @@ class RunFolder:
     @property
     def report(self) -> Path:
         return self.root / "report.html"
+
+    @property
+    def confidence(self) -> Path:
+        return self.root / "confidence" / "weights.json"
+
+    @property
+    def start(self) -> Path:
+        """The captioner that `--from` named, as it was."""
+        return self.root / "start" / "model.pt"
+
+    @property
+    def unfinished(self) -> Path:
+        """There while `ciic fit` has work left."""
+        return self.root / "unfinished"
 
     def store(self, view: str) -> Path:
         return self.root / "features" / f"{view}.h5"

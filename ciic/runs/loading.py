@@ -1,6 +1,8 @@
 """Finding and loading a trained model's checkpoint and feature stores."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +14,15 @@ from captioner.data.precedents import Precedents
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.generation.inference import StoreCaptioner
-from captioner.storage.reading import read_json
+from captioner.grounding.confidence import Confidence
+from captioner.storage.reading import read_json, read_versioned_json
+from captioner.storage.stage_records import StageRecord, file_digest
 
 from .dataset_paths import DatasetPaths
 from .folder import RunFolder, run_around
+from .portable import is_portable, read_portable
+
+CONFIDENCE_FORMAT = "ciic-confidence", 1
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -28,10 +35,45 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """From a run folder, a captioner's `out` folder or a checkpoint file."""
     if not path.exists():
         raise InputError(f"{path}: no such run folder or checkpoint. Give the --out of `ciic fit`.")
+    if is_portable(path):
+        return _from_portable(path)
     file = find_checkpoint(path)
     checkpoint = Checkpoint.load(file)
+    if run := run_around(file):
+        checkpoint.confidence = stored_confidence(run, file)
     gather = functools.partial(_gather_precedents, replace(checkpoint), file)
     checkpoint.gather_precedents = functools.cache(gather)
+    return checkpoint
+
+
+def stored_confidence(run: RunFolder, checkpoint: Path) -> Confidence | None:
+    """The run's, if it was fitted for this very checkpoint."""
+    fitted_for = StageRecord(run.confidence.parent).read().get("model")
+    if not run.confidence.is_file() or fitted_for != file_digest(checkpoint):
+        return None
+    return Confidence(**read_versioned_json(run.confidence, *CONFIDENCE_FORMAT)["confidence"])
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[None]:
+    """Around building a model from a portable file, whose parts may not fit together."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: damaged ({error!r:.200}). Export or copy it again.") from error
+
+
+def _from_portable(path: Path) -> Checkpoint:
+    content = read_portable(path, "captioner", "confidence")
+    with whole_file(path):
+        saved = content["captioner"]
+        weights = {
+            k: v.float() if v.is_floating_point() else v for k, v in saved["weights"].items()
+        }
+        checkpoint = Checkpoint.from_payload(saved | {"weights": weights}, path)
+        checkpoint.confidence = content.get("confidence") and Confidence(**content["confidence"])
     return checkpoint
 
 
@@ -64,6 +106,8 @@ def load_store_captioner(path: Path, features: Path | None = None) -> StoreCapti
 
 def with_stores(checkpoint: Checkpoint, path: Path, features: Path | None = None) -> StoreCaptioner:
     """As `load_store_captioner`, for a checkpoint that was already loaded from `path`."""
+    if features is None and is_portable(path):
+        raise InputError(f"{path}: an exported model has no feature stores. Use `ciic caption`.")
     # The paths in a checkpoint go stale when its run is moved, so the run's own stores come first.
     run, data = RunFolder(features) if features else run_around(path), checkpoint.config.data
     for view in checkpoint.views:

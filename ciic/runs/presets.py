@@ -15,9 +15,12 @@ _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", 
 
 def is_timm(name: str) -> bool:
     """Whether timm has a model of this name. It would also take an address, which is none."""
+    # Told without timm where possible, since importing it takes seconds.
+    if ":" in name or "/" in name.removeprefix("timm/"):
+        return False
     import timm
 
-    return ":" not in name and timm.is_model(name.removeprefix("timm/"))
+    return timm.is_model(name.removeprefix("timm/"))
 
 
 @dataclass

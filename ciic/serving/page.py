@@ -1,7 +1,10 @@
 """The Gradio page. Text goes only into text boxes and labels, as others render Markdown or HTML."""
 
+import contextlib
+import dataclasses
 import functools
 import re
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -12,11 +15,14 @@ from starlette.responses import HTMLResponse, Response
 
 from captioner.data.batches import stack_views
 from captioner.errors import InputError
-from captioner.generation.decoding import CONSENSUS, Decoding
+from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
 
+from ..views.describing import Describer
 from ..views.photo_captioner import PhotoCaptioner
-from .photo import Upload
+from .controls import decoding_controls, decoding_from
+from .endpoint import NETWORKS, ROUTE, answer
+from .photo import Upload, caption_uploads
 
 _FORGET_SECONDS = 3600
 _OTHER_HOSTS = re.compile(
@@ -37,11 +43,16 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
             enable_monitoring=False,
             max_file_size="100mb",
             footer_links=[],
+            head=f"<script>{Path(__file__).with_suffix('.js').read_text()}</script>",
             # Gradio's own fonts would be fetched from elsewhere.
             theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             prevent_thread_lock=True,
             quiet=True,
-            app_kwargs={"middleware": [Middleware(BaseHTTPMiddleware, dispatch=_keep_local)]},
+            app_kwargs={
+                "middleware": [
+                    Middleware(BaseHTTPMiddleware, dispatch=functools.partial(_dispatch, networks))
+                ]
+            },
         )
     except OSError as error:
         raise InputError(
@@ -51,13 +62,27 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
     page.block_thread()
 
 
-async def _keep_local(request: Request, call_next: RequestResponseEndpoint) -> Response:
-    """Gradio's page asks other hosts for a script and fonts, which tells them of each visit."""
+async def _dispatch(
+    networks: PhotoCaptioner, request: Request, call_next: RequestResponseEndpoint
+) -> Response:
+    if request.url.path.rstrip("/") == ROUTE:
+        return await answer(networks, request)
     response: Any = await call_next(request)
     if request.url.path != "/" or response.status_code != 200:
         return response  # type: ignore[no-any-return]
+    # Gradio's page asks other hosts for a script and fonts, which tells them of each visit.
     body = b"".join([part async for part in response.body_iterator])
     return HTMLResponse(_OTHER_HOSTS.sub(b"", body))
+
+
+@dataclasses.dataclass
+class _Visit:
+    paths: list[str] = dataclasses.field(default_factory=list)
+    # Of the uploads so far, and of the newest request.
+    uploads: int = 0
+    ticket: int = 0
+    # The photos and options that the list of all captions was made for.
+    listed: object = None
 
 
 def build_page(networks: PhotoCaptioner) -> gr.Blocks:
@@ -65,93 +90,112 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
     forget = (_FORGET_SECONDS, _FORGET_SECONDS)
     page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget)
     with page:
-        gr.Markdown("# CIIC\nDrop in a photo. Then switch a region off, and see what changes.")
+        gr.Markdown("# CIIC\nDrop in photos. Then switch a region off, and see what changes.")
         with gr.Row():
             with gr.Column():
-                # A file, so that our loader is the first to read it.
-                file = gr.File(label="Photo", height=150, elem_id="file")
+                # Files, so that our loader is the first to read them.
+                file = gr.File(label="Photos", file_count="multiple", height=150, elem_id="file")
+                chosen = gr.Radio([], label="Photo", visible=False, elem_id="photo")
                 picture = gr.Image(show_label=False, interactive=False, buttons=[], height=400)
             with gr.Column():
-                caption = _text("Caption")
+                caption, text, confidence = map(_text, ("Caption", "Text", "Confidence"))
                 regions = gr.CheckboxGroup([], label="Regions", interactive=True, elem_id="regions")
-                whole, others = _text("With all regions"), _text("Alternatives")
+                whole, others, listed = map(
+                    _text, ("With all regions", "Alternatives", "All photos")
+                )
+                download = gr.DownloadButton(
+                    "Download as CSV", interactive=False, elem_id="download"
+                )
                 with gr.Accordion("Decoding", open=False, elem_id="decoding"):
-                    options = _options(networks)
+                    controls = decoding_controls(networks.checkpoint)
+        # Which photo the browser's list of regions belongs to.
+        visit, ticket, shown = (
+            gr.State(_Visit()),
+            gr.Number(visible=False),
+            gr.Textbox(visible=False),
+        )
+        boxes = [caption, text, confidence, whole, others]
 
-        def describe(path: str, off: list[int], values: dict[Any, Any]) -> dict[Any, Any]:
+        def take(state: _Visit, paths: list[str] | None) -> tuple[Any, Any]:
+            """Emptied, the file box stays a place to drop the next ones."""
+            state.paths, state.uploads = list(map(str, paths or state.paths)), state.uploads + 1
+            names = [(Path(path).name, k) for k, path in enumerate(state.paths)]
+            return None, gr.Radio(names, value=0, visible=len(names) > 1)
+
+        def describe(path: str, on: list[int] | None, decoding: Decoding) -> dict[Any, Any]:
             upload = opened(path)
-            shown = {picture: upload.outlined(upload.without(off), off), whole: "", others: ""}
-            try:
-                decoding = _decoding({name: values[each] for name, each in options.items()})
-                best, *rest = [
-                    Search([networks.checkpoint], decoding).alternatives(
-                        stack_views([upload.features(networks, each)])
-                    )[0]
-                    for each in ([off, []] if off else [off])
-                ]
-            except InputError as error:
-                return shown | {caption: f"Error: {error}"}
-            lines = "\n".join(f"{each.score:.2f}  {each.caption}" for each in best)
-            original = (rest or [best])[0][0].caption
-            return shown | {caption: best[0].caption, whole: original, others: lines}
-
-        def respond(values: dict[Any, Any], *, new: bool = False) -> dict[Any, Any]:
-            none = gr.CheckboxGroup([], value=[])
-            empty = {picture: None, caption: "", whole: "", others: "", regions: none}
-            if (path := values[file]) is None:
-                return empty
-            try:
-                found = opened(str(path)).regions
-            except InputError as error:
-                return empty | {caption: f"Error: {error}"}
-            every = list(range(len(found)))
-            if not new:
-                return describe(str(path), [k for k in every if k not in values[regions]], values)
-            choices = [(f"{k + 1} {region.name}", k) for k, region in enumerate(found)]
-            return describe(str(path), [], values) | {
-                regions: gr.CheckboxGroup(choices, value=every)
+            off = [k for k in range(len(upload.regions)) if on is not None and k not in on]
+            changed, full = (stack_views([upload.features(networks, each)]) for each in (off, []))
+            single = Describer(networks, dataclasses.replace(decoding, n_best=1))
+            (row,) = single.rows(changed)
+            (found,) = Search([networks.checkpoint], decoding).alternatives(changed)
+            if off:
+                again = Search([networks.checkpoint], single.search.decoding).alternatives(full)
+            return {
+                picture: upload.outlined(upload.without(off), off),
+                caption: row["caption"],
+                text: row["text"],
+                confidence: f"{row['confidence']:.2f}",
+                whole: again[0][0].caption if off else row["caption"],
+                others: "\n".join(f"{each.score:.2f}  {each.caption}" for each in found),
             }
 
-        # One at a time, since they share the networks.
-        shared: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
-        shared |= {
-            "outputs": [picture, caption, regions, whole, others],
-            "trigger_mode": "always_last",
+        def list_all(paths: list[str], decoding: Decoding) -> dict[Any, Any]:
+            rows, path = caption_uploads(networks, paths, decoding, Path(page.GRADIO_CACHE))
+            lines = (f"{row['file']}: {row.get('text') or row['error']}" for row in rows)
+            return {
+                listed: "\n".join(lines),
+                download: gr.DownloadButton(value=path, interactive=True),
+            }
+
+        def update(state: _Visit, place: Any, on: Any, was: Any, values: Any) -> dict[Any, Any]:
+            paths = state.paths
+            changes: dict[Any, Any] = dict.fromkeys(boxes, "")
+            path = paths[place if place in range(len(paths)) else 0]
+            changes[shown] = f"{state.uploads} {place}"
+            if is_new := changes[shown] != was:
+                changes |= {picture: None, regions: gr.CheckboxGroup([], value=[])}
+            try:
+                with contextlib.suppress(InputError):
+                    if is_new:
+                        names = [
+                            (f"{k + 1} {r.name}", k) for k, r in enumerate(opened(path).regions)
+                        ]
+                        changes[regions] = gr.CheckboxGroup(names, value=list(range(len(names))))
+                decoding = decoding_from(controls, dict(zip(controls, values, strict=True)))
+                if state.listed != (paths, single := dataclasses.replace(decoding, n_best=1)):
+                    changes |= list_all(paths, single)
+                    changes[visit] = paths, single
+                return changes | describe(path, None if is_new else on or [], decoding)
+            except InputError as error:
+                return changes | {caption: f"Error: {error}"}
+
+        def respond(number: Any, state: _Visit, place: Any, on: Any, was: Any, *values: Any) -> Any:
+            """Only the newest request is answered, in whatever order they arrive or finish."""
+            state.ticket = max(state.ticket, number)
+            with NETWORKS:
+                is_wanted = state.paths and number == state.ticket
+                changes = update(state, place, on, was, values) if is_wanted else {}
+                if not changes or number != state.ticket:
+                    return gr.skip()
+                state.listed = changes.pop(visit, state.listed)
+                return changes
+
+        private: dict[str, Any] = {"api_visibility": "private", "trigger_mode": "multiple"}
+        responding: dict[str, Any] = private | {
+            "fn": respond,
+            "inputs": [ticket, visit, chosen, regions, shown, *controls.values()],
+            "outputs": [picture, regions, shown, listed, download, *boxes],
+            "js": "(_, ...rest) => [(window.ticket = (window.ticket ?? 0) + 1), ...rest]",
+            "preprocess": False,
+            "show_progress": "minimal",
+            "concurrency_limit": 32,
         }
-        inputs = {file, *options.values()}
-        file.change(lambda values: respond(values, new=True), inputs, **shared)
-        changes = [regions.input, *(each.change for each in options.values())]
-        gr.on(changes, lambda values: respond(values), {regions, *inputs}, **shared)
+        file.upload(take, [visit, file], [file, chosen], **private).then(**responding)
+        changes = [chosen.input, regions.input, *(each.change for each in controls.values())]
+        gr.on(changes, **responding)
     return page
 
 
 def _text(label: str) -> gr.Textbox:
     return gr.Textbox(label=label, interactive=False, elem_id=label.lower().replace(" ", "-"))
-
-
-def _options(networks: PhotoCaptioner) -> dict[str, Any]:
-    own = networks.checkpoint.config.decode
-    return {
-        "banned": gr.Textbox(label="Banned words", info="Commas between them", elem_id="banned"),
-        "n_best": gr.Slider(1, 10, 5, step=1, label="Alternatives to show"),
-        "beam_size": gr.Slider(1, max(20, own.beam_size), own.beam_size, step=1, label="Beam size"),
-        "consensus": gr.Radio(
-            CONSENSUS, value=own.consensus, label="Consensus", elem_id="consensus"
-        ),
-        "length_penalty": gr.Slider(-1, 3, 0, step=0.1, label="Length penalty"),
-        "no_repeat": gr.Slider(0, 5, 0, step=1, label="Never repeat a run of (0 allows all)"),
-        "samples": gr.Checkbox(label="Sample, with the settings below", elem_id="samples"),
-        "top_k": gr.Slider(0, 100, 0, step=1, label="Top k (0 allows all)"),
-        "top_p": gr.Slider(0.05, 1, 0.9, step=0.05, label="Top p"),
-        "temperature": gr.Slider(0.1, 2, 1, step=0.1, label="Temperature"),
-        "seed": gr.Number(0, precision=0, label="Seed"),
-    }
-
-
-def _decoding(values: dict[str, Any]) -> Decoding:
-    values["top_k"], values["banned"] = values["top_k"] or None, values["banned"] or ""
-    if not values.pop("samples"):
-        values |= dict.fromkeys(("top_k", "top_p", "temperature"))
-    else:
-        values["consensus"] = "none"
-    return Decoding.of(**values | {"seed": values["seed"] or 0})

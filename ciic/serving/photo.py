@@ -1,6 +1,7 @@
 """An uploaded photo, and the regions of it that can be switched off."""
 
-from collections.abc import Collection
+import uuid
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -8,9 +9,13 @@ from typing import Self
 from PIL import Image, ImageDraw, ImageFont
 
 from captioner.errors import InputError
+from captioner.generation.decoding import Decoding
+from captioner.metrics.tables import Table
+from captioner.storage.writing import write_text
 
 from ..audit.cases import Features
 from ..audit.objects import Object, blank, detected_objects
+from ..views.describing import COLUMNS, Describer, Row
 from ..views.photo_captioner import PhotoCaptioner
 from ..views.photos import Pixels, load_photo
 
@@ -70,3 +75,18 @@ class Upload:
             pen.rectangle([*corner, right, corner[1] + 24], colour)
             pen.text(corner, f" {index + 1} ", "white", font)
         return picture
+
+
+def caption_uploads(
+    networks: PhotoCaptioner, paths: Sequence[str], decoding: Decoding, cache: Path
+) -> tuple[list[Row], str]:
+    """Their rows under their own names, and the path of those as CSV."""
+    rows = list(Describer(networks, decoding).files(paths))
+    for row, path in zip(rows, paths, strict=True):
+        row["file"] = Path(path).name
+        if "error" in row:
+            row["error"] = row["error"].replace(path, row["file"])
+    cells = [[row.get(name, "") for name in COLUMNS] for row in rows]
+    file = cache / uuid.uuid4().hex / "captions.csv"
+    write_text(file, Table(COLUMNS, cells).render("csv"))
+    return rows, str(file)

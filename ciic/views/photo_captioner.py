@@ -16,9 +16,11 @@ from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
 from captioner.runtime.devices import choose_device
 
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, model_path
 from ..runs.loading import load_checkpoint, run_around
+from ..runs.portable import is_portable
 from .detector_source import require_detectron2
+from .exported import exported_views
 from .extraction import BATCH_SIZE, View, batched
 from .photos import Pixels
 from .primary import PrimaryView
@@ -43,8 +45,10 @@ class PhotoCaptioner:
     views: Mapping[str, View]
 
     @classmethod
-    def load(cls, run: str | Path, device: str = "auto", *, int8: bool = False) -> Self:
-        return cls.with_extractors(load_checkpoint(Path(run)), Path(run), device, int8=int8)
+    def load(cls, run: str | Path | None, device: str = "auto", *, int8: bool = False) -> Self:
+        """A run folder, an exported file, or for None the starter model."""
+        path = model_path(run)
+        return cls.with_extractors(load_checkpoint(path), path, device, int8=int8)
 
     @classmethod
     def with_extractors(
@@ -60,6 +64,8 @@ class PhotoCaptioner:
                     "the network that made them is not here to read a new one. `ciic predict` "
                     "captions the images in its stores; for photos, train on `ciic extract`'s."
                 )
+        if is_portable(run):
+            return cls(checkpoint, exported_views(run, checkpoint, place))
         views: dict[str, View] = {}
         for name, info in checkpoint.views.items():
             path = folder.extractor(name)

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from captioner.data.annotations import CaptionedImage
 from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.data.matching import Entry, Photo, identify
 from captioner.errors import InputError, listing
 from captioner.storage import limits
 
@@ -34,6 +35,10 @@ T = TypeVar("T")
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Our own limit lies between Pillow's warning and its error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadablePhoto(InputError):
+    """One photo is at fault, so work on the others can go on."""
 
 
 def load_photo(path: str | Path) -> Pixels:
@@ -83,14 +88,16 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except UnidentifiedImageError as error:
-        raise InputError(
+        raise UnreadablePhoto(
             f"{path}: not a photo in a known format ({', '.join(_FORMATS)})."
         ) from error
     except Image.DecompressionBombError as error:
-        raise InputError(f"{path}: has over {limits.PIXELS:,} pixels. Scale it down.") from error
+        raise UnreadablePhoto(
+            f"{path}: has over {limits.PIXELS:,} pixels. Scale it down."
+        ) from error
     except (OSError, RuntimeError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot be read as a photo ({cause}).") from error
+        raise UnreadablePhoto(f"{path}: cannot be read as a photo ({cause}).") from error
 
 
 def to_pixels(image: Image.Image) -> Pixels:
@@ -152,14 +159,21 @@ def find_photos(folder: Path) -> list[Path]:
     return list(each_photo(folder))
 
 
-def each_photo(folder: Path) -> Iterator[Path]:
+def each_photo(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of photos. Check the path.")
     photo = None
-    for photo in walk_photos(folder):
+    for photo in walk_photos(folder, quiet=quiet):
         yield photo
     if photo is None:
         raise InputError(f"{folder}: no photos there ({', '.join(sorted(PHOTO_SUFFIXES))}).")
+
+
+def photos_for(entries: Sequence[Entry], folder: Path) -> list[Path | None]:
+    """Each entry's photo in the folder, by its file name or number."""
+    names = [path.relative_to(folder).as_posix() for path in each_photo(folder, quiet=True)]
+    found = identify(entries, [Photo(name, name) for name in names], folder)
+    return [folder / name if name else None for name in found]
 
 
 def find_copies(photos: Mapping[str, Path]) -> dict[str, str]:

@@ -67,16 +67,16 @@ class PrimaryView:
             content = read_tensors(saved, FORMAT, VERSION)
             free = {"store_weights": config.store_weights, "precision": config.precision}
             if PrimaryConfig(**content["config"] | free) == config:
-                return cls._restore(config, content, saved, device)
+                return cls.restore(config, content, saved, device)
         return cls.create(config, device)
 
     @classmethod
     def load(cls, path: Path, device: str) -> Self:
         content = read_tensors(path, FORMAT, VERSION)
-        return cls._restore(PrimaryConfig(**content["config"]), content, path, device)
+        return cls.restore(PrimaryConfig(**content["config"]), content, path, device)
 
     @classmethod
-    def _restore(
+    def restore(
         cls, config: PrimaryConfig, content: dict[str, Any], path: Path, device: str
     ) -> Self:
         if "encoder" in content:
@@ -90,13 +90,14 @@ class PrimaryView:
         return cls(config, network, device)
 
     def save(self, path: Path) -> None:
+        self.keep_weights(path)
+        write_tensors(path, FORMAT, VERSION, self.payload())
+
+    def payload(self) -> dict[str, Any]:
         content: dict[str, Any] = {"config": dataclasses.asdict(self.config)}
         if isinstance(self.network, Encoder):
-            content["encoder"] = dataclasses.asdict(self.network.record)
-            self.keep_weights(path)
-        else:
-            content["weights"] = self.network.state_dict()
-        write_tensors(path, FORMAT, VERSION, content)
+            return content | {"encoder": dataclasses.asdict(self.network.record)}
+        return content | {"weights": self.network.state_dict()}
 
     def keep_weights(self, path: Path) -> None:
         """Copy the encoder beside our file, on request or if it cannot be fetched by name."""

@@ -1,6 +1,7 @@
 # For hundreds to tens of thousands of photos, through a frozen SigLIP. Chosen on the val splits of
 # docs/results.md's photos.
 base: small.yaml
+precision: auto
 data:
   min_count: null
   objects: captions

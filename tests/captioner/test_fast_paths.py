@@ -9,11 +9,12 @@ import torch
 
 from captioner.data.batches import Batch, map_tensors
 from captioner.data.vocabulary import END
-from captioner.generation import search
+from captioner.generation import inference, search
 from captioner.generation.search import beam_search, sample
-from captioner.modeling import cache, layers, linear
+from captioner.modeling import cache, kernels, layers, linear
 from captioner.modeling.dropout import dropout
 from captioner.modeling.inputs import CaptionBatch
+from captioner.modeling.intervention import ConfounderDictionary
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
 from ciic.scenes.drawing import SHAPES
@@ -63,6 +64,48 @@ def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images
     compare()
     model.load_state_dict(small_model(preset, 40).state_dict())
     compare()
+
+
+@needs_packing
+@pytest.mark.parametrize("preset", [*VARIANTS[:2], "ablations/ciic_glove"])
+def test_onednn_gives_the_same_loss_and_gradients(preset, images, monkeypatch):
+    model, batch = (
+        small_model(preset, 40).float(),
+        Batch([0, 1, 2], images, CaptionBatch.of(CAPTIONS)),
+    )
+
+    def gradients():
+        loss = CrossEntropy()(model, batch).loss
+        return loss, *torch.autograd.grad(loss, list(model.parameters()))
+
+    plain, calls, onednn = gradients(), [], kernels.onednn
+    for name in ("PREFERS_ONEDNN", "LEAST_ROWS", "LEAST_WEIGHTS"):
+        monkeypatch.setattr(kernels, name, 1)
+    monkeypatch.setattr(kernels, "onednn", lambda *a: calls.append(1) or onednn(*a))
+    torch.testing.assert_close(gradients(), plain, rtol=1e-3, atol=1e-5)
+    assert len(calls) > 80
+
+
+def test_narrow_entries_give_the_same_expectation_in_the_cheaper_order():
+    dictionary = ConfounderDictionary(torch.randn(200, 6), 16, trainable=False, own_values=False)
+    h, wide = torch.randn(5, 16), dictionary.key(dictionary.entries)
+    assert dictionary().keys.shape == (200, 6)
+    torch.testing.assert_close(dictionary().expectation(h), (h @ wide.T / 4).softmax(dim=1) @ wide)
+
+
+@pytest.mark.parametrize(
+    ("precision", "has", "reduced"),
+    [("auto", True, True), ("auto", False, False), ("bfloat16", True, False)],
+)
+def test_only_auto_searches_in_bfloat16_and_only_where_it_is_fast(
+    precision, has, reduced, images, monkeypatch
+):
+    model, seen = small_model().float(), set()
+    monkeypatch.setattr(inference, "has_bfloat16", lambda _: has)
+    inference.set_search_precision(model, precision)
+    model.decoder.output.register_forward_hook(lambda *call: seen.add(call[2].dtype))
+    assert all(beam_search(model, images, 2, 5))
+    assert seen == {torch.bfloat16 if reduced else torch.float32}
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.99])

@@ -81,9 +81,8 @@ def test_caption_goes_on_past_an_unreadable_photo(fitted, tmp_path, capsys):
     Image.new("L", (3000, 1)).save(tmp_path / "line.png")
     assert ciic_command("caption", tmp_path, "--model", fitted.run, "absent.jpg", "--json") == 1
     records = json.loads(capsys.readouterr().out)
-    assert [sorted(r) for r in records] == [
-        [k, "file"] for k in ("error", "caption", "caption", "error")
-    ]
+    bad, good = ["file", "error"], ["file", "caption", "text", "confidence"]
+    assert list(map(list, records)) == [bad, good, good, bad]
     assert records[1]["file"] == str(tmp_path / "blank.png")
     assert records[1]["caption"]
 

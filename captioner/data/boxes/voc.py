@@ -27,7 +27,7 @@ def read_voc(files: Sequence[Path], root: Path, boxes: bool) -> BoxFile:
             for thing in tree.findall("object")
         ]
         size = int(width), int(height)
-        images.append(BoxedImage(str(file), name, size, found, str(file)))
+        images.append(BoxedImage(f"{name}.xml", name, size, found, str(file)))
     return BoxFile(classes, images)
 
 

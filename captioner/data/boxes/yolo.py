@@ -32,13 +32,13 @@ def read_yolo(folder: Path, class_list: Path) -> BoxFile:
             lines = enumerate(read_text(file).split("\n"), 1)
             boxes = [_box(line, classes, f"{file}, line {n}") for n, line in lines if line.strip()]
             name = _name(file, folder)
-            images[name] = BoxedImage(str(file), name, RELATIVE, boxes, str(file))
+            images[name] = BoxedImage(f"{name}.txt", name, RELATIVE, boxes, str(file))
     if not images:
         raise InputError(f"{folder}: holds no .txt files of boxes. Give the data set's folder.")
     # In YOLO's form, a photo without objects needs no file.
     for file in (file for file in files if file.suffix.lower() in PHOTO_SUFFIXES):
         name = _name(file, folder)
-        images.setdefault(name, BoxedImage(str(file), name, RELATIVE, [], str(folder)))
+        images.setdefault(name, BoxedImage(f"{name}.txt", name, RELATIVE, [], str(folder)))
     return BoxFile(classes, list(images.values()))
 
 

@@ -15,7 +15,9 @@ from .images import PHOTO_SUFFIXES, CaptionFile, captioned
 logger = logging.getLogger(__name__)
 
 
-def walk_photos(folder: Path, expected: Collection[str] = ()) -> Iterator[Path]:
+def walk_photos(
+    folder: Path, expected: Collection[str] = (), *, quiet: bool = False
+) -> Iterator[Path]:
     """The photos in a folder and below it, by name.
 
     At the end it says how many files it passed over, but for those with an `expected` ending.
@@ -42,7 +44,7 @@ def walk_photos(folder: Path, expected: Collection[str] = ()) -> Iterator[Path]:
                 passed[f"not named as photos ({path.suffix.lower() or 'no ending'})"] += 1
 
     yield from walk(folder, frozenset([folder.resolve()]))
-    if passed:
+    if passed and not quiet:
         causes = listing([f"{count} {cause}" for cause, count in passed.most_common()], 5)
         logger.warning("%s: passed over %d files: %s.", folder, passed.total(), causes)
 

@@ -1,10 +1,11 @@
-"""CHAIR's corrected rules, which handle plurals, phrases and modifiers such as "orange"."""
+"""CHAIR's corrected rules, for plurals, phrases, denials and modifiers such as "orange"."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .negation import is_denied, may_deny
 from .word_list import Mention, WordList, plain, read_word_list, split_caption
 
 
@@ -110,6 +111,8 @@ class CorrectedRules:
             free = place + length
             if name and (length > 1 or not self._only_qualifies(words, place)):
                 found.append((place, free, name))
+        if found and may_deny(words):
+            return [each for each in found if not is_denied(words, *each[:2])]
         return found
 
     def _term_at(self, words: list[str], place: int) -> tuple[int, str]:
@@ -166,10 +169,10 @@ def _entries(line: str) -> list[str]:
 
 def _with_plurals(words: WordList) -> WordList:
     # Phrases that name nothing stay as written, since "a bus stops" names a bus.
-    return {form: name for word, name in words.items() if name for form in _plurals(word)} | words
+    return {form: name for word, name in words.items() if name for form in plurals(word)} | words
 
 
-def _plurals(term: str) -> Iterator[str]:
+def plurals(term: str) -> Iterator[str]:
     """Every possible plural of a term. A misspelt one is harmless, since no caption has it."""
     yield term + "s"
     if term.endswith(("ch", "o", "s", "sh", "x", "z")):

@@ -29,6 +29,12 @@ def split_caption(caption: str) -> list[str]:
     return _TOKEN.findall(unicodedata.normalize("NFC", caption).lower())
 
 
+def token_spans(caption: str) -> tuple[str, list[tuple[int, int]]]:
+    """The caption with composed accents, and where each of `split_caption`'s words is in that."""
+    text = unicodedata.normalize("NFC", caption)
+    return text, [match.span() for match in _TOKEN.finditer(text)]
+
+
 # The range holds the combining marks of most scripts, which \w leaves out.
 _TOKEN = re.compile(r"(?:[^\W_]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0eff])+|[,.;:!?()]")
 

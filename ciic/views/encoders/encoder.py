@@ -24,7 +24,7 @@ from ...runs.folder import RunFolder
 from ..photos import Pixels
 from .cache import TokenCache, Tokens
 from .network import Network, Preprocessing
-from .sources import load_network
+from .sources import LOCAL_COPY, load_network
 
 _LARGEST = torch.finfo(torch.float16).max
 
@@ -161,6 +161,10 @@ def open_encoder(
     if shared := _in_use.get((record, device)):
         return shared
     stored = _stored_copy(record, near)
+    if not stored and record.fingerprint and (local := os.environ.get(LOCAL_COPY)):
+        stored = Path(local)
+        if not stored.is_dir():
+            raise InputError(f"{local}: no such folder. Correct or unset {LOCAL_COPY}.")
     if stored:
         network = load_network(str(stored))[0]
     else:

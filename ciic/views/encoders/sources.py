@@ -14,9 +14,13 @@ _NAMES = (
     "Give a Hugging Face name such as google/siglip-base-patch16-224, a timm name such as "
     "convnext_tiny.fb_in22k, or a model's folder."
 )
+# For a trained model, this variable names a folder that holds its encoder.
+LOCAL_COPY = "CIIC_ENCODER"
 _OFFLINE = (
-    "Connect once, or give a folder that holds the model. For a run that must work without a "
-    "network, fit it with primary.store_weights=true."
+    "Connect once, or give a local copy. On a machine with a network, run `hf download {0} "
+    "--local-dir FOLDER`, and bring that folder here. Then, to use a trained model, set "
+    f"{LOCAL_COPY}=FOLDER; to train a new one, give primary.backbone=FOLDER. A run that is fitted "
+    "with primary.store_weights=true keeps a copy of its own."
 )
 
 
@@ -24,9 +28,9 @@ def load_network(
     name: str, revision: str | None = None, weights: str | None = None
 ) -> tuple[Network, str | None]:
     """The network, and the commit that it came from; None if it came from local files."""
-    from .timm_network import TimmNetwork
-
     if weights:
+        from .timm_network import TimmNetwork
+
         if not is_timm(name):
             raise InputError(
                 f"primary.weights takes the file of a timm model, and {name!r} names none. Give "
@@ -47,6 +51,8 @@ def load_network(
     description = read_json(config)
     with _loading(name):
         if "architecture" in description:
+            from .timm_network import TimmNetwork
+
             return TimmNetwork(address), commit
         from .transformers_network import TransformersNetwork
 
@@ -54,9 +60,9 @@ def load_network(
 
 
 def _repository(name: str) -> str:
-    import timm
-
     if is_timm(name):
+        import timm
+
         with contextlib.suppress(RuntimeError):  # An unknown tag.
             known = timm.models.get_pretrained_cfg(name.removeprefix("timm/"))
             if known and known.hf_hub_id:
@@ -81,7 +87,8 @@ def _fetch_config(repository: str, revision: str | None) -> Path:
                 f"does not let you read it. {_NAMES}"
             ) from error
         raise InputError(
-            f"{repository}: not downloaded yet, and huggingface.co cannot be reached. {_OFFLINE}"
+            f"{repository}: not downloaded yet, and huggingface.co cannot be reached. "
+            + _OFFLINE.format(repository)
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ from captioner.errors import InputError, listing
 
 from .network import Network, Preprocessing, as_map
 
+logger = logging.getLogger(__name__)
+
 
 class TransformersNetwork(Network):
     def __init__(self, name: str, revision: str | None, description: dict[str, Any]) -> None:
         """`description` is the model's config.json."""
         config = _vision_config(name, description)
-        self.processor = _pretrained(transformers.AutoImageProcessor, name, revision)
+        self.processor = pretrained(transformers.AutoImageProcessor, name, revision)
         options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
         self.model: Any
-        self.model, loaded = _pretrained(transformers.AutoModel, name, revision, **options)
+        self.model, loaded = pretrained(transformers.AutoModel, name, revision, **options)
         missing = sorted(loaded["missing_keys"])
         if any(key.startswith("pooler.") for key in missing):
             # A classifier's file has none, and transformers has made one up.
@@ -58,24 +61,30 @@ class TransformersNetwork(Network):
             self.processor.save_pretrained(folder)
 
 
-def _pretrained(kind: Any, name: str, revision: str | None, **options: Any) -> Any:
+def pretrained(kind: Any, name: str, revision: str | None, **options: Any) -> Any:
     options |= {"revision": revision, "trust_remote_code": False}
     with _quiet():
         # A commit's files never change, and asking a hub that is down takes a minute.
         with contextlib.suppress(OSError):
             return kind.from_pretrained(name, local_files_only=True, **options)
+        if "config" in options:
+            logger.info("Downloading %s, once.", name)
         return kind.from_pretrained(name, **options)
 
 
-def _vision_config(name: str, description: dict[str, Any]) -> Any:
+def safe_config(name: str, description: dict[str, Any]) -> Any:
     kind = description.get("model_type")
     if kind not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"{name}: transformers knows no model of the type {kind!r}, and CIIC runs no code "
-            "that comes with a model. Choose another encoder, or upgrade transformers."
+            "that comes with a model. Choose another, or upgrade transformers."
         )
     with _quiet():
-        config = transformers.AutoConfig.for_model(**_without_code(description))
+        return transformers.AutoConfig.for_model(**_without_code(description))
+
+
+def _vision_config(name: str, description: dict[str, Any]) -> Any:
+    kind, config = description.get("model_type"), safe_config(name, description)
     config = getattr(config, "vision_config", config)
     model = transformers.MODEL_MAPPING.get(type(config), None)
     if getattr(model, "main_input_name", None) != "pixel_values":

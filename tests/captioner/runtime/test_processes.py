@@ -1,6 +1,7 @@
 """A step is the same however its batch is divided: over passes, or over real gloo processes."""
 
 import json
+import multiprocessing
 import shutil
 
 import h5py
@@ -140,3 +141,23 @@ def test_the_detector_trains_in_two_processes(scenes, tmp_path):
     shutil.rmtree(tmp_path / "interventional")
     assert python("-m", "ciic", *options).returncode == 0
     torch.testing.assert_close(together, dictionary(), rtol=1e-3, atol=1e-4)
+
+
+ENDED_BY_AN_ERROR = """
+import multiprocessing, sys
+from torch.utils.data import DataLoader
+from captioner.runtime.signals import shield_worker
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method(sys.argv[1])
+    batches = iter(DataLoader(range(1000), num_workers=1, worker_init_fn=shield_worker))
+    next(batches)
+    raise ValueError("the end")
+"""
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_an_error_ends_a_program_with_loader_workers(tmp_path, method):
+    (tmp_path / "program.py").write_text(ENDED_BY_AN_ERROR)
+    done = python(tmp_path / "program.py", method, timeout=120)
+    assert (done.returncode, "ValueError: the end" in done.stderr) == (1, True)

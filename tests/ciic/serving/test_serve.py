@@ -1,19 +1,25 @@
 """`ciic serve`, as a process on loopback and in a browser."""
 
+import csv
 import shutil
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import ciic
+from captioner.storage import limits
 from ciic.serving.photo import Upload
 from ciic.views.photo_captioner import PhotoCaptioner
 from tests.browser import HOSTILE, PHONE
 
 pytest.importorskip("gradio")
+LOCAL = pytest.importorskip("httpx").Client(trust_env=False, timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +40,22 @@ def value(browser, name):
     return browser.run(code, f"#{name} textarea, #{name} input")
 
 
-def upload(browser, path):
-    for button in browser.all("#file button[aria-label=Clear]"):
-        button.click()
-        browser.until(lambda: not value(browser, "caption"))
-    browser.one("#file input[type=file]").send_keys(str(path))
-    return browser.until(lambda: value(browser, "caption"))
+def upload(browser, *paths):
+    box, before = browser.one("#file input[type=file]"), value(browser, "all-photos") or ""
+    box.send_keys("\n".join(map(str, paths)))
+    browser.until(lambda: (value(browser, "all-photos") or "") != before)
+    return value(browser, "caption")
+
+
+def set_number(browser, name, number):
+    code = """const box = document.querySelector(arguments[0]); box.value = arguments[1];
+        box.dispatchEvent(new Event("input", {bubbles: true}))"""
+    browser.run(code, f"#{name} input[type=number]", number)
+
+
+def open_controls(browser):
+    browser.one("#decoding button").click()
+    browser.until(browser.one("#banned input, #banned textarea").is_displayed)
 
 
 def test_a_visit(browser, server, fitted, tmp_path):
@@ -54,7 +70,7 @@ def test_a_visit(browser, server, fitted, tmp_path):
     browser.open(server, PHONE)
     assert upload(browser, tmp_path / "notes.jpg").startswith("Error: notes.jpg: not a photo")
     caption = upload(browser, photo)
-    assert caption == model.alternatives(photo)[0].caption
+    assert caption == model.caption(photo)
     assert value(browser, "alternatives") == listed(photo)
     assert not browser.all("[onerror]")
 
@@ -70,13 +86,106 @@ def test_a_visit(browser, server, fitted, tmp_path):
     browser.until(lambda: value(browser, "alternatives") == listed(blanked))
     assert value(browser, "with-all-regions") == caption
 
-    browser.one("#decoding button").click()
-    browser.until(browser.one("#banned input, #banned textarea").is_displayed)
+    open_controls(browser)
     browser.one("#banned input, #banned textarea").send_keys(word := caption.split()[0])
     browser.until(lambda: value(browser, "alternatives") == listed(blanked, banned=word))
     assert browser.fits()
     elsewhere = [a for a in browser.requests() if not a.startswith((server, "data:", "blob:"))]
     assert elsewhere == []
+
+
+DROP = """const files = new DataTransfer();
+    files.items.add(new File([new Uint8Array(arguments[1])], "second.png"));
+    document.querySelector(arguments[0]).dispatchEvent(
+        new DragEvent("drop", {dataTransfer: files, bubbles: true, cancelable: true}))"""
+
+
+def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(browser, server, fitted):
+    photos = [fitted.scenes.images / f"test_0000{n}.png" for n in range(3)]
+    rows = ciic.load(fitted.run).describe(photos)
+    browser.open(server)
+    assert upload(browser, photos[0]) == rows[0]["caption"]
+    for target, n in (("#file", 1), (".image-container img", 2)):
+        browser.one("#file input[type=file]")
+        browser.run(DROP, target, list(photos[n].read_bytes()))
+        browser.until(lambda n=n: value(browser, "caption") == rows[n]["caption"])
+
+    assert upload(browser, *photos) == rows[0]["caption"]
+    browser.until(lambda: browser.all("#photo input")[2:])[0].click()
+    browser.until(lambda: value(browser, "text") == rows[2]["text"])
+    browser.one("#download").click()
+    address = (
+        browser.run("return [...document.links].find(a => a.download)?.href")
+        or browser.until(lambda: [a for a in browser.requests() if a.endswith("captions.csv")])[0]
+    )
+    table = csv.DictReader(LOCAL.get(address).text.splitlines())
+    assert [(r["file"], r["text"]) for r in table] == [
+        (p.name, r["text"]) for p, r in zip(photos, rows, strict=True)
+    ]
+
+
+def test_the_caption_is_that_of_the_last_settings_and_an_error_goes_away(
+    browser, server, fitted, tmp_path
+):
+    model, photo = ciic.load(fitted.run), tmp_path / "noise.png"
+    # A photo on which a beam of 1 finds another caption than one of 5 does.
+    for seed in range(50):
+        Image.fromarray(
+            np.random.default_rng(seed).integers(256, size=(6, 6, 3), dtype=np.uint8)
+        ).resize((128, 128), 0).save(photo)
+        if model.caption(photo, beam_size=1) != model.caption(photo, beam_size=5):
+            break
+    browser.open(server)
+    assert upload(browser, photo) == model.caption(photo)
+    open_controls(browser)
+    assert browser.all("#check input")
+    for sizes in ((64, 9, 60, 1), (64, 1, 5)):
+        for size in sizes:
+            set_number(browser, "beam-size", size)
+        expected = model.caption(photo, beam_size=sizes[-1])
+        browser.until(lambda expected=expected: value(browser, "caption") == expected)
+        time.sleep(1)
+        assert value(browser, "caption") == expected
+    assert expected != model.caption(photo, beam_size=1)
+
+    set_number(browser, "beam-size", 999)
+    browser.until(lambda: value(browser, "caption") == "Error: Beam size must be from 1 to 64.")
+    set_number(browser, "beam-size", 5)
+    browser.until(lambda: value(browser, "caption") == expected)
+    assert not browser.all("span.error, .toast-body")
+
+
+def test_twenty_clients_at_once_each_get_their_own_caption(server, fitted):
+    photos = sorted(fitted.scenes.images.iterdir())[:20]
+
+    def ask(number):
+        content = photos[number].read_bytes()
+        sent = {"files": {"photo": content}} if number % 2 else {"content": content}
+        return LOCAL.post(f"{server}caption", **sent).json()
+
+    with ThreadPoolExecutor(20) as pool:
+        answers = list(pool.map(ask, range(20)))
+    model = ciic.load(fitted.run)
+    assert answers == [model.describe(photo) for photo in photos]
+    assert len({each["caption"] for each in answers}) > 10
+
+
+def test_the_endpoint_refuses_with_a_status_and_a_cause(server, fitted):
+    photo = (fitted.scenes.images / "test_00000.png").read_bytes()
+    broken = {"content": b"x", "headers": {"content-type": "multipart/form-data; boundary=b"}}
+    for query, sent, status, cause in [
+        ("", {"content": b""}, 400, "empty"),
+        ("", {"content": b"no photo"}, 415, "The upload: not a photo"),
+        ("", {"content": bytes(limits.UPLOAD_BYTES + 1)}, 413, "Scale it down"),
+        ("", {"files": {"a": photo, "b": photo}}, 400, "one file"),
+        ("", broken, 400, "form"),
+        ("?beam_size=0", {"content": photo}, 400, "beam-size must be"),
+        ("?beam=2", {"content": photo}, 400, "no option 'beam'"),
+    ]:
+        reply = LOCAL.post(f"{server}caption{query}", **sent)
+        assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
+    assert LOCAL.get(f"{server}caption").status_code == 405
+    assert len(LOCAL.post(f"{server}caption?n_best=2", content=photo).json()["alternatives"]) == 2
 
 
 def test_a_port_in_use_is_refused(cli, fitted):

@@ -1,0 +1,131 @@
+"""The audit of any function from a photo to a caption. It sees no probabilities."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image
+from tqdm import tqdm
+
+from captioner.data.annotations import CaptionedImage
+from captioner.data.instances import read_instances
+from captioner.errors import InputError
+from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
+from captioner.metrics.chair.word_list import split_caption
+
+from ..verification.sightings import Looker, Photo
+from ..views.photos import Pixels, UnreadablePhoto, find_photos, load_photo, to_pixels
+from .objects import Object, blank, given_objects
+from .pairs import LEAST_PHOTOS, mark_misread, rank_pairs
+from .run_audit import known_objects
+from .words import THRESHOLD, Record, audited_spans, extra_words, judge, removals, rules_for, says
+
+Captioner = Callable[[Image.Image], str]
+Boxes = Mapping[str, Sequence[Sequence[float]]]
+_LEAST_SCORE, _MOST_CLASSES = 0.15, 6
+NEEDS_PROBABILITIES = (
+    "Without the model's probabilities, a word has no probability, its chance is 1 or 0, and a "
+    "removed context is not barred from the new caption."
+)
+
+
+def audit(
+    captioner: Captioner,
+    photos: Photo | Iterable[Photo],
+    *,
+    instances: str | Path | None = None,
+    objects: Sequence[Boxes] | None = None,
+    words: Iterable[str] = (),
+    detector: str | None = None,
+    device: str = "auto",
+) -> Record:
+    """What `ciic audit --json` prints, for a function from a Pillow image to its caption.
+
+    The objects to blank come from `instances`, or from `objects`, which has XYXY boxes by class
+    for each photo, or else from a detector. `words` are audited too.
+    """
+    if not callable(captioner):
+        raise InputError("Give a function from a Pillow image to a caption, such as model.caption.")
+    given = [photos] if isinstance(photos, str | Path | Image.Image) else photos
+    listed = [each for one in given for each in _photos_of(one)]
+    if objects is not None and len(objects) != len(listed):
+        raise InputError(f"There are {len(listed)} photos, and boxes for {len(objects)}.")
+    names = [
+        f"photo {n}" if isinstance(p, Image.Image) else str(p) for n, p in enumerate(listed, 1)
+    ]
+    class_names, known = coco_classes(), None
+    if instances:
+        found = read_instances(instances)
+        images = [CaptionedImage(name, name, "", (), ()) for name in names]
+        class_names, known = found.class_names, known_objects(found, images, Path(instances))
+    looker, records = functools.cache(lambda: Looker(detector, device)), list[Record]()
+    more_words = extra_words(words)
+    for number, (name, photo) in enumerate(
+        tqdm(list(zip(names, listed, strict=True)), "audit", unit="photo", delay=5)
+    ):
+        try:
+            pixels = to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
+        except UnreadablePhoto as error:
+            records.append({"file": name, "error": str(error)})
+            continue
+        if known is not None:
+            there = known[name]
+        else:
+            there = given_objects(
+                _detected(looker(), photo) if objects is None else objects[number], pixels
+            )
+        rules = rules_for(frozenset([*class_names, *(thing.name for thing in there)]))
+        records.append({"file": name} | _audit_photo(captioner, pixels, there, rules, more_words))
+    pairs = rank_pairs(records)
+    mark_misread(pairs, records)
+    rule = {"removed_from": "photos", "threshold": THRESHOLD, "least_photos": LEAST_PHOTOS}
+    summary: Record = {**rule, "note": NEEDS_PROBABILITIES, "pairs": pairs, "photos": records}
+    if model := found.labelled_by if instances else objects is None and looker().files.identity:
+        summary["model_labelled"] = model
+    return summary
+
+
+def _photos_of(photo: Photo) -> Sequence[Photo]:
+    is_folder = not isinstance(photo, Image.Image) and Path(photo).is_dir()
+    return find_photos(Path(str(photo))) if is_folder else [photo]
+
+
+def _detected(looker: Looker, photo: Photo) -> Boxes:
+    """The classes that are seen best. Each costs the captioner another pass."""
+    seen = sorted(looker(photo).classes.values(), key=lambda each: -each.logit)
+    boxes = {
+        each.name: [
+            box
+            for score, *box in each.boxes
+            if score >= _LEAST_SCORE and box[0] < box[2] and box[1] < box[3]
+        ]
+        for each in [each for each in seen if not each.margin][:_MOST_CLASSES]
+    }
+    return {name: found for name, found in boxes.items() if found}
+
+
+def _audit_photo(
+    captioner: Captioner,
+    pixels: Pixels,
+    objects: list[Object],
+    rules: CorrectedRules,
+    more_words: set[str],
+) -> Record:
+    def caption_of(version: Pixels) -> str:
+        if not isinstance(caption := captioner(Image.fromarray(version)), str):
+            raise InputError(f"The captioner must return text, and returned {caption!r:.80}.")
+        return caption
+
+    def measure(caption: str, word: str) -> Record:
+        return {"probability": None, "chance": float(says(" ".join(split_caption(caption)), word))}
+
+    words = split_caption(caption := caption_of(pixels))
+    spans, records = audited_spans(rules, words, more_words), {}
+    sets = removals(rules, objects) if spans else {}
+    without = {name: caption_of(blank(pixels, objects, gone)) for name, gone in sets.items()}
+    for start, end, name in spans:
+        word = " ".join(words[start:end])
+        trials = {gone: measure(text, word) | {"caption": text} for gone, text in without.items()}
+        records[word] = judge(word, name, measure(caption, word), trials)
+    boxes = [{"class": name, "box": list(box)} for name, box in objects]
+    return {"caption": caption, "objects": boxes, "words": list(records.values())}

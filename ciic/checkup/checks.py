@@ -1,0 +1,201 @@
+"""Each check, on generated scenes. One returns what it measured, and raises if it fails."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from captioner.checkpoint import Checkpoint
+from captioner.config import Config, load_config
+from captioner.data.annotations import read_splits
+from captioner.data.batches import Batches, Targets
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import caption_images
+from captioner.runtime.devices import has_bfloat16
+from captioner.training.objectives import CrossEntropy
+from captioner.training.trainer import train
+
+from ..runs.loading import load_store_captioner
+from ..scenes import write_scenes
+from ..views.detector_source import has_detectron2
+
+_ROOT = Path(__file__).resolve().parents[2]
+_MOST_SECONDS = 240
+_TASKS = "xe_step,scst_step,beam3,paper_xe_step,matrix_product"
+
+
+class Failed(Exception):
+    pass
+
+
+class Skipped(Exception):
+    pass
+
+
+def _require(holds: object, measured: str) -> str:
+    if not holds:
+        raise Failed(measured)
+    return measured
+
+
+def _python(*arguments: object) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=_MOST_SECONDS, check=False
+    )
+    _require(not done.returncode, f"status {done.returncode}: {done.stderr[-3000:]}")
+    return done.stdout
+
+
+class Checks:
+    """`quick` shrinks the work to what shows that the checks themselves run."""
+
+    def __init__(self, folder: Path, device: torch.device, *, quick: bool = False) -> None:
+        self.run, self.device, self.quick = folder / "run", device, quick
+        self.scenes = write_scenes(
+            folder / "scenes", {"train": 32 if quick else 300, "val": 8, "test": 24}
+        )
+        iod = self.run / "features" / "iod.h5" if has_detectron2() else "null"
+        self.settings = [f"device={device}", f"data.captions={self.scenes.karpathy}"]
+        self.settings += [f"data.primary={self.run}/features/primary.h5", f"data.iod={iod}"]
+        self.settings += [f"model.uft={has_detectron2()}", "model.dropout=0.1", "xe.warmup_steps=4"]
+        self.settings += ["grounded=true", f"data.instances={self.scenes.instances}"]
+        self.settings += [f"xe.epochs={4 if quick else 8}", "xe.validate_epochs=8"]
+
+    def train_iod(self) -> str:
+        if not has_detectron2():
+            raise Skipped("detectron2 is not installed")
+        scenes = self.scenes
+        options = {
+            "DATA.CAPTIONS": scenes.karpathy,
+            "DATA.IMAGES": scenes.images,
+            "DATA.INSTANCES": scenes.instances,
+            "OUTPUT_DIR": self.run / "detector",
+            "MODEL.DEVICE": self.device,
+            "SOLVER.MAX_ITER": 4 if self.quick else 200,
+            "SOLVER.AMP.ENABLED": True,
+            "IOD.PASS_SIZE": 4,
+        }
+        pairs = (each for pair in options.items() for each in pair)
+        scores = json.loads(
+            _python("-m", "ciic", "train-iod", "--config-file", "iod_tiny", "--json", *pairs)
+        )
+        found = scores["interventional"].get("AP50") or 0
+        return _require(self.quick or found > 30, f"AP50 {found:.1f}")
+
+    def extract(self) -> str:
+        data = [
+            "--captions",
+            self.scenes.karpathy,
+            "--images",
+            self.scenes.images,
+            "--out",
+            self.run,
+        ]
+        views = ["--view", "both" if has_detectron2() else "primary", "--device", self.device]
+        said = _python("-m", "ciic", "extract", *data, *views, "--preset", "tiny", "primary.grid=4")
+        return said.strip().rpartition(": ")[2]
+
+    def train(self) -> str:
+        options = ["--config", "tiny", *self.settings, f"out={self.run}/captioner"]
+        said = {s: _python("-m", "ciic", "train", "--stage", s, *options) for s in ("xe", "scst")}
+        return "; ".join(
+            f"{stage}: {text.strip().rpartition(': ')[2]}" for stage, text in said.items()
+        )
+
+    def same_as_cpu(self) -> str:
+        member, splits = load_store_captioner(self.run), read_splits(self.scenes.karpathy)
+        checkpoint, images, found = member.checkpoint, splits["test"], []
+        batch = Batches(images, member.views, Targets(images, checkpoint.vocabulary, 20))[
+            list(range(16))
+        ]
+        for device in (torch.device("cpu"), self.device):
+            model = checkpoint.model.to(device)
+            loss = CrossEntropy()(model, batch.to(device)).loss
+            gradient = torch.cat(
+                [g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))]
+            )
+            decodings = (Decoding(), Decoding(consensus="both"))
+            captions = [c for d in decodings for c in caption_images([member], images, d).values()]
+            found.append((gradient.cpu(), captions))
+        (ours, expected), (theirs, captions) = found
+        gap, same = (
+            float((ours - theirs).norm() / ours.norm()),
+            sum(map(str.__eq__, expected, captions)),
+        )
+        measured = f"gradients differ by {gap:.1e}; {same} of {len(captions)} captions are the same"
+        return _require(gap < 1e-2 and same >= 0.9 * len(captions), measured)
+
+    def mixed_precision(self) -> str:
+        precisions = ["bfloat16"] * has_bfloat16(self.device) + ["float16"] * (
+            self.device.type == "cuda"
+        )
+        if not precisions:
+            raise Skipped("this device has no reduced precision")
+        scores = {
+            precision: train(self._config(precision, f"precision={precision}"), "xe")[-1]["scores"][
+                "ROUGE-L"
+            ]
+            for precision in ("float32", *precisions)
+        }
+        measured = "ROUGE-L on val: " + ", ".join(f"{k} {v:.1f}" for k, v in scores.items())
+        return _require(self.quick or min(scores.values()) > 0.75 * scores["float32"], measured)
+
+    def resume(self) -> str:
+        # A cosine would depend on where the first part ends.
+        settings = ["xe.schedule=constant", "xe.max_steps=6"]
+        for name, more in (("whole", []), ("broken", ["xe.max_steps=3"]), ("broken", [])):
+            train(self._config(name, *settings, *more), "xe")
+        gap = self._gap("whole", "broken")
+        return _require(
+            gap <= (0 if self.device.type == "cpu" else 1e-2), f"the steps differ by {gap:.1e}"
+        )
+
+    def two_processes(self) -> str:
+        if self.device.type == "cuda" and torch.cuda.device_count() < 2:
+            raise Skipped("there is one card")
+        settings = ["model.dropout=0", "model.input_dropout=0", "xe.max_steps=3"]
+        train(self._config("one", *settings), "xe")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            meeting = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
+        command = [
+            "-m",
+            "ciic",
+            "train",
+            "--stage",
+            "xe",
+            "--config",
+            "tiny",
+            *self.settings,
+            *settings,
+        ]
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 2, *meeting]
+        _python(*launcher, *command, f"device={self.device.type}", f"out={self.run.parent / 'two'}")
+        gap = self._gap("one", "two")
+        return _require(gap < 1e-2, f"the steps differ by {gap:.1e}")
+
+    def benchmark(self) -> str:
+        if not (script := _ROOT / "benchmarks" / "speed.py").is_file():
+            raise Skipped("the benchmark is only in a checkout")
+        tasks = "reward" if self.quick else _TASKS
+        return json.dumps(
+            json.loads(_python(script, "--json", "--device", self.device, "--only", tasks))
+        )
+
+    def _config(self, name: str, *more: str) -> Config:
+        return load_config("tiny", [*self.settings, f"out={self.run.parent / name}", *more])
+
+    def _gap(self, *names: str) -> float:
+        """Between Adam's means of two runs' gradients."""
+        saved = (
+            Checkpoint.load(self.run.parent / name / "xe" / "last.pt").training or {}
+            for name in names
+        )
+        ours, theirs = (
+            torch.cat([state["exp_avg"].flatten() for state in each["optimizer"]["state"].values()])
+            for each in saved
+        )
+        return float((ours - theirs).norm() / ours.norm())

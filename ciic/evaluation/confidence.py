@@ -1,0 +1,141 @@
+"""Fitting a run's confidence on its val split, and checking it on the split that is scored."""
+
+import dataclasses
+import logging
+import math
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from captioner.data.annotations import CaptionedImage
+from captioner.data.batches import stack_views
+from captioner.data.overlap import Splits
+from captioner.generation.inference import StoreCaptioner, caption_images
+from captioner.grounding.confidence import Confidence, caption_signs, photo_signs
+from captioner.metrics import Chair, Evaluation, evaluate
+from captioner.modeling.inputs import ImageBatch
+from captioner.modeling.tokens import END
+from captioner.storage.stage_records import StageRecord, file_digest, value_digest
+from captioner.storage.writing import write_versioned_json
+
+from ..runs.folder import RunFolder
+from ..runs.loading import CONFIDENCE_FORMAT, stored_confidence
+from ..views.extraction import BATCH_SIZE, View, batched
+from ..views.photos import Pixels
+
+logger = logging.getLogger(__name__)
+
+_MOST_IMAGES, _NON_PHOTOS = 500, 36
+
+
+def fit_confidence(
+    run: RunFolder,
+    file: Path,
+    member: StoreCaptioner,
+    splits: Splits,
+    view: View,
+    chair: Chair | None,
+) -> Confidence:
+    """For the checkpoint in `file`. `view` is its primary one."""
+    val, train = (_sample(splits[name]) for name in ("val", "train"))
+    chair = chair if chair and all(image.id in chair.objects for image in val) else None
+    references = {image.id: image.captions for image in val}
+    objects = chair and [sorted(chair.objects[image.id]) for image in val]
+    inputs = {"model": file_digest(file), "val": value_digest([references, objects])}
+    record = StageRecord(run.confidence.parent)
+    if (known := stored_confidence(run, file)) and not record.changed(inputs):
+        return known
+
+    results = caption_images([member], val)
+    corpus = {image.id: image.captions for image in (*train, *val)}
+    judged = evaluate(
+        results, references, ["cider", "chair"][: 1 + bool(chair)], chair=chair, cider_corpus=corpus
+    )
+    least, each = judged.scores["CIDEr"] / 2, judged.per_image()
+    good = [(each[i]["CIDEr"] or 0) > least and not each[i].get("CHAIRs") for i in results]
+    signs = [caption_signs(member.checkpoint.model, *batch) for batch in _batches(member, results)]
+    photos = [
+        photo_signs(member.views.batch([image.id for image in batch]).primary)
+        for batch in batched(train, 50)
+    ]
+    found = (regions for batch in batched(_non_photos(), BATCH_SIZE) for regions in view(batch))
+    others = stack_views([{"primary": regions.features.astype(np.float16)} for regions in found])
+    fitted = Confidence.fit(
+        torch.cat(signs), good, torch.cat(photos), photo_signs(others.primary), least
+    )
+    write_versioned_json(
+        run.confidence, *CONFIDENCE_FORMAT, {"confidence": dataclasses.asdict(fitted)}
+    )
+    record.save(inputs)
+    return fitted
+
+
+def check_confidence(
+    member: StoreCaptioner, confidence: Confidence, scored: Evaluation
+) -> dict[str, Any]:
+    """The least confident fifth's scores beside the others', and how often captions are good."""
+    model, each = member.checkpoint.model, list(scored.per_image().values())
+    values = torch.cat([confidence(model, *b) for b in _batches(member, scored.captions)]).numpy()
+    order, fifth = np.argsort(values, kind="stable"), math.ceil(len(values) / 5)
+    good = [(e["CIDEr"] or 0) > confidence.least_cider and not e.get("CHAIRs") for e in each]
+
+    def summary(rows: Sequence[int]) -> dict[str, float]:
+        names = [name for name in ("CIDEr", "CHAIRs") if name in scored.scores]
+        means = {name: np.mean([each[k][name] or 0 for k in rows]) for name in names}
+        means |= {"confidence": values[rows].mean(), "good": np.mean([good[k] for k in rows])}
+        return {name: float(value) for name, value in means.items()}
+
+    parts = {"least_confident_fifth": order[:fifth].tolist(), "others": order[fifth:].tolist()}
+    return {"least_cider": confidence.least_cider} | {k: summary(v) for k, v in parts.items() if v}
+
+
+def _sample(images: Sequence[CaptionedImage]) -> Sequence[CaptionedImage]:
+    return images[:: math.ceil(len(images) / _MOST_IMAGES)]
+
+
+def _batches(
+    member: StoreCaptioner, results: Mapping[str, str]
+) -> Iterator[tuple[ImageBatch, list[list[int]]]]:
+    for ids in batched(results, member.checkpoint.config.decode.batch_size):
+        coded = [[*member.checkpoint.vocabulary.encode(results[i]), END] for i in ids]
+        yield member.views.batch(ids), coded
+
+
+def _non_photos() -> Iterator[Pixels]:
+    """Blanks, noise and pages of text. A val split has none, and a model is sure of them too."""
+    random = np.random.default_rng(0)
+    for number in range(_NON_PHOTOS):
+        kind, turn = number % 3, number // 3
+        side, colour = int(random.integers(100, 700)), random.integers(256, size=3)
+        if kind == 0:
+            first = [(0, 0, 0), (255, 255, 255), (128, 128, 128)][turn] if turn < 3 else colour
+            shade = np.linspace(0, 90 * (turn % 4 == 3), side)[:, None, None]
+            pixels = (
+                np.ones((side, side, 3)) * first
+                + shade
+                + random.normal(0, turn % 2, (side, side, 3))
+            )
+        elif kind == 1:
+            shape = (side, side, 3 if turn % 4 else 1)
+            uniform = random.uniform(0, 255, shape)
+            pixels = np.broadcast_to(
+                uniform if turn % 3 else random.normal(128, 9 * turn + 20, shape), (side, side, 3)
+            )
+        else:
+            pixels = _page(random, dark=turn % 4 == 3).astype(float)
+        yield pixels.clip(0, 255).astype(np.uint8)
+
+
+def _page(random: np.random.Generator, *, dark: bool) -> Pixels:
+    size, lines = int(random.integers(9, 36)), int(random.integers(6, 60))
+    page = Image.new("RGB", (640, int(random.integers(480, 900))), "black" if dark else "white")
+    pen, font, letters = ImageDraw.Draw(page), ImageFont.load_default(size), string.ascii_lowercase
+    for line in range(lines):
+        text = "".join(random.choice(list(letters + "eeettaaoin" + " " * 7), 1100 // size))
+        pen.text((30, 30 + 1.5 * size * line), text, "white" if dark else "black", font)
+    return np.array(page)

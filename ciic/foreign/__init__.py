@@ -1,0 +1,1 @@
+"""Other people's models, from Hugging Face: detectors, image-text models and captioners."""

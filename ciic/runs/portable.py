@@ -1,0 +1,75 @@
+"""The portable file: a whole model as one safetensors file. docs/formats.md gives the layout."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from captioner.errors import InputError, check_format
+from captioner.storage.reading import first_bytes
+from captioner.storage.writing import atomic_write
+
+FORMAT = "ciic-model"
+VERSION = 1
+# In the JSON, where a tensor was.
+_TENSOR = "$tensor"
+
+
+def is_portable(path: Path) -> bool:
+    return path.is_file() and (path.suffix == ".safetensors" or first_bytes(path, 9)[8:] == b"{")
+
+
+def write_portable(path: Path, content: dict[str, Any]) -> None:
+    """`content` holds built-in types and tensors. Equal tensors that share memory are kept once."""
+    tensors: dict[str, Tensor] = {}
+    names: dict[object, str] = {}
+
+    def packed(value: Any, place: str) -> Any:
+        if isinstance(value, Tensor):
+            name = names.setdefault((value.data_ptr(), value.shape, value.dtype), place)
+            tensors[name] = value.detach().cpu().contiguous().clone()
+            return {_TENSOR: name}
+        if isinstance(value, dict):
+            return {key: packed(each, f"{place}/{key}".lstrip("/")) for key, each in value.items()}
+        return value
+
+    text = json.dumps(packed(content, ""), allow_nan=False)
+    metadata = {"format": FORMAT, "version": str(VERSION), "content": text}
+    with atomic_write(path) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def read_portable(path: Path, *parts: str) -> dict[str, Any]:
+    """Those of the named parts that the file has."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get("version", "")
+            number = int(version) if version.isdecimal() else None
+            check_format(path, metadata.get("format"), number, FORMAT, VERSION)
+
+            def unpacked(value: Any) -> Any:
+                if isinstance(value, dict) and _TENSOR in value:
+                    return file.get_tensor(value[_TENSOR]).clone()
+                return (
+                    {k: unpacked(v) for k, v in value.items()} if isinstance(value, dict) else value
+                )
+
+            content = json.loads(metadata["content"])
+            return {part: unpacked(content[part]) for part in parts if part in content}
+    except InputError:
+        raise
+    except (
+        KeyError,
+        OSError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(
+            f"{path}: cut off, or not a file from `ciic export` ({error}). Copy it again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Finding, labelling and preventing invented objects, with a detector in place of labels."""

@@ -1,0 +1,162 @@
+"""The evidence check for another model's `generate`."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from captioner.errors import InputError
+from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
+from captioner.metrics.chair.word_list import plain
+
+from .sightings import Looker, Photo
+
+# Chosen on val. An object that is at least this likely costs nothing.
+STRENGTH, ENOUGH = 4.0, 0.9
+
+Tokens = tuple[int, ...]
+
+
+class EvidenceCheck(LogitsProcessor):
+    """Naming an object whose probability p is under `enough` costs `strength * log(enough / p)`.
+
+    Give one photo for each prompt of the batch. In place of a photo, a mapping gives its classes'
+    probabilities. `objects` are checked beside COCO's 80.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        photos: Photo | Mapping[str, float] | Sequence[Photo | Mapping[str, float]],
+        *,
+        strength: float = STRENGTH,
+        enough: float = ENOUGH,
+        objects: Iterable[str] = (),
+        detector: str | None = None,
+        device: str = "auto",
+    ) -> None:
+        if not (0 <= strength < math.inf and 0 < enough <= 1):
+            raise InputError("strength must be 0 or more, and enough over 0 and at most 1.")
+        photos = (
+            [photos] if isinstance(photos, str | Path | Image.Image | Mapping) else list(photos)
+        )
+        if not photos:
+            raise InputError("Give one photo for each prompt.")
+        more = list(map(plain, objects.split(",") if isinstance(objects, str) else objects))
+        self.probabilities = _probabilities(photos, more, detector, device)
+        classes = sorted({*coco_classes(), *(name for each in self.probabilities for name in each)})
+        rules = CorrectedRules(classes, None)
+        known = [
+            {rules.class_of(name): p for name, p in each.items()} for each in self.probabilities
+        ]
+        chances = torch.tensor([[each.get(name, 1.0) for name in [*classes, ""]] for each in known])
+        costs = strength * (enough / chances.clamp_min(1e-6)).log().clamp_min(0)
+        terms = [(words, classes.index(name) if name else -1) for words, name in rules.terms()]
+        self.steps = _charges(_spellings(getattr(tokenizer, "tokenizer", tokenizer), terms), costs)
+        self.longest = max(map(len, self.steps))
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        photos = len(self.probabilities)
+        if len(scores) % photos:
+            raise InputError(f"The check has {photos} photos, and generate has {len(scores)} rows.")
+        # Each prompt's beams or samples follow one another.
+        owners = torch.arange(len(scores)) // (len(scores) // photos)
+        penalties = torch.zeros(scores.shape)
+        tokens, charges = self.steps[()]
+        penalties[:, tokens] = charges[owners]
+        for row, said in enumerate(input_ids[:, -max(1, self.longest) :].tolist()):
+            # The longest comes last, and decides: after "hot", "dog" is no dog.
+            for length in range(1, len(said) + 1):
+                if step := self.steps.get(tuple(said[-length:])):
+                    penalties[row, step[0]] = step[1][owners[row]]
+        return scores - penalties.to(scores)
+
+
+def _probabilities(
+    photos: Sequence[Photo | Mapping[str, float]],
+    more: list[str],
+    detector: str | None,
+    device: str,
+) -> list[Mapping[str, float]]:
+    found: list[Mapping[str, float]] = []
+    for photo in photos:
+        if isinstance(photo, Mapping):
+            found.append({plain(name): chance for name, chance in photo.items()})
+        else:
+            looker = _looker(detector, device)
+            found.append({n: looker.probability(s) for n, s in looker(photo, more).classes.items()})
+    return found
+
+
+# One detector serves every batch.
+_looker = functools.lru_cache(maxsize=1)(Looker)
+
+
+def _spellings(
+    tokenizer: Any, terms: Iterable[tuple[list[str], int]]
+) -> dict[Tokens, tuple[int, int]]:
+    """For each way to write a term: its class, and how many of its tokens commit to it.
+
+    "Gir" can only become a giraffe, so it pays. "Snow" and "hot" are words of their own, so only
+    "board" and "dog" do.
+    """
+
+    @functools.cache
+    def encode(text: str) -> Tokens:
+        ids = tokenizer.encode(text, add_special_tokens=False)
+        # SentencePiece may spell the leading space as a token of its own.
+        return tuple(itertools.dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids))
+
+    def is_word(text: str) -> bool:
+        return len(text) > 2 and len(encode(f" {text}")) == 1
+
+    spellings = {}
+    for words, number in terms:
+        term, last = " ".join(words), words[-1]
+        cuts = (
+            cut for cut in range(len(last), 0, -1) if is_word(last[:cut]) and is_word(last[cut:])
+        )
+        free = len(term) - len(last) + next(cuts, 0)
+        for text in {
+            f" {term}",
+            f" {term.capitalize()}",
+            f" {term.title()}",
+            f" {term.upper()}",
+            term.capitalize(),
+        }:
+            ids, start = encode(text), encode(text[: free + text.startswith(" ")].rstrip())
+            commits = len(start) + 1 if ids[: len(start)] == start and start != ids else 1
+            if ids and tokenizer.unk_token_id not in ids:
+                spellings[ids] = number, commits
+    return spellings
+
+
+def _charges(
+    spellings: Mapping[Tokens, tuple[int, int]], costs: Tensor
+) -> dict[Tokens, tuple[Tensor, Tensor]]:
+    """After each run of tokens, those that may follow, and what each costs each photo.
+
+    A run has paid for the cheapest term that it commits to, and each next token pays the rest.
+    """
+    below: dict[Tokens, set[int]] = defaultdict(set)
+    for ids, (number, commits) in spellings.items():
+        for length in range(commits, len(ids) + 1):
+            below[ids[:length]].add(number)
+    # A whole term is charged as itself, whatever it may still become.
+    below |= {ids: {number} for ids, (number, _) in spellings.items()}
+    paid = {run: costs[:, sorted(numbers)].amin(dim=1) for run, numbers in below.items()}
+    steps: dict[Tokens, dict[int, Tensor]] = defaultdict(dict)
+    for run, cost in paid.items():
+        steps[run[:-1]][run[-1]] = (cost - paid.get(run[:-1], 0)).clamp_min(0)
+    return {
+        run: (torch.tensor(list(s)), torch.stack(list(s.values()), dim=1))
+        for run, s in steps.items()
+    }

@@ -1,0 +1,19 @@
+# What `ciic fit --from` changes in that model's own settings. Chosen on Flickr8k's val split.
+data:
+  min_count: null
+  objects: captions
+xe:
+  adapt: true
+  epochs: null
+  max_steps: null
+  batch_size: 16
+  lr: 5.0e-4
+  schedule: cosine
+  warmup_steps: 5
+  validate_epochs: 1000
+  backdoor: 0
+  swap: 0
+  closeup: 0
+scst:
+  skip: true
+  init: null

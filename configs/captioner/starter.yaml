@@ -1,0 +1,4 @@
+# The starter model: `siglip` on one view, with a consensus that needs no training captions.
+base: siglip.yaml
+decode:
+  consensus: samples
