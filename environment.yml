@@ -12,6 +12,8 @@ dependencies:
   - timm>=1.0.16
   - huggingface_hub
   - transformers>=5
+  # SigLIP's tokenizer, for the image-text score.
+  - sentencepiece
   - safetensors
   - numpy
   - h5py

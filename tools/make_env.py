@@ -19,7 +19,7 @@ SPEC = ROOT / "environment.yml"
 PREFIX = ROOT / ".conda"
 # What the environment was built from, written last.
 STAMP = PREFIX / "built-from.yml"
-NO_CUDA = """This machine has an NVIDIA driver, but the CUDA builds could not be installed; see above.
+NO_CUDA = """There is an NVIDIA driver, but the CUDA builds could not be installed; see above.
 - If they need a newer CUDA than `nvidia-smi` shows, update the driver.
 - Or use pip's torch, as docs/development.md describes.
 - Or choose the CPU builds, with CPU=1 on each make command or in the environment."""

@@ -1,5 +1,6 @@
 """The evidence check for another model's `generate`."""
 
+import bisect
 import functools
 import itertools
 import math
@@ -59,7 +60,7 @@ class EvidenceCheck(LogitsProcessor):
         ]
         chances = torch.tensor([[each.get(name, 1.0) for name in [*classes, ""]] for each in known])
         costs = strength * (enough / chances.clamp_min(1e-6)).log().clamp_min(0)
-        terms = [(words, classes.index(name) if name else -1) for words, name in rules.terms()]
+        terms = tuple((tuple(w), classes.index(name) if name else -1) for w, name in rules.terms())
         self.steps = _charges(_spellings(getattr(tokenizer, "tokenizer", tokenizer), terms), costs)
         self.longest = max(map(len, self.steps))
 
@@ -100,42 +101,40 @@ def _probabilities(
 _looker = functools.lru_cache(maxsize=1)(Looker)
 
 
+@functools.lru_cache(maxsize=1)
 def _spellings(
-    tokenizer: Any, terms: Iterable[tuple[list[str], int]]
+    tokenizer: Any, terms: tuple[tuple[tuple[str, ...], int], ...]
 ) -> dict[Tokens, tuple[int, int]]:
     """For each way to write a term: its class, and how many of its tokens commit to it.
 
-    "Gir" can only become a giraffe, so it pays. "Snow" and "hot" are words of their own, so only
-    "board" and "dog" do.
+    "Gira" can only become a giraffe, so it pays. "To", "snow" and "hot" start other words too, so
+    only "aster", "board" and "dog" do.
     """
+    pieces = {token.lstrip("\u0120\u2581#").lower() for token in tokenizer.get_vocab()}
+    known = sorted(pieces)
 
     @functools.cache
+    def commits(start: str, word: str) -> bool:
+        rest = word.removeprefix(start)
+        if not start or rest == word or (len(rest) > 3 and rest in pieces):
+            return False
+        longer = known[bisect.bisect(known, start) : bisect.bisect(known, start + "\uffff")]
+        return all(word.startswith(other) or other.startswith(word) for other in longer)
+
     def encode(text: str) -> Tokens:
         ids = tokenizer.encode(text, add_special_tokens=False)
         # SentencePiece may spell the leading space as a token of its own.
         return tuple(itertools.dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids))
 
-    def is_word(text: str) -> bool:
-        return len(text) > 2 and len(encode(f" {text}")) == 1
-
     spellings = {}
     for words, number in terms:
         term, last = " ".join(words), words[-1]
-        cuts = (
-            cut for cut in range(len(last), 0, -1) if is_word(last[:cut]) and is_word(last[cut:])
-        )
-        free = len(term) - len(last) + next(cuts, 0)
-        for text in {
-            f" {term}",
-            f" {term.capitalize()}",
-            f" {term.title()}",
-            f" {term.upper()}",
-            term.capitalize(),
-        }:
-            ids, start = encode(text), encode(text[: free + text.startswith(" ")].rstrip())
-            commits = len(start) + 1 if ids[: len(start)] == start and start != ids else 1
+        forms = (term, term.capitalize(), term.title(), term.upper())
+        for ids in map(encode, {term.capitalize(), *(f" {form}" for form in forms)}):
             if ids and tokenizer.unk_token_id not in ids:
-                spellings[ids] = number, commits
+                said = (tokenizer.decode(ids[:k]).strip().lower() for k in range(1, len(ids)))
+                sure = (commits(text[len(term) - len(last) :], last) for text in said)
+                spellings[ids] = number, next(itertools.compress(itertools.count(1), sure), len(ids))
     return spellings
 
 

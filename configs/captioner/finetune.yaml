@@ -4,7 +4,7 @@ data:
   objects: captions
 xe:
   adapt: true
-  epochs: null
+  epochs: 8
   max_steps: null
   batch_size: 16
   lr: 5.0e-4

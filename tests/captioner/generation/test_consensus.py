@@ -135,7 +135,7 @@ def test_a_run_trained_without_it_reads_its_training_data(fitted, cli, tmp_path)
     assert len(json.loads((tmp_path / "out.json").read_text())) == 6
 
     content = json.loads(fitted.scenes.karpathy.read_text())
-    content["images"][0]["split"] = "test"
+    del content["images"][0]
     (tmp_path / "changed.json").write_text(json.dumps(content))
     paths = json.loads((run / "data.json").read_text())
     (run / "data.json").write_text(json.dumps(paths | {"captions": str(tmp_path / "changed.json")}))

@@ -10,7 +10,7 @@ from PIL import Image
 import ciic
 from captioner.data.results import read_results
 from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
-from tests.encoders import save_detector
+from tests.encoders import SIGLIP, require_download, save_detector
 from tests.support import boxes_of, python, save_json
 
 
@@ -110,7 +110,10 @@ def test_clip_gives_clipscore_as_transformers_would(scenes, tmp_path):
         for kind in (transformers.CLIPModel, transformers.CLIPProcessor)
     )
     values = []
-    for caption in ("a cup", "zoo", "x"):
+    for caption in ("a cup", "a cup"):
+        # One of the two cosines is negative, and counts as 0.
+        model.text_projection.weight.data *= -1
+        model.save_pretrained(folder)
         with torch.no_grad():
             both = model(
                 **processor(
@@ -122,3 +125,13 @@ def test_clip_gives_clipscore_as_transformers_would(scenes, tmp_path):
         assert found["scores"] == {"CLIPScore": pytest.approx(values[-1], abs=1)}
     assert any(values)
     assert "imagetext:clip@" in found["signature"]
+
+
+def test_the_default_image_text_model_prefers_the_true_caption(real_data):
+    require_download(SIGLIP)
+    right, wrong = (
+        ciic.score({285: caption}, images=real_data / "coco-mini/images")
+        for caption in ("a bear in the grass", "a bus on a street")
+    )
+    assert right["scores"]["ImageText"] > wrong["scores"]["ImageText"] + 5
+    assert f"imagetext:{SIGLIP}@" in right["signature"]

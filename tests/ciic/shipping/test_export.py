@@ -118,7 +118,7 @@ def test_fine_tuning_learns_new_words_and_reports_the_change(
     cli, exported, renamed, scenes, fitted, tmp_path
 ):
     command = ["fit", "--captions", renamed, "--images", scenes.images, "--out", tmp_path / "new"]
-    command += ["xe.lr=0.003", "--json", "--from"]
+    command += ["xe.lr=0.003", "xe.epochs=30", "--json", "--from"]
     metrics = cli(*command, exported).json
     assert metrics["change"]["BLEU-1"]["interval"][0] > 0
     assert metrics["change"]["CIDEr"]["a"] == metrics["before"]["scores"]["CIDEr"]

@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 
 import ciic
+from captioner.metrics.chair.corrected import coco_classes
 from ciic.foreign.captioners import ForeignCaptioner
 from tests.encoders import SMOLVLM, require_download
 
@@ -37,6 +38,7 @@ def charges(check, tokenizer, text, rows=1):
         ("frisbee", ["a frisbee", "two frisbees"], ["a fresh fruit"]),
         ("snowboard", ["a snowboard"], ["deep snow", "a board"]),
         ("giraffe", ["a giraffe", "two giraffes"], ["a girl"]),
+        ("toaster", ["a toaster"], ["next to it"]),
     ],
 )
 def test_a_word_costs_the_same_however_many_tokens_it_has(tokenizer, absent, paid, free):
@@ -45,11 +47,17 @@ def test_a_word_costs_the_same_however_many_tokens_it_has(tokenizer, absent, pai
     assert found == pytest.approx(dict.fromkeys(paid, COST) | dict.fromkeys(free, 0), abs=1e-4)
 
 
-def test_a_fragment_pays_at_once_and_each_beam_has_its_own_photo(tokenizer):
+def test_with_nothing_there_other_words_stay_free(tokenizer):
+    check = ciic.EvidenceCheck(tokenizer, dict.fromkeys(coco_classes(), 0.01))
+    text = "So her fluffy hat may be free to go, as hot air and snow do at the bar or in a kit."
+    assert not charges(check, tokenizer, text).any()
+
+
+def test_a_fragment_pays_once_it_commits_and_each_beam_has_its_own_photo(tokenizer):
     check = ciic.EvidenceCheck(tokenizer, [{}, {"frisbee": 0.01}], strength=1, enough=1)
     found = charges(check, tokenizer, "a frisbee", rows=6)
-    assert found.shape[1] > 1
-    assert found[:, 0].tolist() == pytest.approx([0] * 3 + [COST] * 3)
+    # The tokens are "f", "ris" and "bee".
+    torch.testing.assert_close(found, torch.tensor([[0, 0, 0]] * 3 + [[0, COST, 0]] * 3))
     with pytest.raises(ciic.InputError, match="2 photos, and generate has 3 rows"):
         charges(check, tokenizer, "a dog", rows=3)
 
