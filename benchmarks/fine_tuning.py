@@ -25,7 +25,7 @@ def main(args: argparse.Namespace) -> None:
 
     def captions(count: int) -> Path:
         args.out.mkdir(parents=True, exist_ok=True)
-        path = args.out / f"{args.split}-{count}.json"
+        path: Path = args.out / f"{args.split}-{count}.json"
         path.write_text(json.dumps({"images": train[:count] + val[:VAL] + scored}))
         return path
 
@@ -46,8 +46,9 @@ def main(args: argparse.Namespace) -> None:
         tuned = json.loads((runs["starter"] / "metrics.json").read_text())
         found = {"tuned": tuned["scores"]["CIDEr"], "over the starter": tuned["change"]["CIDEr"]}
         if "nothing" in runs:
-            pair = (scorer.read(runs[start] / "results.json") for start in ("nothing", "starter"))
-            found["over nothing"] = compare(*map(scorer.score, pair))["differences"]["CIDEr"]
+            files = (runs[start] / "results.json" for start in ("nothing", "starter"))
+            before, after = (scorer.score(scorer.read(file)) for file in files)
+            found["over nothing"] = compare(before, after)["differences"]["CIDEr"]
         print(count, json.dumps(found), flush=True)
 
 

@@ -3,14 +3,12 @@
 import dataclasses
 import logging
 import math
-import string
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
 
 from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import stack_views
@@ -26,11 +24,11 @@ from captioner.storage.writing import write_versioned_json
 from ..runs.folder import RunFolder
 from ..runs.loading import CONFIDENCE_FORMAT, stored_confidence
 from ..views.extraction import BATCH_SIZE, View, batched
-from ..views.photos import Pixels
+from .non_photos import non_photos
 
 logger = logging.getLogger(__name__)
 
-_MOST_IMAGES, _NON_PHOTOS = 500, 36
+_MOST_IMAGES = 500
 
 
 def fit_confidence(
@@ -63,7 +61,8 @@ def fit_confidence(
         photo_signs(member.views.batch([image.id for image in batch]).primary)
         for batch in batched(train, 50)
     ]
-    found = (regions for batch in batched(_non_photos(), BATCH_SIZE) for regions in view(batch))
+    drawn = non_photos([caption for image in train for caption in image.captions])
+    found = (regions for batch in batched(drawn, BATCH_SIZE) for regions in view(batch))
     others = stack_views([{"primary": regions.features.astype(np.float16)} for regions in found])
     fitted = Confidence.fit(
         torch.cat(signs), good, torch.cat(photos), photo_signs(others.primary), least
@@ -104,38 +103,3 @@ def _batches(
     for ids in batched(results, member.checkpoint.config.decode.batch_size):
         coded = [[*member.checkpoint.vocabulary.encode(results[i]), END] for i in ids]
         yield member.views.batch(ids), coded
-
-
-def _non_photos() -> Iterator[Pixels]:
-    """Blanks, noise and pages of text. A val split has none, and a model is sure of them too."""
-    random = np.random.default_rng(0)
-    for number in range(_NON_PHOTOS):
-        kind, turn = number % 3, number // 3
-        side, colour = int(random.integers(100, 700)), random.integers(256, size=3)
-        if kind == 0:
-            first = [(0, 0, 0), (255, 255, 255), (128, 128, 128)][turn] if turn < 3 else colour
-            shade = np.linspace(0, 90 * (turn % 4 == 3), side)[:, None, None]
-            pixels = (
-                np.ones((side, side, 3)) * first
-                + shade
-                + random.normal(0, turn % 2, (side, side, 3))
-            )
-        elif kind == 1:
-            shape = (side, side, 3 if turn % 4 else 1)
-            uniform = random.uniform(0, 255, shape)
-            pixels = np.broadcast_to(
-                uniform if turn % 3 else random.normal(128, 9 * turn + 20, shape), (side, side, 3)
-            )
-        else:
-            pixels = _page(random, dark=turn % 4 == 3).astype(float)
-        yield pixels.clip(0, 255).astype(np.uint8)
-
-
-def _page(random: np.random.Generator, *, dark: bool) -> Pixels:
-    size, lines = int(random.integers(9, 36)), int(random.integers(6, 60))
-    page = Image.new("RGB", (640, int(random.integers(480, 900))), "black" if dark else "white")
-    pen, font, letters = ImageDraw.Draw(page), ImageFont.load_default(size), string.ascii_lowercase
-    for line in range(lines):
-        text = "".join(random.choice(list(letters + "eeettaaoin" + " " * 7), 1100 // size))
-        pen.text((30, 30 + 1.5 * size * line), text, "white" if dark else "black", font)
-    return np.array(page)

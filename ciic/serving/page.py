@@ -17,6 +17,7 @@ from captioner.data.batches import stack_views
 from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
+from captioner.storage import limits
 
 from ..views.describing import Describer
 from ..views.photo_captioner import PhotoCaptioner
@@ -41,7 +42,7 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
             ssr_mode=False,
             mcp_server=False,
             enable_monitoring=False,
-            max_file_size="100mb",
+            max_file_size=limits.UPLOAD_BYTES,
             footer_links=[],
             head=f"<script>{Path(__file__).with_suffix('.js').read_text()}</script>",
             # Gradio's own fonts would be fetched from elsewhere.
@@ -95,7 +96,7 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
             with gr.Column():
                 # Files, so that our loader is the first to read them.
                 file = gr.File(label="Photos", file_count="multiple", height=150, elem_id="file")
-                chosen = gr.Radio([], label="Photo", visible=False, elem_id="photo")
+                chosen = gr.Radio([], label="Photo", interactive=True, elem_id="photo")
                 picture = gr.Image(show_label=False, interactive=False, buttons=[], height=400)
             with gr.Column():
                 caption, text, confidence = map(_text, ("Caption", "Text", "Confidence"))
@@ -120,7 +121,7 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
             """Emptied, the file box stays a place to drop the next ones."""
             state.paths, state.uploads = list(map(str, paths or state.paths)), state.uploads + 1
             names = [(Path(path).name, k) for k, path in enumerate(state.paths)]
-            return None, gr.Radio(names, value=0, visible=len(names) > 1)
+            return None, gr.Radio(names, value=0)
 
         def describe(path: str, on: list[int] | None, decoding: Decoding) -> dict[Any, Any]:
             upload = opened(path)

@@ -134,7 +134,10 @@ def _spellings(
             if ids and tokenizer.unk_token_id not in ids:
                 said = (tokenizer.decode(ids[:k]).strip().lower() for k in range(1, len(ids)))
                 sure = (commits(text[len(term) - len(last) :], last) for text in said)
-                spellings[ids] = number, next(itertools.compress(itertools.count(1), sure), len(ids))
+                spellings[ids] = (
+                    number,
+                    next(itertools.compress(itertools.count(1), sure), len(ids)),
+                )
     return spellings
 
 

@@ -100,7 +100,9 @@ DROP = """const files = new DataTransfer();
         new DragEvent("drop", {dataTransfer: files, bubbles: true, cancelable: true}))"""
 
 
-def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(browser, server, fitted):
+def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(
+    browser, server, fitted, tmp_path
+):
     photos = [fitted.scenes.images / f"test_0000{n}.png" for n in range(3)]
     rows = ciic.load(fitted.run).describe(photos)
     browser.open(server)
@@ -113,12 +115,11 @@ def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(browse
     assert upload(browser, *photos) == rows[0]["caption"]
     browser.until(lambda: browser.all("#photo input")[2:])[0].click()
     browser.until(lambda: value(browser, "text") == rows[2]["text"])
+    saving = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
     browser.one("#download").click()
-    address = (
-        browser.run("return [...document.links].find(a => a.download)?.href")
-        or browser.until(lambda: [a for a in browser.requests() if a.endswith("captions.csv")])[0]
-    )
-    table = csv.DictReader(LOCAL.get(address).text.splitlines())
+    browser.until((saved := tmp_path / "captions.csv").exists)
+    table = csv.DictReader(saved.read_text("utf-8-sig").splitlines())
     assert [(r["file"], r["text"]) for r in table] == [
         (p.name, r["text"]) for p, r in zip(photos, rows, strict=True)
     ]
