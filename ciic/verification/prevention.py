@@ -22,6 +22,8 @@ from .sightings import Looker, Photo
 
 # Chosen on val. An object that is at least this likely costs nothing.
 STRENGTH, ENOUGH = 4.0, 0.9
+# Words that start like an object's name, which a tokenizer's pieces do not reveal.
+_OTHER_WORDS = ("bulldozer", "dough", "flaming", "grey", "hamburg", "mop", "roost")
 
 Tokens = tuple[int, ...]
 
@@ -117,6 +119,8 @@ def _spellings(
     def commits(start: str, word: str) -> bool:
         rest = word.removeprefix(start)
         if not start or rest == word or (len(rest) > 3 and rest in pieces):
+            return False
+        if any(other.startswith(start) for other in _OTHER_WORDS):
             return False
         longer = known[bisect.bisect(known, start) : bisect.bisect(known, start + "\uffff")]
         return all(word.startswith(other) or other.startswith(word) for other in longer)

@@ -50,6 +50,7 @@ def test_a_word_costs_the_same_however_many_tokens_it_has(tokenizer, absent, pai
 def test_with_nothing_there_other_words_stay_free(tokenizer):
     check = ciic.EvidenceCheck(tokenizer, dict.fromkeys(coco_classes(), 0.01))
     text = "So her fluffy hat may be free to go, as hot air and snow do at the bar or in a kit."
+    text += " A grey bulldozer passes a mop, some dough and a flaming torch."
     assert not charges(check, tokenizer, text).any()
 
 
