@@ -19,7 +19,12 @@ def field(record: object, key: str, kinds: type | tuple[type, ...], where: str) 
     if not isinstance(value, kinds) or isinstance(value, bool):
         wanted = _NAMES[kinds[0] if isinstance(kinds, tuple) else kinds]
         raise InputError(f"{where}: {key!r} must be {wanted}, not {reprlib.repr(value)}.")
-    return value
+    return uncoloured(value) if isinstance(value, str) else value
+
+
+def uncoloured(text: str) -> str:
+    """Without a terminal's colour codes, which would join the words beside them."""
+    return re.sub(r"\x1b\[[\d;]*m", "", text) if "\x1b" in text else text
 
 
 def id_field(record: object, key: str, where: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,9 +13,12 @@ from ..storage.job_files import unguard_cell
 from ..storage.reading import json_records, read_text
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, refuse_repeats
-from .fields import field, id_field
+from .fields import field, id_field, uncoloured
 from .matching import Photo, identify
 
+logger = logging.getLogger(__name__)
+
+_TITLE_LINES = 50
 # In each, the first that a record has is taken.
 _FILES = ("file", "file_name", "filename", "image", "image_path", "image_name", "img", "path")
 _IDS = ("image_id", "img_id", "imgid", "id", "question_id")
@@ -87,25 +91,36 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
         yield from records
 
 
+def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    """The number of its line, its separator and its names. Titles may stand above it."""
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        separator = max("\t;,", key=line.count)
+        cells = next(csv.reader([line[:9999].replace("\r", "")], delimiter=separator))
+        names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+        if len(names) > 1 and not {*_FILES, *_IDS}.isdisjoint(names):
+            if above := [each for each in lines[: number - 1] if each.strip('\t;, "\r\n')]:
+                logger.warning("%s: passed over %d lines above the header.", path, len(above))
+            return number, separator, names
+    raise InputError(f"{path}: has no header that names the photos' column, as image,caption does.")
+
+
 def _rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    separator = max("\t;,", key=text.lstrip().partition("\n")[0].count)
-    table, header = csv.reader(io.StringIO(text), delimiter=separator, strict=True), None
+    lines = io.StringIO(text).readlines()
+    start, separator, header = _header(lines, path)
+    table = csv.reader(lines[start:], delimiter=separator, strict=True)
     try:
-        for cells in (cells for cells in table if "".join(cells).strip()):
-            where = f"{path}, line {table.line_num}"
-            if header is None:
-                header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-            elif len(cells) != len(header):
+        for cells in (cells for cells in table if "".join(cells).strip() not in ("", "```")):
+            where = f"{path}, line {start + table.line_num}"
+            if len(cells) != len(header):
                 raise InputError(
                     f"{where}: has {len(cells)} cells, and the header {len(header)}. Quote a "
-                    f"caption that holds {separator!r}, and put the header in the first line."
+                    f"caption that holds {separator!r}."
                 )
-            else:
-                # The mark that keeps a spreadsheet from running a cell is no part of it.
-                cells = list(map(unguard_cell, cells))
-                yield where, dict(zip(header, cells, strict=True))
+            # The mark that keeps a spreadsheet from running a cell is no part of it.
+            yield where, dict(zip(header, map(unguard_cell, cells), strict=True))
     except csv.Error as error:
-        raise InputError(f"{path}, line {table.line_num}: not valid CSV ({error}).") from error
+        where = f"{path}, line {start + table.line_num}"
+        raise InputError(f"{where}: not valid CSV ({error}).") from error
 
 
 def _photo(entry: Any, where: str) -> Photo:
@@ -140,6 +155,6 @@ def _caption(entry: dict[str, Any], where: str, key: str | None) -> str:
         )
     value = entry.get(found[0])
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
-        return value[0]
+        return uncoloured(value[0])
     caption: str = field(entry, found[0], str, where)
     return caption

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from ...errors import InputError
 from ...storage import limits
+from ..fields import uncoloured
 from ..vocabulary import split_words
 
 SPLITS = ("train", "val", "test")
@@ -57,7 +58,7 @@ def checked_caption(caption: str, where: str) -> str:
             f"{where}: a caption of {len(caption):,} characters, and the limit is "
             f"{limits.CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is not closed."
         )
-    return caption
+    return uncoloured(caption)
 
 
 def split_name(text: str, where: str) -> str:

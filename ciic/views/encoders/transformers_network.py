@@ -65,8 +65,10 @@ def pretrained(kind: Any, name: str, revision: str | None, **options: Any) -> An
     options |= {"revision": revision, "trust_remote_code": False}
     with _quiet():
         # A commit's files never change, and asking a hub that is down takes a minute.
-        with contextlib.suppress(OSError):
-            return kind.from_pretrained(name, local_files_only=True, **options)
+        # But a tokenizer may load wrongly from a cache that only the image encoder has filled.
+        if kind not in (transformers.AutoProcessor, transformers.AutoTokenizer):
+            with contextlib.suppress(OSError):
+                return kind.from_pretrained(name, local_files_only=True, **options)
         if "config" in options:
             logger.info("Downloading %s, once.", name)
         return kind.from_pretrained(name, **options)

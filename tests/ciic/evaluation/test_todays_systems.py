@@ -135,3 +135,17 @@ def test_the_default_image_text_model_prefers_the_true_caption(real_data):
     )
     assert right["scores"]["ImageText"] > wrong["scores"]["ImageText"] + 5
     assert f"imagetext:{SIGLIP}@" in right["signature"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Run 3, beam 5\n\nImage,Caption\na.jpg,A dog.\n",
+        "sep=;\nimage;caption\na.jpg;A dog.\n",
+        "```csv\nimage,caption\na.jpg,A dog.\n```\n",
+        "image,caption\na.jpg,\x1b[32mA dog.\x1b[0m\n",
+    ],
+)
+def test_results_in_a_table_may_have_a_title_or_colour_codes(text, tmp_path):
+    (file := tmp_path / "results.csv").write_text(text)
+    assert read_results(file) == {"a.jpg": "A dog."}
