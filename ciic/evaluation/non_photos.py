@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -22,13 +23,13 @@ _FONTS = (
 
 
 def non_photos(captions: Sequence[str]) -> Iterator[Pixels]:
-    """Pages hold `captions`, because an encoder reads them, and may see what the words name."""
-    random = np.random.default_rng(0)
+    """An encoder reads pages, so some hold `captions`, and the others Python's manual."""
+    random, manual = np.random.default_rng(0), " ".join(topics.values()).split(". ")
     for turn in range(_EACH):
         for draw in (_blank, _noise):
             yield draw(random, turn, int(random.integers(100, 700))).clip(0, 255).astype(np.uint8)
     for turn in range(_PAGES):
-        yield _page(random, turn, captions)
+        yield _page(random, turn, manual if turn % 3 else captions)
 
 
 def _blank(random: np.random.Generator, turn: int, side: int) -> np.ndarray:
@@ -43,16 +44,18 @@ def _noise(random: np.random.Generator, turn: int, side: int) -> np.ndarray:
     return np.broadcast_to(values, (side, side, 3))
 
 
-def _page(random: np.random.Generator, turn: int, captions: Sequence[str]) -> Pixels:
+def _page(random: np.random.Generator, turn: int, sentences: Sequence[str]) -> Pixels:
     import matplotlib
 
-    size, lines = int(9 * 5 ** random.random()), int(random.integers(6, 60))
+    size, lines = int(7 * 6 ** random.random()), int(random.integers(6, 60))
     file = Path(matplotlib.get_data_path(), "fonts", "ttf", f"{_FONTS[turn % len(_FONTS)]}.ttf")
     colours = [tuple(random.integers(low, low + 50, 3).tolist()) for low in (206, 0)]
     paper, ink = colours[:: -1 if turn % 4 == 3 else 1] if turn % 2 else ("white", "black")
     page = Image.new("RGB", (640, int(random.integers(400, 900))), paper)
-    text = " ".join(f"{captions[k].capitalize()}." for k in random.integers(len(captions), size=99))
-    wrapped = "\n".join(textwrap.wrap(text, 1100 // size)[:lines])
+    chosen = (sentences[k].capitalize() for k in random.integers(len(sentences), size=99))
+    text = (". " if turn % 5 > 1 else ".\n").join(" ".join(each.split()) for each in chosen)
+    rows = [row for part in text.split("\n") for row in textwrap.wrap(part, 1100 // size)]
+    wrapped = "\n".join(rows[:lines])
     ImageDraw.Draw(page).text(
         (30, 30), wrapped, ink, ImageFont.truetype(file, size), spacing=size // 2
     )
