@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--prompt and --detector are for a Hugging Face model.")
     elif files:
         audit = audit_photos(
-            model_path(str(args.model)) if not args.model.exists() else args.model,
+            model_path(args.model),
             files,
             given,
             [args.words],

@@ -51,9 +51,11 @@ def run(args: argparse.Namespace) -> None:
     from captioner.generation.inference import caption_images, place_model
     from captioner.runtime.devices import choose_device
 
+    from ..runs.folder import model_path
     from ..runs.loading import load_store_captioner
     from ..runs.splits import OwnPhotos, choose_images
 
+    args.model = list(map(model_path, args.model))
     refuse_overwrite(args.out, [args.captions, *args.model])
     device, decoding = choose_device(args.device), decoding_of(args)
     members = [load_store_captioner(path, args.features) for path in args.model]

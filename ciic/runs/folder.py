@@ -14,8 +14,9 @@ STARTER = Path(__file__).resolve().parent.parent / "starter" / "starter.safetens
 
 
 def model_path(name: str | Path | None) -> Path:
-    """The starter model for None or "starter". A folder of that name is "./starter"."""
-    return STARTER if name is None or name == "starter" else Path(name)
+    """The starter model for None or "starter", unless a run here has that name."""
+    is_starter = str(name) == "starter" and not Path("starter", "captioner").is_dir()
+    return STARTER if name is None or is_starter else Path(name)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from captioner.config import Config, configured
 from captioner.errors import InputError
 from captioner.storage.stage_records import StageRecord, file_digest
 
-from .folder import RunFolder, model_path
+from .folder import STARTER, RunFolder
 from .loading import find_checkpoint, load_checkpoint
 
 
 class Origin:
     def __init__(self, name: str | Path) -> None:
-        self.path = model_path(name)
+        # Also when a run of that name is here: it may be the one that is being made.
+        self.path = STARTER if name == "starter" else Path(name)
         self.checkpoint: Checkpoint = load_checkpoint(self.path)
         self.inputs = {"model": file_digest(find_checkpoint(self.path))}
 

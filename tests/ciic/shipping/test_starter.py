@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import ciic
-from ciic.runs.folder import STARTER
+from ciic.runs.folder import STARTER, model_path
 from ciic.runs.loading import load_checkpoint
 from tests.encoders import SIGLIP, require_download
 from tests.support import ROOT, python
@@ -58,3 +58,10 @@ def test_without_a_network_it_says_how_to_give_the_encoder_and_takes_it(starter,
     folder = hf_hub_download(SIGLIP, "config.json").removesuffix("config.json")
     done = python(*command, env=env | {"CIIC_ENCODER": folder})
     assert done.stdout == f"{photo}\t{starter.caption(photo)}\n", done.stderr
+
+
+def test_a_run_named_starter_is_not_hidden_by_ours(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert model_path("starter") == STARTER
+    (tmp_path / "starter" / "captioner").mkdir(parents=True)
+    assert (model_path("starter").resolve(), model_path(None)) == (tmp_path / "starter", STARTER)
