@@ -10,6 +10,7 @@ from pathlib import Path
 import ciic
 from captioner.data.annotations import read_splits
 from captioner.storage.reading import read_json
+from ciic.audit.black_box import audit
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +19,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     data = read_json(args.run / "data.json")
     images = read_splits(args.run / data["captions"])["test"][: args.photos]
-    found = ciic.audit(
+    found = audit(
         ciic.load(args.run).caption,
         [args.run / data["images"] / image.file for image in images],
         instances=args.run / data["instances"],

@@ -9,46 +9,52 @@ import time
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from captioner.metrics.tables import Cell, Table
 from ciic.evaluation.score_files import Scorer
+from ciic.verification.estimates import shift_chances
 from ciic.verification.sightings import Looker
 from ciic.verification.verify import verify
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
+PERSON = 1.0
 
 
 def fit(scorer: Scorer, folder: Path, files: list[Path]) -> None:
     """Print `CALIBRATION`. Every system weighs the same.
 
-    Nearly all of these photos show a person, so mentions alone would teach that a person is always
-    there. That weight is instead the shift of the best threshold, over all photos and classes.
+    Nearly all of these photos show a person, so a fit would teach that a named person is always
+    there. That weight is instead `PERSON`, under half of what a fit gives.
     """
     assert scorer.chair
     looker, names = Looker(), {image.id: image.file for image in scorer.images}
-    signs, truth, weights, everything = [], list[bool](), [], dict[object, object]()
+    signs, truth, weights, ends = [], list[bool](), [], []
     for results in map(scorer.read, files):
         before = len(truth)
         for image_id, caption in results.items():
             check = scorer.chair.check(image_id, caption, scorer.references[image_id])
             seen = looker(folder / names[image_id]).classes
-            everything |= {(image_id, n): (*s.signs(), n in check.present) for n, s in seen.items()}
             for name in sorted({mention.name for mention in check.mentioned}):
                 signs.append(seen[name].signs())
                 truth.append(name in check.present)
         weights += [400 / (len(truth) - before)] * (len(truth) - before)
-    x, y, w, pairs = map(np.array, (signs, truth, weights, list(everything.values())))
+        ends.append(len(truth))
+    x, y, w = map(np.array, (signs, truth, weights))
     things = x[:, 2] == 0
     fitted = LogisticRegression().fit(x[things, :2], y[things], w[things])
-    scores, thresholds = fitted.decision_function(pairs[:, :2])[:, None], []
-    for rows in (pairs[:, 2] == 0, pairs[:, 2] == 1):
-        even = LogisticRegression(class_weight="balanced").fit(scores[rows], pairs[rows, 3])
-        thresholds.append(-even.intercept_[0] / even.coef_[0, 0])
-    values = (*fitted.coef_[0], thresholds[0] - thresholds[1], fitted.intercept_[0])
+    values = (*fitted.coef_[0], PERSON, fitted.intercept_[0])
     print(f"CALIBRATION = {tuple(np.round(values, 2).tolist())}")
-    print(f"CALIBRATION_SHARE = {np.average(y[things], weights=w[things]):.2f}")
+    systems = np.split(expit(x @ values[:3] + values[3]), ends[:-1])
+
+    def excess(share: float) -> float:
+        """Of the objects estimated to be there, over those that are."""
+        return float(sum(shift_chances(p, np.ones(len(p)), share).sum() for p in systems) - y.sum())
+
+    print(f"CALIBRATION_SHARE = {brentq(excess, 0.5, 0.99):.3f}")
 
 
 def measure(scorer: Scorer, folder: Path, files: list[Path]) -> None:

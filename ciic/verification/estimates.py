@@ -37,11 +37,11 @@ def estimate_rates(
         weights = np.bincount(
             random.integers(len(captions), size=len(captions)), minlength=len(captions)
         )
-        shifted = _shifted(chances, weights[owner], fitted_share)
+        shifted = shift_chances(chances, weights[owner], fitted_share)
         draws.append(rates(1.0 * (random.random(len(chances)) > shifted), weights))
     once = np.ones(len(captions))
     values, names = (
-        rates(1 - _shifted(chances, once[owner], fitted_share), once),
+        rates(1 - shift_chances(chances, once[owner], fitted_share), once),
         ("EstimatedCHAIRs", "EstimatedCHAIRi"),
     )
     return {
@@ -50,7 +50,7 @@ def estimate_rates(
     }
 
 
-def _shifted(chances: Array, weights: Array, fitted: float | None) -> Array:
+def shift_chances(chances: Array, weights: Array, fitted: float | None) -> Array:
     shifted = chances
     for _ in range(_ROUNDS if fitted else 0):
         assert fitted

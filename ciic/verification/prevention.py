@@ -21,7 +21,7 @@ from captioner.metrics.chair.word_list import plain
 from .sightings import Looker, Photo
 
 # Chosen on val. An object that is at least this likely costs nothing.
-STRENGTH, ENOUGH = 4.0, 0.9
+STRENGTH, ENOUGH = 10.0, 0.8
 # Words that start like an object's name, which a tokenizer's pieces do not reveal.
 _OTHER_WORDS = ("bulldozer", "dough", "flaming", "grey", "hamburg", "mop", "roost")
 

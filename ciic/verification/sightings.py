@@ -21,9 +21,9 @@ from ..views.photos import UnreadablePhoto, load_photo, to_pixels
 
 Photo = str | Path | Image.Image
 # A logistic regression on `Sighting.signs`, and its bias. benchmarks/verification.py fits it.
-CALIBRATION = (1.18, 1.72, 0.0, 3.85)
-# The share of named objects that were there, in the captions that it was fitted on.
-CALIBRATION_SHARE = 0.85
+CALIBRATION = (1.06, 0.62, 1.0, 3.38)
+# The share of named objects that those probabilities take to be there, before the detector looks.
+CALIBRATION_SHARE = 0.869
 _LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.05, 0.4, 20
 
 
@@ -36,7 +36,7 @@ class Sighting(NamedTuple):
     boxes: list[list[float]]
 
     def signs(self) -> tuple[float, ...]:
-        # OWL-ViT gives people lower scores than things.
+        # Captioners invent people less often than things.
         return self.logit, self.margin, float(self.name == "person")
 
 
