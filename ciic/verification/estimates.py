@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from captioner.metrics.tally import RESAMPLES, Array, interval
+from captioner.metrics.tally import RESAMPLES, Array
 
 _ROUNDS = 30
 # The fitted share counts as this many mentions, so that a few photos cannot move it far.
@@ -44,9 +44,12 @@ def estimate_rates(
         rates(1 - shift_chances(chances, once[owner], fitted_share), once),
         ("EstimatedCHAIRs", "EstimatedCHAIRi"),
     )
+    # On a few photos every draw may agree, and leave the mean outside.
+    lows, highs = np.percentile(draws, [2.5, 97.5], axis=0)
+    ends = zip(np.minimum(lows, values).tolist(), np.maximum(highs, values).tolist(), strict=True)
     return {
         "scores": dict(zip(names, map(float, values), strict=True)),
-        "intervals": dict(zip(names, map(interval, np.array(draws).T), strict=True)),
+        "intervals": dict(zip(names, ends, strict=True)),
     }
 
 

@@ -180,3 +180,9 @@ def test_the_mark_follows_model_labelled_boxes_into_every_score(cli, scenes, det
     assert f"model-labelled:{model}" in metrics["signature"]
     assert "judged by model-labelled boxes" in (run / "report.html").read_text()
     assert cli("audit", "--model", run, "--limit", 1, "--json").json["model_labelled"] == model
+
+
+def test_an_estimate_from_one_photo_lies_in_its_interval():
+    found = estimate_rates([[(0.01, 1)]], None)
+    assert found["scores"]["EstimatedCHAIRs"] == pytest.approx(99)
+    assert found["intervals"]["EstimatedCHAIRs"] == pytest.approx((99, 100))
