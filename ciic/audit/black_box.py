@@ -22,10 +22,12 @@ from .words import THRESHOLD, Record, audited_spans, extra_words, judge, removal
 
 Captioner = Callable[[Image.Image], str]
 Boxes = Mapping[str, Sequence[Sequence[float]]]
-_LEAST_SCORE, _MOST_CLASSES = 0.15, 6
+# The first object that was seen of each class: its area, and its picture.
+StandIns = dict[str, tuple[float, Image.Image]]
+_LEAST_SCORE, _MOST_CLASSES, _MOST_SWAPS, _STAND_IN_SIDE = 0.15, 6, 3, 384
 NEEDS_PROBABILITIES = (
     "Without the model's probabilities, a word has no probability, its chance is 1 or 0, and a "
-    "removed context is not barred from the new caption."
+    "removed context cannot be barred from the new caption. If it is still named, it is swapped."
 )
 
 
@@ -59,7 +61,7 @@ def audit(
         images = [CaptionedImage(name, name, "", (), ()) for name in names]
         class_names, known = found.class_names, known_objects(found, images, Path(instances))
     looker, records = functools.cache(lambda: Looker(detector, device)), list[Record]()
-    more_words = extra_words(words)
+    more_words, stand_ins = extra_words(words), StandIns()
     for number, (name, photo) in enumerate(
         tqdm(list(zip(names, listed, strict=True)), "audit", unit="photo", delay=5)
     ):
@@ -75,7 +77,12 @@ def audit(
                 _detected(looker(), photo) if objects is None else objects[number], pixels
             )
         rules = rules_for(frozenset([*class_names, *(thing.name for thing in there)]))
-        records.append({"file": name} | _audit_photo(captioner, pixels, there, rules, more_words))
+        record = _audit_photo(captioner, pixels, there, rules, more_words, stand_ins)
+        records.append({"file": name} | record)
+        for thing in there:
+            if thing.name not in stand_ins and (part := pixels[thing.window(pixels)]).size:
+                (picture := Image.fromarray(part)).thumbnail((_STAND_IN_SIDE, _STAND_IN_SIDE))
+                stand_ins[thing.name] = thing.area(), picture
     pairs = rank_pairs(records)
     mark_misread(pairs, records)
     rule = {"removed_from": "photos", "threshold": THRESHOLD, "least_photos": LEAST_PHOTOS}
@@ -110,6 +117,7 @@ def _audit_photo(
     objects: list[Object],
     rules: CorrectedRules,
     more_words: set[str],
+    stand_ins: StandIns,
 ) -> Record:
     def caption_of(version: Pixels) -> str:
         if not isinstance(caption := captioner(Image.fromarray(version)), str):
@@ -123,9 +131,36 @@ def _audit_photo(
     spans, records = audited_spans(rules, words, more_words), {}
     sets = removals(rules, objects) if spans else {}
     without = {name: caption_of(blank(pixels, objects, gone)) for name, gone in sets.items()}
+
+    def names(text: str, name: str) -> bool:
+        return any(name == found for *_, found in rules.locate(split_caption(text)))
+
+    @functools.cache
+    def without_context(name: str) -> Record:
+        """A captioner may name its usual guess for a blank. Another object leaves it no room."""
+        area = max(objects[index].area() for index in sets[name])
+        # One of another size would be another kind of thing, and change the rest of the scene.
+        others = [
+            other
+            for other, (size, _) in stand_ins.items()
+            if rules.class_of(other) not in sets and area / 2 < size < 2 * area
+        ]
+        others.sort(key=lambda other: abs(stand_ins[other][0] - area))
+        for other in others[:_MOST_SWAPS] if names(without[name], name) else ():
+            text = caption_of(blank(pixels, objects, sets[name], stand_ins[other][1]))
+            if not names(text, name):
+                return {"caption": text, "swapped_for": other}
+        return {"caption": without[name]}
+
     for start, end, name in spans:
         word = " ".join(words[start:end])
         trials = {gone: measure(text, word) | {"caption": text} for gone, text in without.items()}
+        # Only a word that outlives its own object can rest on a context.
+        if name not in trials or trials[name]["chance"]:
+            for gone in (gone for gone in sets if gone != name and trials[gone]["chance"]):
+                trials[gone] = measure(without_context(gone)["caption"], word) | without_context(
+                    gone
+                )
         records[word] = judge(word, name, measure(caption, word), trials)
     boxes = [{"class": name, "box": list(box)} for name, box in objects]
     return {"caption": caption, "objects": boxes, "words": list(records.values())}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from captioner.data.instances import BoxedImage
 from captioner.data.store import Regions
@@ -75,8 +76,13 @@ def _scaled(name: str, box: Sequence[float], size: Sequence[int]) -> Object:
     return Object(name, tuple(np.divide(box, np.tile(size, 2)).tolist()))
 
 
-def blank(pixels: Pixels, objects: Sequence[Object], gone: Collection[int]) -> Pixels:
-    """These objects' boxes, each filled with the median colour around it.
+def blank(
+    pixels: Pixels,
+    objects: Sequence[Object],
+    gone: Collection[int],
+    stand_in: Image.Image | None = None,
+) -> Pixels:
+    """These objects' boxes, each filled with the median colour around it, or with `stand_in`.
 
     Smaller objects inside a box are spared, as a fork is when its table goes.
     """
@@ -90,6 +96,8 @@ def blank(pixels: Pixels, objects: Sequence[Object], gone: Collection[int]) -> P
             if index not in gone and other.area() < thing.area():
                 covered[other.window(pixels)] = False
         result[covered] = colour
+        if stand_in and (inside := covered[window := thing.window(pixels)]).size:
+            result[window][inside] = np.array(stand_in.resize(inside.shape[::-1]))[inside]
     return result
 
 

@@ -13,8 +13,8 @@ COLOURS = {"cake": (255, 0, 0), "cup": (0, 255, 0), "fork": (0, 0, 255), "spoon"
 
 def scene(*names):
     photo, boxes = Image.new("RGB", (100, 100), "white"), {}
-    for name, left in zip(names, (10, 60), strict=True):
-        photo.paste(COLOURS[name], box := (left, 40, left + 20, 60))
+    for name, box in zip(names, [(10, 20, 50, 60), (60, 40, 80, 60)], strict=True):
+        photo.paste(COLOURS[name], box)
         boxes[name] = [box]
     return photo, boxes
 
@@ -51,6 +51,13 @@ def test_a_shortcut_is_flagged_and_neither_an_honest_nor_a_misreading_captioner_
     ]
     with pytest.raises(ciic.InputError, match="must return text"):
         flagged(lambda photo: [])
+
+
+def test_a_shortcut_is_found_when_its_context_is_also_the_guess_for_a_blank():
+    def guessing(photo):
+        return "A cake and a fork" if "cake" in honest(photo) else "A cup and a spoon"
+
+    assert sorted(flagged(guessing)) == [("fork", "cake", False), ("spoon", "cup", False)]
 
 
 def test_a_hugging_face_model_by_its_folder(cli, scenes, tmp_path):
