@@ -131,6 +131,7 @@ def _audit_photo(
     spans, records = audited_spans(rules, words, more_words), {}
     sets = removals(rules, objects) if spans else {}
     without = {name: caption_of(blank(pixels, objects, gone)) for name, gone in sets.items()}
+    areas = {name: max(objects[index].area() for index in gone) for name, gone in sets.items()}
 
     def names(text: str, name: str) -> bool:
         return any(name == found for *_, found in rules.locate(split_caption(text)))
@@ -138,14 +139,8 @@ def _audit_photo(
     @functools.cache
     def without_context(name: str) -> Record:
         """A captioner may name its usual guess for a blank. Another object leaves it no room."""
-        area = max(objects[index].area() for index in sets[name])
-        # One of another size would be another kind of thing, and change the rest of the scene.
-        others = [
-            other
-            for other, (size, _) in stand_ins.items()
-            if rules.class_of(other) not in sets and area / 2 < size < 2 * area
-        ]
-        others.sort(key=lambda other: abs(stand_ins[other][0] - area))
+        others = [other for other in stand_ins if rules.class_of(other) not in sets]
+        others.sort(key=lambda other: abs(stand_ins[other][0] - areas[name]))
         for other in others[:_MOST_SWAPS] if names(without[name], name) else ():
             text = caption_of(blank(pixels, objects, sets[name], stand_ins[other][1]))
             if not names(text, name):
@@ -155,12 +150,12 @@ def _audit_photo(
     for start, end, name in spans:
         word = " ".join(words[start:end])
         trials = {gone: measure(text, word) | {"caption": text} for gone, text in without.items()}
-        # Only a word that outlives its own object can rest on a context.
+        # Only a word that outlives its own object can rest on a context. A swap disturbs more
+        # than a blank, so it is kept for what is larger than that object.
         if name not in trials or trials[name]["chance"]:
-            for gone in (gone for gone in sets if gone != name and trials[gone]["chance"]):
-                trials[gone] = measure(without_context(gone)["caption"], word) | without_context(
-                    gone
-                )
+            for gone in (gone for gone in sets if areas[gone] > areas.get(name or "", 0)):
+                found = without_context(gone)
+                trials[gone] = measure(found["caption"], word) | found
         records[word] = judge(word, name, measure(caption, word), trials)
     boxes = [{"class": name, "box": list(box)} for name, box in objects]
     return {"caption": caption, "objects": boxes, "words": list(records.values())}
