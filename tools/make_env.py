@@ -54,7 +54,8 @@ def wanted_spec(cuda: bool) -> str:
 def solve_with_client(spec: Path) -> bool:
     exists = (PREFIX / "conda-meta" / "history").exists()
     if client := shutil.which("micromamba"):
-        call(client, "install" if exists else "create", "-q", "-y", "-p", PREFIX, "-f", spec)
+        # Not quiet, as it would then hide why a solve failed.
+        call(client, "install" if exists else "create", "-y", "-p", PREFIX, "-f", spec)
     elif client := shutil.which("mamba") or shutil.which("conda"):
         os.environ.update(CONDA_ALWAYS_YES="true", MAMBA_ALWAYS_YES="true")
         call(client, "env", "update" if exists else "create", "-q", "-p", PREFIX, "-f", spec)

@@ -70,14 +70,14 @@ def audit(
         except UnreadablePhoto as error:
             records.append({"file": name, "error": str(error)})
             continue
+        caption = _caption(captioner, pixels)
         if known is not None:
             there = known[name]
         else:
-            there = given_objects(
-                _detected(looker(), photo) if objects is None else objects[number], pixels
-            )
+            boxes = _detected(looker(), photo, caption) if objects is None else objects[number]
+            there = given_objects(boxes, pixels)
         rules = rules_for(frozenset([*class_names, *(thing.name for thing in there)]))
-        record = _audit_photo(captioner, pixels, there, rules, more_words, stand_ins)
+        record = _audit_photo(captioner, pixels, caption, there, rules, more_words, stand_ins)
         records.append({"file": name} | record)
         for thing in there:
             if thing.name not in stand_ins and (part := pixels[thing.window(pixels)]).size:
@@ -97,16 +97,28 @@ def _photos_of(photo: Photo) -> Sequence[Photo]:
     return find_photos(Path(str(photo))) if is_folder else [photo]
 
 
-def _detected(looker: Looker, photo: Photo) -> Boxes:
-    """The classes that are seen best. Each costs the captioner another pass."""
+def _caption(captioner: Captioner, pixels: Pixels) -> str:
+    if not isinstance(caption := captioner(Image.fromarray(pixels)), str):
+        raise InputError(f"The captioner must return text, and returned {caption!r:.80}.")
+    return caption
+
+
+def _detected(looker: Looker, photo: Photo, caption: str) -> Boxes:
+    """The named objects that `verify` accepts, then those seen best. Each costs another caption."""
+    mentions = rules_for(frozenset(coco_classes())).locate(split_caption(caption))
     seen = sorted(looker(photo).classes.values(), key=lambda each: -each.logit)
+    said = {name for *_, name in mentions}
+    named = [each for each in seen if each.name in said and looker.probability(each) >= 0.5]
+    # The detector's other name for a named object is no context of it.
+    taken = [each.boxes[0][1:] for each in named]
+    others = [each for each in seen if not each.margin and each.boxes[0][1:] not in taken]
     boxes = {
         each.name: [
             box
             for score, *box in each.boxes
-            if score >= _LEAST_SCORE and box[0] < box[2] and box[1] < box[3]
+            if (score >= _LEAST_SCORE or box in taken) and box[0] < box[2] and box[1] < box[3]
         ]
-        for each in [each for each in seen if not each.margin][:_MOST_CLASSES]
+        for each in [*named, *others[: max(0, _MOST_CLASSES - len(named))]]
     }
     return {name: found for name, found in boxes.items() if found}
 
@@ -114,20 +126,18 @@ def _detected(looker: Looker, photo: Photo) -> Boxes:
 def _audit_photo(
     captioner: Captioner,
     pixels: Pixels,
+    caption: str,
     objects: list[Object],
     rules: CorrectedRules,
     more_words: set[str],
     stand_ins: StandIns,
 ) -> Record:
-    def caption_of(version: Pixels) -> str:
-        if not isinstance(caption := captioner(Image.fromarray(version)), str):
-            raise InputError(f"The captioner must return text, and returned {caption!r:.80}.")
-        return caption
+    caption_of = functools.partial(_caption, captioner)
 
     def measure(caption: str, word: str) -> Record:
         return {"probability": None, "chance": float(says(" ".join(split_caption(caption)), word))}
 
-    words = split_caption(caption := caption_of(pixels))
+    words = split_caption(caption)
     spans, records = audited_spans(rules, words, more_words), {}
     sets = removals(rules, objects) if spans else {}
     without = {name: caption_of(blank(pixels, objects, gone)) for name, gone in sets.items()}

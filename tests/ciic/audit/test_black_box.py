@@ -6,7 +6,8 @@ import transformers as tf
 from PIL import Image
 
 import ciic
-from tests.encoders import SQUARE, TOWER, VISION, letter_tokenizer
+from ciic.foreign.detectors import DEFAULT
+from tests.encoders import SQUARE, TOWER, VISION, letter_tokenizer, require_download
 
 COLOURS = {"cake": (255, 0, 0), "cup": (0, 255, 0), "fork": (0, 0, 255), "spoon": (255, 255, 0)}
 
@@ -92,3 +93,11 @@ def test_a_hugging_face_model_by_its_folder(cli, scenes, tmp_path):
     assert (isinstance(record["caption"], str), len(record["objects"]) > 1) == (True, True)
     (tmp_path / "model/model.safetensors").unlink()
     assert "cannot be loaded as an image-to-text model" in cli(*command).err
+
+
+def test_the_detectors_other_name_for_a_named_object_is_no_context(real_data):
+    require_download(DEFAULT)
+    # The detector takes this bear for a sheep.
+    photo = real_data / "coco-mini/images/000000000285.jpg"
+    (found,) = ciic.audit(lambda _: "A bear.", photo)["photos"]
+    assert {each["class"] for each in found["objects"]} == {"bear"}
