@@ -1,7 +1,7 @@
 """The causal intervention (CI) module, Eq. 9."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,30 @@ from torch import Tensor, nn
 from .kernels import multiply, onednn, pack
 from .layers import linear
 from .linear import Derived, Linear, may_reuse, packed_dtype
+
+
+class _Expectation(torch.autograd.Function):
+    """softmax(h E^T) E, with one [t, entries] array in each direction where autograd makes two."""
+
+    @staticmethod
+    def forward(context: Any, h: Tensor, entries: Tensor) -> Tensor:
+        weights = multiply(h, entries)
+        torch.softmax(weights, -1, out=weights)
+        mean = multiply(weights, entries.T)
+        context.save_for_backward(h, entries, weights, mean)
+        return mean
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        h, entries, weights, mean = context.saved_tensors
+        # Softmax's sum over the entries equals this one over the width, which is far shorter.
+        centre = (gradient * mean).sum(dim=1, keepdim=True)
+        of_scores = multiply(gradient.contiguous(), entries).sub_(centre).mul_(weights)
+        of_entries = None
+        if context.needs_input_grad[1]:
+            of_entries = multiply(of_scores.T, h.T).add_(multiply(weights.T, gradient.T))
+        return multiply(of_scores, entries.T), of_entries
 
 
 class Entries(NamedTuple):
@@ -25,14 +49,22 @@ class Entries(NamedTuple):
 
     def weights(self, h: Tensor) -> Tensor:
         """softmax(D h) for h [t, D], with scores scaled as in attention."""
-        h = h / math.sqrt(h.shape[-1])
-        if self.projection is not None:
-            h = multiply(h, self.projection.T)
-        return self._times(h, 0).softmax(dim=-1)
+        return self._times(self._queries(h), 0).softmax(dim=-1)
 
     def expectation(self, h: Tensor) -> Tensor:
-        mean = self._times(self.weights(h), 1)
+        is_plain = h.is_cpu and not (
+            torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+        )
+        mean: Tensor
+        if is_plain and h.requires_grad and self.keys is self.values:
+            mean = _Expectation.apply(self._queries(h), self.keys)
+        else:
+            mean = self._times(self.weights(h), 1)
         return mean if self.projection is None else multiply(mean, self.projection)
+
+    def _queries(self, h: Tensor) -> Tensor:
+        h = h / math.sqrt(h.shape[-1])
+        return h if self.projection is None else multiply(h, self.projection.T)
 
     def for_search(self, cache: Derived[tuple[Tensor, Tensor]]) -> "Entries":
         """Every layer and step reads the same entries, so they are packed once."""

@@ -14,7 +14,7 @@ from captioner.generation.search import beam_search, sample
 from captioner.modeling import cache, kernels, layers, linear
 from captioner.modeling.dropout import dropout
 from captioner.modeling.inputs import CaptionBatch
-from captioner.modeling.intervention import ConfounderDictionary
+from captioner.modeling.intervention import ConfounderDictionary, Entries
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
 from ciic.scenes.drawing import SHAPES
@@ -84,6 +84,15 @@ def test_onednn_gives_the_same_loss_and_gradients(preset, images, monkeypatch):
     monkeypatch.setattr(kernels, "onednn", lambda *a: calls.append(1) or onednn(*a))
     torch.testing.assert_close(gradients(), plain, rtol=1e-3, atol=1e-5)
     assert len(calls) > 80
+
+
+@pytest.mark.parametrize("count", [7, 3000])
+def test_the_lean_expectation_has_autograds_gradients(count):
+    h, table = (torch.randn(rows, 16, requires_grad=True) for rows in (70, count))
+    outer = torch.randn(70, 16)
+    ours, plain = Entries(table, table).expectation(h), (h @ table.T / 4).softmax(dim=1) @ table
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(y, (h, table), outer) for y in (ours, plain)))
 
 
 def test_narrow_entries_give_the_same_expectation_in_the_cheaper_order():

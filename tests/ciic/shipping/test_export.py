@@ -120,7 +120,9 @@ def test_fine_tuning_learns_new_words_and_reports_the_change(
     command = ["fit", "--captions", renamed, "--images", scenes.images, "--out", tmp_path / "new"]
     command += ["xe.lr=0.003", "xe.epochs=30", "--json", "--from"]
     metrics = cli(*command, exported).json
-    assert metrics["change"]["BLEU-1"]["interval"][0] > 0
+    results = json.loads((tmp_path / "new" / "results.json").read_text())
+    assert {each["caption"][:12] for each in results} == {"our bmw sees"}
+    assert metrics["change"]["CIDEr"]["b"] == metrics["scores"]["CIDEr"]
     assert metrics["change"]["CIDEr"]["a"] == metrics["before"]["scores"]["CIDEr"]
     assert (
         ciic.load(tmp_path / "new")
