@@ -14,8 +14,8 @@ STARTER = Path(__file__).resolve().parent.parent / "starter" / "starter.safetens
 
 
 def model_path(name: str | Path | None) -> Path:
-    """The starter model for None or "starter", unless a run here has that name."""
-    is_starter = str(name) == "starter" and not Path("starter", "captioner").is_dir()
+    """The starter model for None or "starter", unless something here has that name."""
+    is_starter = str(name) == "starter" and not Path("starter").exists()
     return STARTER if name is None or is_starter else Path(name)
 
 

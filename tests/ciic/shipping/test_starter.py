@@ -63,5 +63,8 @@ def test_without_a_network_it_says_how_to_give_the_encoder_and_takes_it(starter,
 def test_a_run_named_starter_is_not_hidden_by_ours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert model_path("starter") == STARTER
-    (tmp_path / "starter" / "captioner").mkdir(parents=True)
+    # A captioner's own `out` folder has no captioner/ in it.
+    (tmp_path / "starter" / "xe").mkdir(parents=True)
+    assert model_path("starter").resolve() == tmp_path / "starter"
+    (tmp_path / "starter" / "captioner").mkdir()
     assert (model_path("starter").resolve(), model_path(None)) == (tmp_path / "starter", STARTER)
