@@ -17,7 +17,6 @@ from captioner.data.batches import stack_views
 from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
-from captioner.storage import limits
 
 from ..views.describing import Describer
 from ..views.photo_captioner import PhotoCaptioner
@@ -42,7 +41,7 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
             ssr_mode=False,
             mcp_server=False,
             enable_monitoring=False,
-            max_file_size=limits.UPLOAD_BYTES,
+            max_file_size="100mb",
             footer_links=[],
             head=f"<script>{Path(__file__).with_suffix('.js').read_text()}</script>",
             # Gradio's own fonts would be fetched from elsewhere.
