@@ -13,12 +13,12 @@ from ..storage.job_files import unguard_cell
 from ..storage.reading import json_records, read_text
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, refuse_repeats
+from .captions.tables import TITLE_LINES
 from .fields import field, id_field, uncoloured
 from .matching import Photo, identify
 
 logger = logging.getLogger(__name__)
 
-_TITLE_LINES = 50
 # In each, the first that a record has is taken.
 _FILES = ("file", "file_name", "filename", "image", "image_path", "image_name", "img", "path")
 _IDS = ("image_id", "img_id", "imgid", "id", "question_id")
@@ -93,7 +93,7 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     """The number of its line, its separator and its names. Titles may stand above it."""
-    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+    for number, line in enumerate(lines[:TITLE_LINES], 1):
         separator = max("\t;,", key=line.count)
         cells = next(csv.reader([line[:9999].replace("\r", "")], delimiter=separator))
         names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]

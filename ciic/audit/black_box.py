@@ -103,11 +103,14 @@ def _caption(captioner: Captioner, pixels: Pixels) -> str:
     return caption
 
 
+def _named(rules: CorrectedRules, caption: str) -> set[str]:
+    return {mention.name for mention in rules.mentions(caption)}
+
+
 def _detected(looker: Looker, photo: Photo, caption: str) -> Boxes:
     """The named objects that `verify` accepts, then those seen best. Each costs another caption."""
-    mentions = rules_for(frozenset(coco_classes())).locate(split_caption(caption))
     seen = sorted(looker(photo).classes.values(), key=lambda each: -each.logit)
-    said = {name for *_, name in mentions}
+    said = _named(rules_for(frozenset(coco_classes())), caption)
     named = [each for each in seen if each.name in said and looker.probability(each) >= 0.5]
     # The detector's other name for a named object is no context of it.
     taken = [each.boxes[0][1:] for each in named]
@@ -143,17 +146,14 @@ def _audit_photo(
     without = {name: caption_of(blank(pixels, objects, gone)) for name, gone in sets.items()}
     areas = {name: max(objects[index].area() for index in gone) for name, gone in sets.items()}
 
-    def names(text: str, name: str) -> bool:
-        return any(name == found for *_, found in rules.locate(split_caption(text)))
-
     @functools.cache
     def without_context(name: str) -> Record:
         """A captioner may name its usual guess for a blank. Another object leaves it no room."""
         others = [other for other in stand_ins if rules.class_of(other) not in sets]
         others.sort(key=lambda other: abs(stand_ins[other][0] - areas[name]))
-        for other in others[:_MOST_SWAPS] if names(without[name], name) else ():
+        for other in others[:_MOST_SWAPS] if name in _named(rules, without[name]) else ():
             text = caption_of(blank(pixels, objects, sets[name], stand_ins[other][1]))
-            if not names(text, name):
+            if name not in _named(rules, text):
                 return {"caption": text, "swapped_for": other}
         return {"caption": without[name]}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from captioner.metrics.tally import RESAMPLES, Array
+from captioner.metrics.tally import RESAMPLES, Array, interval
 
 _ROUNDS = 30
 # The fitted share counts as this many mentions, so that a few photos cannot move it far.
@@ -45,8 +45,8 @@ def estimate_rates(
         ("EstimatedCHAIRs", "EstimatedCHAIRi"),
     )
     # On a few photos every draw may agree, and leave the mean outside.
-    lows, highs = np.percentile(draws, [2.5, 97.5], axis=0)
-    ends = zip(np.minimum(lows, values).tolist(), np.maximum(highs, values).tolist(), strict=True)
+    bounds = zip(map(interval, np.array(draws).T), map(float, values), strict=True)
+    ends = [found and (min(found[0], value), max(found[1], value)) for found, value in bounds]
     return {
         "scores": dict(zip(names, map(float, values), strict=True)),
         "intervals": dict(zip(names, ends, strict=True)),

@@ -16,7 +16,7 @@ from .records import Fields, find_fields, gather
 logger = logging.getLogger(__name__)
 
 _SEPARATORS = "\t;|,"
-_TITLE_LINES = 50
+TITLE_LINES = 50
 _PHOTO = rf"(?i:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})"
 # A line that starts with a photo's name, perhaps with Flickr8k's "#0", and then a separator.
 _ROW = re.compile(rf"""[ "]*[^{_SEPARATORS}"]+{_PHOTO}(?:\.\d+)?(#\d+)?[ "]*([{_SEPARATORS}])""")
@@ -31,7 +31,7 @@ class NoTable(InputError):
 
 def read_table(text: str, path: Path) -> CaptionFile:
     lines, left_out = text.replace("\0", "").split("\n"), LeftOut()
-    for start, line in enumerate(lines[:_TITLE_LINES]):
+    for start, line in enumerate(lines[:TITLE_LINES]):
         where = f"{path}, line {start + 1}"
         if row := _ROW.match(line):
             rows = _rows(lines, start, row[2], path, left_out)

@@ -60,8 +60,8 @@ def trained(scenes, tmp_path_factory):
 
 def test_fit_encodes_each_photo_once_and_leaves_no_cache_nor_second_copy(trained):
     run, passes = trained
-    # After the photos come the images that confidence is fitted on.
-    assert list(passes.values())[:54] == [1] * 54
+    # After the photos come the images that confidence is fitted on, but for the black one.
+    assert list(passes.values()) == [1] * (54 + 47)
     assert not run.token_cache.exists()
     assert len(list(run.root.rglob("*.safetensors"))) == 1
     detector = torch.load(run.extractor("iod"), weights_only=True)["model"]
