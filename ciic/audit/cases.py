@@ -39,8 +39,8 @@ def photo_case(
         objects = detected_objects(regions["iod"], networks.views["iod"].provenance.class_names)
 
     def without(sets: Sequence[Collection[int]]) -> list[Features]:
-        found = networks.regions([blank(pixels, objects, gone) for gone in sets])
-        return list(map(networks.features, found))
+        blanked = [networks.shrink(blank(pixels, objects, gone)) for gone in sets]
+        return networks.shrunk_features(blanked)
 
     return Case(file, objects, networks.features(regions), without)
 

@@ -143,7 +143,8 @@ def _photo_cases(
 
 def _summarise(auditor: Auditor, cases: Iterable[Case | Record], total: int, on: str) -> Record:
     photos = []
-    for batch in batched(tqdm(cases, "audit", total, unit="photo", delay=5), _PHOTOS_AT_ONCE):
+    light = (auditor.without_photo(case) if isinstance(case, Case) else case for case in cases)
+    for batch in batched(tqdm(light, "audit", total, unit="photo", delay=5), _PHOTOS_AT_ONCE):
         readable = [case for case in batch if isinstance(case, Case)]
         records = iter(auditor(readable) if readable else ())
         photos += [next(records) if isinstance(case, Case) else case for case in batch]

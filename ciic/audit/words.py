@@ -86,6 +86,11 @@ class Auditor:
             for case, ids, plan in zip(cases, captions, plans, strict=True)
         ]
 
+    def without_photo(self, case: Case) -> Case:
+        """The case with this auditor's removals made, so that it no longer holds its photo."""
+        found = case.without(list(removals(self._rules(case), case.objects).values()))
+        return case._replace(without=lambda _: found)
+
     def _trials(self, case: Case, ids: list[int]) -> dict[Key, Trial]:
         rules, sets = self._rules(case), removals(self._rules(case), case.objects)
         mentions = rules.locate(self.checkpoint.vocabulary.decode(ids).split())

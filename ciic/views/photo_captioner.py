@@ -99,13 +99,14 @@ class PhotoCaptioner:
         return {name: view.shrink(photo) for name, view in self.views.items()}
 
     def shrunk_batch(self, photos: Sequence[Shrunk]) -> ImageBatch:
-        return stack_views(
-            [
-                self.features(dict(zip(self.views, found, strict=True)))
-                for batch in batched(photos, BATCH_SIZE)
-                for found in zip(
-                    *(view([photo[name] for photo in batch]) for name, view in self.views.items()),
-                    strict=True,
-                )
-            ]
-        )
+        return stack_views(self.shrunk_features(photos))
+
+    def shrunk_features(self, photos: Sequence[Shrunk]) -> list[dict[str, np.ndarray]]:
+        return [
+            self.features(dict(zip(self.views, found, strict=True)))
+            for batch in batched(photos, BATCH_SIZE)
+            for found in zip(
+                *(view([photo[name] for photo in batch]) for name, view in self.views.items()),
+                strict=True,
+            )
+        ]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.generation.decoding import Barred
 from captioner.metrics.chair.corrected import CorrectedRules
+from ciic.audit import run_audit
 from ciic.audit.objects import Object, blank, detected_objects, drop
 from ciic.audit.pairs import add_training_counts, rank_pairs
 from ciic.audit.words import Auditor
@@ -53,6 +55,20 @@ def test_only_sure_and_distinct_detections_are_objects():
     )
     found = detected_objects(regions, ["cake", "fork"])
     assert found == [("cake", (0, 0, 0.5, 1)), ("fork", (0.6, 0, 0.9, 0.5))]
+
+
+def test_a_batch_of_the_audit_does_not_hold_its_photos(cli, fitted, monkeypatch):
+    seen, held, photo_case = [], [], run_audit.photo_case
+
+    def counting(networks, file, pixels, known):
+        seen.append(weakref.ref(pixels))
+        held.append(sum(each() is not None for each in seen))
+        return photo_case(networks, file, pixels, known)
+
+    monkeypatch.setattr(run_audit, "photo_case", counting)
+    assert cli("audit", "--model", fitted.run).status == 0
+    assert len(held) == 6
+    assert max(held) <= 2
 
 
 def test_a_flag_needs_a_steady_effect_in_enough_photos():
