@@ -32,10 +32,12 @@ class TrainingObjects:
         vocabulary: Vocabulary,
         words: str | None = None,
         among: Sequence[CaptionedImage] = (),
+        *,
+        every_class: bool = False,
     ) -> None:
         """Without a `path` to boxes, an image holds what its captions name of the list `words`."""
         instances, word_list = (
-            read_instances(path) if path else None,
+            read_instances(path, every_class=every_class) if path else None,
             Path(words) if words else None,
         )
         boxed = instances.match(images, among) if instances else {}

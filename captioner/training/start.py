@@ -11,6 +11,7 @@ from ..checkpoint import Checkpoint, ViewInfo, scst_is_stale
 from ..config import Config
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
+from ..data.instances import warn_of_old_classes
 from ..data.overlap import Splits, count_overlap, describe_overlap, every
 from ..data.precedents import Precedents
 from ..data.spelling import Spelling
@@ -86,7 +87,8 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     )
     if start and stage == "xe" and config.xe.adapt and not resuming:
         state = adapt(state, train, group)
-    objects = _training_objects(config, splits, state.vocabulary) if config.grounded else None
+    begun = start if resuming else None
+    objects = _training_objects(config, splits, state.vocabulary, begun)
     digests = input_digests(config, stage, splits, views, objects)
     if start and resuming:
         require_same_run(config, digests, start, last)
@@ -122,7 +124,7 @@ def check_stage(config: Config, stage: str, splits: Splits) -> None:
     last = Checkpoint.load(path)
     if stage == "scst" or config.xe.init:
         config = inherit(config, last, path)
-    objects = _training_objects(config, splits, last.vocabulary) if config.grounded else None
+    objects = _training_objects(config, splits, last.vocabulary, last)
     require_same_run(config, input_digests(config, stage, splits, None, objects), last, path)
 
 
@@ -153,13 +155,21 @@ def check_grounding(config: Config) -> None:
 
 
 def _training_objects(
-    config: Config, splits: Splits, vocabulary: Vocabulary
+    config: Config, splits: Splits, vocabulary: Vocabulary, begun: Checkpoint | None
 ) -> TrainingObjects | None:
+    if not config.grounded:
+        return None
     data = config.data
     check_grounding(config)
-    objects = TrainingObjects(
-        data.instances, splits["train"], vocabulary, data.object_words, every(splits)
-    )
+    given = data.instances, splits["train"], vocabulary, data.object_words, every(splits)
+    objects = TrainingObjects(*given)
+    held = (begun.training or {}).get("boxes") if begun else None
+    if held and held != objects.digest():
+        # The first release took every category for an object.
+        old = TrainingObjects(*given, every_class=True)
+        if old.digest() == held:
+            warn_of_old_classes(config.out, data.instances)
+            objects = old
     if objects.present.any():
         return objects
     logger.warning(

@@ -22,7 +22,6 @@ from captioner.config import find_config
 from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.boxes.images import RELATIVE
-from captioner.data.instances import read_instances
 from captioner.data.overlap import every, read_image_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError, listing
@@ -45,7 +44,7 @@ from iod.weights import TIMM_PREFIX
 from ..runs.folder import TOKEN_CACHE, RunFolder
 from ..runs.presets import Preset
 from .detector_backbone import pin_encoder
-from .detector_records import current_scores, model_mark, prepare_stages
+from .detector_records import current_scores, instances_as_trained, model_mark, prepare_stages
 from .detector_source import DetectorSource
 from .encoders.encoder import Encoder
 from .extraction import check_store, fingerprint
@@ -86,7 +85,7 @@ def register_data(
                 raise InputError(f"DATASETS names {name!r}, which is not registered. Use DATA.*.")
         return
     splits = splits or read_splits(cfg.DATA.CAPTIONS)
-    instances = read_instances(cfg.DATA.INSTANCES)
+    instances = instances_as_trained(cfg)
     boxed = instances.match(every(splits))
     for split, key in (("train", "TRAIN"), ("val", "TEST")):
         paths = locate_photos(splits[split], Path(cfg.DATA.IMAGES))

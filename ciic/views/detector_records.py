@@ -8,6 +8,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 
 from captioner.data.boxes.coco import MODEL_LABELLED
+from captioner.data.instances import Instances, read_instances, warn_of_old_classes
 from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord, file_digest, value_digest
 from captioner.storage.writing import write_json
@@ -17,6 +18,20 @@ from iod.stages import DETECTOR_FILE, Scores, score_detector
 from .photos import load_photo
 
 _STAGES = ("plain", "interventional")
+
+
+def instances_as_trained(cfg: CfgNode) -> Instances:
+    """DATA.INSTANCES. A detector of the first release may have every category as a class."""
+    instances, plain = read_instances(cfg.DATA.INSTANCES), Path(cfg.OUTPUT_DIR, _STAGES[0])
+    if not ((plain / "settings.json").exists() and any(plain.glob("*.pth"))):
+        return instances
+    classes = read_json(plain / "settings.json")["MODEL.ROI_HEADS.NUM_CLASSES"]
+    if classes > len(instances.class_names):
+        old = read_instances(cfg.DATA.INSTANCES, every_class=True)
+        if classes == len(old.class_names):
+            warn_of_old_classes(cfg.OUTPUT_DIR, cfg.DATA.INSTANCES)
+            return old
+    return instances
 
 
 def prepare_stages(cfg: CfgNode) -> list[str]:

@@ -99,6 +99,24 @@ def test_the_evidence_check_follows_new_boxes(configure, scenes, tmp_path):
     assert len(old.offset) > len(new.offset) == 2
 
 
+def test_a_run_that_took_the_background_for_a_class_goes_on(fit, scenes, tmp_path, monkeypatch):
+    data = json.loads(scenes.instances.read_text())
+    data["categories"].insert(0, {"id": 0, "name": "_background_"})
+    options = ["--instances", save_json(tmp_path / "b.json", data), "SOLVER.MAX_ITER=2"]
+    options += ["grounded=true", "scst.skip=true", "xe.max_steps=1"]
+    with monkeypatch.context() as first_release:
+        first_release.setattr("captioner.data.instances.only_objects", lambda found, _: found)
+        assert fit(*options).status == 0
+    for path in list(tmp_path.rglob("made_from.json")):
+        path.unlink()
+    done = fit(*options, "xe.max_steps=2")
+    assert (done.status, "keeps them" in done.err) == (0, True), done.err
+    assert Checkpoint.load(tmp_path / "run/captioner/xe/last.pt").step == 2
+    data["annotations"] = data["annotations"][1:]
+    save_json(tmp_path / "b.json", data)
+    assert fit(*options, "xe.max_steps=3").status == 2
+
+
 def test_a_run_is_scored_on_its_own_split_whatever_the_ids(cli, fitted, tmp_path, caplog):
     images = read_captions(fitted.scenes.karpathy)
     renumbered = tmp_path / "renumbered.csv"
