@@ -1,10 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 
 from captioner.config import load_config
 from captioner.data.annotations import read_captions
@@ -113,10 +115,15 @@ class Fitted(NamedTuple):
 @pytest.fixture(scope="session")
 def fitted(tmp_path_factory):
     """A run of every stage that has learned to name the objects of unseen scenes."""
-    folder = tmp_path_factory.mktemp("fitted")
-    scenes = write_scenes(folder / "scenes", {"train": 300, "val": 6, "test": 6})
+    base, run = tmp_path_factory.getbasetemp(), tmp_path_factory.mktemp("fitted") / "run"
+    # One of xdist's processes trains it, and each gets its own copy.
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    scenes = SceneFiles.under(shared / "scenes")
     arguments = ["fit", "--captions", scenes.karpathy, "--images", scenes.images]
-    arguments += ["--instances", scenes.instances, "--preset", "tiny", "--out", folder / "run"]
-    arguments = [str(each) for each in (*arguments, *ENOUGH_TO_LEARN)]
-    assert main(arguments) == 0
-    return Fitted(folder / "run", arguments, scenes)
+    arguments += ["--instances", scenes.instances, "--preset", "tiny", *ENOUGH_TO_LEARN]
+    arguments = list(map(str, arguments))
+    with FileLock(f"{shared}.lock"):
+        if not (shared / "run/metrics.json").exists():
+            write_scenes(shared / "scenes", {"train": 300, "val": 6, "test": 6})
+            assert main([*arguments, "--out", str(shared / "run")]) == 0
+    return Fitted(shutil.copytree(shared / "run", run), [*arguments, "--out", str(run)], scenes)

@@ -136,8 +136,9 @@ def test_signalled_extraction_gives_the_same_store(
     assert [path.name for path in a.glob("[!.]*")] == ["primary.h5"]
 
 
-def test_the_detector_saves_on_sigterm_and_fit_goes_on(signalled, cli, fitted, tmp_path):
-    command = [*fitted.arguments, "--out", tmp_path / "run", *QUICK, "xe.max_steps=1"]
+def test_the_detector_saves_on_sigterm_and_fit_goes_on(signalled, cli, scenes, tmp_path):
+    command = ["fit", "--captions", scenes.karpathy, "--images", scenes.images, "--preset", "tiny"]
+    command += ["--instances", scenes.instances, "--out", tmp_path / "run", *QUICK]
     assert signalled("iod.trainer.Trainer.run_step", 3, signal.SIGTERM, *command) == 143
     assert (tmp_path / "run/detector/plain/last_checkpoint").read_text() == "model_0000002.pth"
     assert cli(*command).status == 0

@@ -33,7 +33,8 @@ def photos_of(fitted):
 def test_the_file_alone_gives_the_runs_rows_and_names_no_path(exported, fitted):
     photos = photos_of(fitted)
     assert ciic.load(exported).describe(photos) == ciic.load(fitted.run).describe(photos)
-    assert str(fitted.run.parent.parent).encode() not in exported.read_bytes()
+    for folder in (fitted.run.parent.parent, fitted.scenes.images.parent.parent):
+        assert str(folder).encode() not in exported.read_bytes()
     assert not [name for name in load_file(exported) if "optimizer" in name]
 
 
