@@ -4,6 +4,8 @@ DEVICE ?= cuda
 BIN := .conda/bin
 # The tests' oracle, pycocoevalcap, looks for `java` on the PATH.
 WITH_ENV := PATH="$(CURDIR)/$(BIN):$$PATH"
+# The tests start many processes. Huge pages and rarer garbage collection shorten each start.
+QUICK_START := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 PYTHONPATH="$(CURDIR)/tests/startup$${PYTHONPATH:+:$$PYTHONPATH}"
 
 .PHONY: demo test lint env starter gpu-check
 
@@ -11,7 +13,7 @@ demo: env
 	$(BIN)/python -m ciic demo --out "$(RUN)"
 
 test: env
-	$(WITH_ENV) OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	$(WITH_ENV) $(QUICK_START) OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: env
 	$(BIN)/ruff check .
