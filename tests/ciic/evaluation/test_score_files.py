@@ -54,18 +54,13 @@ def results(tmp_path):
 @pytest.mark.parametrize("system", ["puret_scst", "updown_paddle", "magic"])
 def test_published_results_get_their_published_scores(real_data, cli, system):
     folder, name = real_data / "karpathy-test", f"results_{system}.json"
-    # METEOR takes most of the time, and its own tests hold it to the oracle.
-    meteor = system == "magic"
-    metrics = "bleu,rouge,cider,chair" + ",meteor" * meteor
     done = cli(
         *("evaluate", "--results", folder / name, "--references", folder / "references.json"),
-        *("--instances", folder / "objects.json", "--metrics", metrics),
+        *("--instances", folder / "objects.json", "--metrics", "bleu,meteor,rouge,cider,chair"),
         *("--chair-rules", "original", "--chair-synonyms", folder / "chair_synonyms.txt", "--json"),
     )
     expected = json.loads((folder / "expected.json").read_text())[name]
     assert (done.status, done.json["images"]) == (0, expected["images"])
-    if not meteor:
-        del expected["scores"]["METEOR"]
     for metric, value in expected["scores"].items():
         assert done.json["scores"][metric] == pytest.approx(value, abs=1e-3)
         low, high = done.json["intervals"][metric]
