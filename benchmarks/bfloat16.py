@@ -56,7 +56,7 @@ def main() -> None:
             own = [f"precision={precision}", f"seed={seed}", f"out={out}"]
             emulate = precision == "bfloat16" and not has_bfloat16(torch.device("cpu"))
             with Emulated() if emulate else contextlib.nullcontext():
-                train(load_config("starter", [*settings, *own]), "xe")
+                train(load_config("starter", [*settings, *own]), "xe", splits)
             results = caption_images([load_store_captioner(out)], splits["val"], Decoding())
             tallies.append(evaluate(results, references, ["cider", "chair"], chair=chair).tallies)
     print(json.dumps(summarise({name: measure(each) for name, each in runs.items()}), indent=1))
