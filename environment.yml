@@ -25,7 +25,9 @@ dependencies:
   - openpyxl
   - defusedxml
   - pyyaml
-  - charset-normalizer
+  - filelock>=4.2
+  - pydantic>=2
+  - tabulate
   - platformdirs
   - jinja2
   - tqdm
@@ -34,6 +36,7 @@ dependencies:
   - pycocoevalcap
   - openjdk=11
   - gradio>=6
+  - starlette
   # Gradio imports it, and its package does not ask for it.
   - pytz
   # Development
@@ -46,4 +49,5 @@ dependencies:
   - ruff
   - mypy
   - types-pyyaml
+  - types-tabulate
   - types-tqdm

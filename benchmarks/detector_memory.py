@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from detectron2.utils.events import EventStorage
 
-from ciic.views.detector import load_config
+from ciic.views.detector import HOST, load_config
 from iod.building import build_detector
 from iod.config import plain_stage
 from iod.datasets import make_record, register
@@ -30,7 +30,7 @@ def main(scratch: str) -> None:
         # Random weights need damping to stay finite through 33 blocks.
         if name.endswith(("conv3.norm.weight", "stem.conv1.norm.weight")):
             value.fill_(0.1)
-    trainer = Trainer(cfg, model, lambda _: photo)
+    trainer = Trainer(cfg, model, HOST._replace(load_photo=lambda _: photo))
     with EventStorage():
         if model.device.type == "cuda":
             for trainer.iter in range(6):

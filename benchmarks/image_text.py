@@ -14,7 +14,7 @@ from scipy.stats import kendalltau
 
 from captioner.data.store import FeatureStore
 from captioner.metrics import evaluate
-from ciic.foreign.image_text import ImageText
+from ciic.evaluation.image_text import ImageText
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from workload import CAPTIONS, IMAGES, LENGTHS, STEPS, VIEWS, WORDS, Work
 
-from captioner.modeling import kernels
+from captioner.runtime.packed_weights import CAN_PACK, pack
 
 WIDTH, HEADS, LAYERS, FFN = 512, 8, 6, 2048
 REGIONS, FEATURES = VIEWS["primary"]
@@ -21,10 +21,8 @@ def matrix_products(device: torch.device) -> list[Work]:
     """By torch's default library, and on a CPU by oneDNN too."""
     square = torch.randn(CEILING_SIDE, CEILING_SIDE, device=device)
     works: list[Work] = [functools.partial(torch.mm, square, square, out=torch.empty_like(square))]
-    if device.type == "cpu" and kernels.HAS_ONEDNN:
-        works += [
-            functools.partial(kernels.onednn, square, w) for w in (square, kernels.pack(square))
-        ]
+    if device.type == "cpu" and CAN_PACK:
+        works.append(functools.partial(pack(square, None, torch.float32), square))
     return works
 
 

@@ -13,8 +13,8 @@ from tqdm import tqdm
 from captioner.data.annotations import read_splits
 from captioner.data.results import write_results
 from captioner.storage.cache import cache_folder
-from ciic.foreign.captioners import ForeignCaptioner
-from ciic.verification.prevention import ENOUGH, STRENGTH, EvidenceCheck
+from ciic.captioning.foreign import ForeignCaptioner
+from ciic.hallucination.prevention import ENOUGH, STRENGTH, EvidenceCheck
 from ciic.views.extraction import batched
 from ciic.views.photos import load_photo
 
@@ -23,7 +23,7 @@ MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 def main(args: argparse.Namespace) -> None:
     captioner, results = ForeignCaptioner(MODEL, args.prompt), dict[str, str]()
-    model, device = captioner.model, captioner.files.device
+    model, device = captioner.model, captioner.frozen.device
 
     def inputs(path: Path) -> dict[str, torch.Tensor]:
         photo = Image.fromarray(load_photo(path))
@@ -55,7 +55,7 @@ def main(args: argparse.Namespace) -> None:
                     captioner.tokenizer, paths, strength=args.strength, enough=args.enough
                 )
             ]
-        with captioner.files.running():
+        with captioner.frozen.running():
             said = model.generate(
                 input_ids=ids,
                 attention_mask=torch.ones_like(ids),

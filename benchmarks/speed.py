@@ -19,6 +19,7 @@ import torch
 from workload import Work, Workload
 
 from captioner.runtime.devices import choose_device
+from captioner.runtime.memory import keep_freed_memory
 
 
 class Task(NamedTuple):
@@ -66,6 +67,7 @@ TASKS = {
     ),
     "matrix_product": Task(lambda device, _: peers.matrix_products(device)[0]),
 }
+_PEERS = ("textbook", "transformers", "ctranslate2", "stock", "pycocoevalcap")
 _WARM_UPS, _LEAST_SECONDS = 2, 3.0
 
 
@@ -83,6 +85,9 @@ def median_seconds(work: Work, device: torch.device, repeats: int) -> float:
 
 def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[str, float]:
     torch.set_num_threads(args.threads)
+    if not name.startswith(_PEERS):
+        # As our commands do.
+        keep_freed_memory()
     if name == "matrix_product":
         seconds = min(
             median_seconds(w, device, args.repeats) for w in peers.matrix_products(device)

@@ -16,9 +16,9 @@ from sklearn.metrics import roc_auc_score
 
 from captioner.metrics.tables import Cell, Table
 from ciic.evaluation.score_files import Scorer
-from ciic.verification.estimates import shift_chances
-from ciic.verification.sightings import Looker
-from ciic.verification.verify import verify
+from ciic.hallucination.estimates import shift_chances
+from ciic.hallucination.sightings import Looker
+from ciic.hallucination.verify import verify
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
 PERSON = 1.0

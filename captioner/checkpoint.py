@@ -15,8 +15,8 @@ from .data.spelling import Spelling
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError
+from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
-from .modeling.evidence import Evidence
 from .modeling.model import CIIC, Tables
 from .storage.stage_records import StageRecord, file_digest
 from .storage.tensor_files import read_tensors, write_tensors
@@ -28,6 +28,8 @@ VERSION = 2
 STAGES = ("xe", "scst")
 # In SCST's record, the model that it began from.
 FROM_XE = "xe/best.pt"
+# The start of the stored names of the object classifier's weights.
+CLASSIFIER = "evidence."
 
 
 class ViewInfo(NamedTuple):
@@ -53,20 +55,25 @@ class Checkpoint:
     precedents: Precedents | None = None
     gather_precedents: Callable[[], Precedents] | None = None
     spelling: Spelling = field(default_factory=Spelling)
-    # The classes of the evidence check; empty if it has none, or if they were not recorded.
-    evidence_names: Sequence[str] = ()
+    # A `grounded` model's, fitted before training. Its classes' names may be unrecorded.
+    classifier: ObjectClassifier | None = None
+    classifier_names: Sequence[str] = ()
     # `ciic fit` finds it after training, and keeps it beside the checkpoints.
     confidence: Confidence | None = None
 
     def save(self, path: Path) -> None:
         write_tensors(path, FORMAT, VERSION, self.payload())
 
+    def weights(self) -> dict[str, torch.Tensor]:
+        classifier = self.classifier.state_dict(prefix=CLASSIFIER) if self.classifier else {}
+        return {**self.model.state_dict(), **classifier}
+
     def payload(self) -> dict[str, Any]:
         return {
             "config": dataclasses.asdict(self.config),
             "vocabulary": self.vocabulary.words,
             "views": {name: view._asdict() for name, view in self.views.items()},
-            "weights": self.model.state_dict(),
+            "weights": self.weights(),
             "stage": self.stage,
             "step": self.step,
             "val_scores": self.val_scores,
@@ -74,7 +81,7 @@ class Checkpoint:
             "visual_names": list(self.visual_names),
             "precedents": self.precedents and self.precedents.tensors(),
             "spelling": dataclasses.asdict(self.spelling),
-            "evidence_names": list(self.evidence_names),
+            "evidence_names": list(self.classifier_names),
         }
 
     @classmethod
@@ -91,12 +98,18 @@ class Checkpoint:
         # Building draws initial weights, and loading should leave the caller's random state.
         with torch.random.fork_rng(devices=[]):
             model = CIIC(config, len(vocabulary), widths, Tables.from_weights(saved["weights"]))
-        model.evidence = Evidence.from_weights(saved["weights"], "evidence.")
-        model.load_state_dict(saved["weights"])
+        model.load_state_dict(
+            {
+                name: each
+                for name, each in saved["weights"].items()
+                if not name.startswith(CLASSIFIER)
+            }
+        )
         rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
         rest["precedents"] = Precedents.from_tensors(saved.get("precedents"))
         rest["spelling"] = Spelling(**saved.get("spelling", {}))
-        rest["evidence_names"] = saved.get("evidence_names", ())
+        rest["classifier"] = ObjectClassifier.from_weights(saved["weights"], CLASSIFIER)
+        rest["classifier_names"] = saved.get("evidence_names", ())
         names = saved.get("visual_names", ())
         return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 

@@ -2,28 +2,27 @@
 
 import dataclasses
 import difflib
-import math
-import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from pydantic import Field, TypeAdapter, ValidationError
+
 from .errors import InputError
 from .storage import limits
 from .storage.reading import read_yaml
 
-# The two numbers are the least and the greatest value allowed.
-Count = Annotated[int, 1, math.inf]
+Count = Annotated[int, Field(ge=1)]
 # What takes memory has a limit far above real use, so that a slip of the finger is refused.
-Layers = Annotated[int, 1, 48]
-Words = Annotated[int, 1, 500]
-Images = Annotated[int, 1, limits.BATCH]
-Whole = Annotated[int, 0, 2**63 - 1]
-Share = Annotated[float, 0, 0.99]
-Part = Annotated[float, 0, 1]
-Amount = Annotated[float, 0, 1e9]
+Layers = Annotated[int, Field(ge=1, le=48)]
+Words = Annotated[int, Field(ge=1, le=500)]
+Images = Annotated[int, Field(ge=1, le=limits.BATCH)]
+Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]
+Share = Annotated[float, Field(ge=0, le=0.99)]
+Part = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0, le=1e9)]
 
 # Settings that do nothing without `grounded`.
 ONLY_GROUNDED = {"xe.backdoor", "xe.swap", "xe.closeup", "decode.check"}
@@ -37,6 +36,8 @@ class DataConfig:
     # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
     primary: str = "output/features/primary.h5"
     iod: str | None = "output/features/iod.h5"
+    # Whether to train on the photos that a stopped extraction has done, and leave out the rest.
+    partial: bool = False
     # Boxes in COCO format, for `grounded`. Only those of the training images are used.
     instances: str | None = None
     # Word vectors as text, for `model.words: glove`.
@@ -49,7 +50,7 @@ class DataConfig:
     # Longer captions are cut for XE. The reward and the metrics always see them whole.
     max_words: Words = 16
     # Loader processes; null means 4 with a GPU and none without.
-    workers: Annotated[int, 0, 128] | None = None
+    workers: Annotated[int, Field(ge=0, le=128)] | None = None
     # Where `grounded` learns an image's objects without boxes: nowhere, or from its captions.
     objects: Literal["boxes", "captions"] = "boxes"
     # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
@@ -58,9 +59,9 @@ class DataConfig:
 
 @dataclass
 class ModelConfig:
-    width: Annotated[int, 1, 4096] = 512
-    heads: Annotated[int, 1, 64] = 8
-    ffn_width: Annotated[int, 1, 16_384] = 2048
+    width: Annotated[int, Field(ge=1, le=4096)] = 512
+    heads: Annotated[int, Field(ge=1, le=64)] = 8
+    ffn_width: Annotated[int, Field(ge=1, le=16_384)] = 2048
     encoder_layers: Layers = 6
     decoder_layers: Layers = 6
     dropout: Share = 0.1
@@ -86,9 +87,9 @@ class DictionaryConfig:
     # D1: the class means of labelled regions (k-means where there are none), or always k-means.
     visual: Literal["class_means", "kmeans"] = "class_means"
     # The number of k-means centres of the primary view.
-    visual_size: Annotated[int, 1, 4000] = 500
+    visual_size: Annotated[int, Field(ge=1, le=4000)] = 500
     # The number of D2's entries; null gives one for each word.
-    word_size: Annotated[int, 1, 50_000] | None = None
+    word_size: Annotated[int, Field(ge=1, le=50_000)] | None = None
     # Whether training changes the entries. With one-hot words D2 is always learned.
     trainable: bool = False
     # A control: D1 and D2 hold fixed noise of their own size and spread.
@@ -146,7 +147,7 @@ class SCSTConfig(StageConfig):
     warmup_steps: Whole = 0
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
-    candidates: Annotated[int, 2, 100] = 5
+    candidates: Annotated[int, Field(ge=2, le=100)] = 5
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0
@@ -156,7 +157,7 @@ class SCSTConfig(StageConfig):
 
 @dataclass
 class DecodeConfig:
-    beam_size: Annotated[int, 1, 1000] = 3
+    beam_size: Annotated[int, Field(ge=1, le=1000)] = 3
     # The most tokens generated, the end token included.
     max_words: Words = 20
     # For a `grounded` model: how hard search penalises objects that it sees no evidence of.
@@ -171,7 +172,7 @@ class DecodeConfig:
 class Config:
     # The folder that gets xe/ and scst/.
     out: str = "output/captioner"
-    seed: Annotated[int, 0, 2**32 - 1] = 1
+    seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 1
     # "auto" takes CUDA where there is a GPU; otherwise any torch device.
     device: str = "auto"
     # Of the training passes; the weights stay in float32. "auto" takes bfloat16 where the device
@@ -314,29 +315,28 @@ def _assign(config: Any, key: str, value: Any, source: str, limited: bool = True
 
 def _convert(value: Any, kind: Any, limited: bool) -> Any:
     """`value` as `kind`, or a ValueError that says what is wanted."""
-    origin, args, text = typing.get_origin(kind), typing.get_args(kind), str(value)
-    if origin in (typing.Union, types.UnionType):
-        is_null = value is None or text in ("null", "None")
-        return None if is_null else _convert(value, args[0], limited)
-    if origin is Literal:
-        if value not in args:
-            raise ValueError(f"one of {', '.join(args)}")
-        return value
-    if origin is Annotated:
-        number, least, greatest = args
-        greatest = greatest if limited or number is float else math.inf
-        try:
-            # From text, since YAML reads 5e-6 as a string and true would pass for 1.
-            if least <= number(text) <= greatest:
-                return number(text)
-        except ValueError:
-            pass
-        noun = "a whole number" if number is int else "a number"
-        raise ValueError(f"{noun} from {least}" + (f" to {greatest}" if greatest < 1e9 else " up"))
-    if kind is bool:
-        if text.lower() not in ("true", "false"):
-            raise ValueError("true or false")
-        return text.lower() == "true"
-    if value is None or not text:
-        raise ValueError("text")
-    return text
+    adapter = TypeAdapter(kind, config={"str_min_length": 1})
+    # From text, since YAML reads 5e-6 as a string and true would pass for 1.
+    text = "" if value is None else str(value)
+    if type(None) in typing.get_args(kind) and (value is None or text in ("null", "None")):
+        return None
+    try:
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        if not limited and type(value) is int and error.errors()[0]["type"] == "less_than_equal":
+            return value
+        raise ValueError(_wanted(adapter.json_schema())) from error
+
+
+def _wanted(schema: dict[str, Any]) -> str:
+    """pydantic's own message gives only the limit that was passed."""
+    schema = schema.get("anyOf", [schema])[0]
+    if "enum" in schema:
+        return f"one of {', '.join(schema['enum'])}"
+    if "minimum" not in schema:
+        return "true or false" if schema["type"] == "boolean" else "text"
+    noun, most = (
+        "a whole number" if schema["type"] == "integer" else "a number",
+        schema.get("maximum", 1e9),
+    )
+    return f"{noun} from {schema['minimum']}" + (f" to {most}" if most < 1e9 else " up")

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the file, the place, the cause and the remedy."""
 
 
+class ChangedInputs(InputError):
+    """A stage was trained with other data or settings than it is given now."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on; the last good checkpoint is untouched."""
 

@@ -12,12 +12,12 @@ from captioner import __version__
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
-    from . import audit
     from .evaluation.score_files import score
+    from .hallucination.audit.black_box import audit
+    from .hallucination.prevention import EvidenceCheck
+    from .hallucination.verify import verify
     from .model import Model
     from .pipeline import fit
-    from .verification.prevention import EvidenceCheck
-    from .verification.verify import verify
 
     load = Model.load
 
@@ -35,14 +35,13 @@ __all__ = [
 
 # On demand: they import torch or numpy, which `ciic --help` should not wait for.
 _MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".evaluation.score_files"}
-_MODULES |= {"verify": ".verification.verify", "EvidenceCheck": ".verification.prevention"}
+_MODULES |= {"verify": ".hallucination.verify", "EvidenceCheck": ".hallucination.prevention"}
+_MODULES |= {"audit": ".hallucination.audit.black_box"}
 
 
 def __getattr__(name: str) -> object:
     if name == "load":
         return importlib.import_module(".model", __name__).Model.load
-    if name == "audit":
-        return importlib.import_module(".audit", __name__)
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

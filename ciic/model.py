@@ -9,12 +9,12 @@ from PIL import Image
 from captioner.generation.decoding import Decoding, DecodingOptions
 from captioner.generation.inference import Alternative, Search
 
-from .audit.cases import photo_case
-from .audit.objects import given_objects
-from .audit.words import Auditor
-from .views.describing import Describer, Row
+from .captioning.describing import Describer, Row
+from .captioning.photo_captioner import PhotoCaptioner, Shrunk
+from .hallucination.audit.cases import photo_case
+from .hallucination.audit.objects import given_objects
+from .hallucination.audit.words import Auditor
 from .views.extraction import BATCH_SIZE, batched
-from .views.photo_captioner import PhotoCaptioner, Shrunk
 from .views.photos import Pixels, load_photo, to_pixels
 
 Photo = str | Path | Image.Image
@@ -23,8 +23,8 @@ Photo = str | Path | Image.Image
 class Model:
     """Get one from `ciic.load` or `ciic.fit`. docs/python.md lists the decoding options."""
 
-    def __init__(self, networks: PhotoCaptioner, beam_size: int | None = None) -> None:
-        self._captioner, self._beam_size = networks, Decoding(beam_size).beam_size
+    def __init__(self, captioner: PhotoCaptioner, beam_size: int | None = None) -> None:
+        self._captioner, self._beam_size = captioner, Decoding(beam_size).beam_size
 
     @classmethod
     def load(

@@ -12,11 +12,11 @@ from typing import Any
 from captioner.config import Config
 from captioner.data.annotations import make_splits, photo_folder, read_caption_file
 from captioner.data.boxes.coco import MODEL_LABELLED
-from captioner.data.overlap import Splits, count_overlap, every
+from captioner.data.overlap import Splits, count_overlap, every, held_out_first
 from captioner.data.word_vectors import require_word_vectors
-from captioner.errors import InputError
+from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.devices import choose_device
-from captioner.runtime.locks import lock_folder
+from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 from captioner.training.start import check_grounding, check_stage
@@ -27,12 +27,12 @@ from .inspection.before_training import checked_splits, split_ids
 from .model import Model
 from .report.sources import report_scored_run
 from .runs.dataset_paths import DatasetPaths
+from .runs.detector.source import DetectorSource
+from .runs.extractors import load_views
 from .runs.folder import RunFolder
 from .runs.origin import Origin
 from .runs.presets import Preset, load_preset
-from .views.detector_source import DetectorSource
 from .views.extraction import View, check_store, extract_all
-from .views.photo_captioner import PhotoCaptioner
 from .views.photos import locate_photos
 from .views.primary import PrimaryView
 
@@ -103,11 +103,12 @@ def run_stages(
     photos = locate_photos(every(make_splits(read.images, captions)), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
-    splits, labelled_by = checked_splits(read, data, run, config)
-    photos = {image.id: photos[image.id] for image in every(splits)}
-    for stage in config.stages() if not origin or run.start.exists() else ():
-        check_stage(config, stage, splits)
-    primary, obtain_detector = _networks(preset, source, origin, data, splits, run, device)
+    with _offering_from(run):
+        splits, labelled_by = checked_splits(read, data, run, config)
+        photos = {image.id: photos[image.id] for image in held_out_first(splits)}
+        for stage in config.stages() if not origin or run.start.exists() else ():
+            check_stage(config, stage, splits)
+        primary, obtain_detector = _networks(preset, source, origin, data, splits, run, device)
     check_store(primary, "primary", photos, run)
 
     with lock_folder(run.root):
@@ -182,13 +183,13 @@ def _networks(
 ) -> tuple[PrimaryView, Callable[[], tuple[Any, Any]] | None]:
     """The primary view, and the call that gives any detector with its AP."""
     if origin:
-        views: Any = PhotoCaptioner.with_extractors(origin.checkpoint, origin.path, device).views
+        views: Any = load_views(origin.checkpoint, origin.path, device)
         return views["primary"], (lambda: (views["iod"], {})) if "iod" in views else None
     primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
     if not source.gives_view:
         logger.warning("No --instances and no --detector: training on the primary view alone.")
         return primary, None
-    from .views.detector import prepare_detector
+    from .runs.detector.training import prepare_detector
 
     assert data.captions
     assert data.images
@@ -206,6 +207,20 @@ def _in_run(config: Config, run: RunFolder, captions: str | Path, *, two_views: 
     if not started:
         require_word_vectors(config)
     return config
+
+
+@contextlib.contextmanager
+def _offering_from(run: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except ChangedInputs as error:
+        if not any(run.captioner.glob("*/best.pt")):
+            raise
+        raise ChangedInputs(
+            f"{error} To train on from its model, give another --out with `--from {run.root}`. "
+            "If you changed nothing, an earlier release drew another split or took a background "
+            "category for an object, and that is the way to go on."
+        ) from error
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from .datasets import Pixels, augmentations, model_input
 from .errors import DetectorInputError
 from .folding import folded
 from .regions import Detections, box_features, detect_regions
-from .weights import load_state, read_checkpoint, save_atomically
+from .weights import load_state, read_checkpoint
 
 FORMAT = "ciic-detector"
 VERSION = 2
@@ -52,7 +52,7 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | Path, device: str = "cpu") -> Self:
-        """A file that `save` wrote, under the config inside it."""
+        """A saved `payload`, under the config inside it."""
         return cls.from_payload(read_checkpoint(path), path, device)
 
     @classmethod
@@ -76,9 +76,6 @@ class Detector:
         model = build_detector(cfg)
         load_state(model, saved["model"], path)
         return cls(cfg, model, saved["class_names"], saved["trained_on"])
-
-    def save(self, path: Path) -> None:
-        save_atomically(self.payload(), path)
 
     def payload(self) -> dict[str, Any]:
         return {

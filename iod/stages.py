@@ -20,16 +20,11 @@ from .config import fine_tune_stage, fit_schedule, plain_stage
 from .datasets import PhotoLoader, Record
 from .detector import Detector
 from .dictionary import class_means
-from .errors import DetectorInputError
+from .errors import DetectorChanged
+from .host import Host
 from .predictor import InterventionalOutputLayers
-from .trainer import DeferStop, Trainer, coco_ap, single_pass
-from .weights import (
-    load_initial_weights,
-    load_state,
-    read_checkpoint,
-    save_atomically,
-    write_atomically,
-)
+from .trainer import Trainer, coco_ap, single_pass
+from .weights import load_initial_weights, load_state, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -53,17 +48,11 @@ _INCIDENTAL = (
 _AFTER_PLAIN = ("IOD.PRIOR", "IOD.FINE_TUNE.", "IOD.REGIONS.")
 
 
-def train_detector(
-    cfg: CfgNode,
-    load_photo: PhotoLoader,
-    *,
-    allow_pickle: bool = False,
-    defer_stop: DeferStop | None = None,
-) -> dict[str, Scores]:
+def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> dict[str, Scores]:
     """Run the stages that OUTPUT_DIR lacks, and return each detector's AP on DATASETS.TEST.
 
     Leaves a `detector.pth` in `plain/` and in `interventional/`. An unfinished stage goes on from
-    its last checkpoint. With `defer_stop`, training saves one before it obeys a signal.
+    its last checkpoint. Training saves one before it obeys a signal.
     """
     cfg, class_names, ids, digest = _with_data(cfg)
     out = Path(cfg.OUTPUT_DIR)
@@ -71,23 +60,23 @@ def train_detector(
     plain_file, final_file = (Path(stage.OUTPUT_DIR, DETECTOR_FILE) for stage in (first, last))
 
     with _detectron2_log(out):
-        _claim(first, plain_file, digest, _AFTER_PLAIN)
+        _claim(host, first, plain_file, digest, _AFTER_PLAIN)
         if not plain_file.exists():
             _seed(first, "weights")
             model = build_detector(first)
             if not Path(first.OUTPUT_DIR, "last_checkpoint").exists():
                 load_initial_weights(model, first, allow_pickle=allow_pickle)
-            _train(Detector(first, model, class_names, ids), plain_file, load_photo, defer_stop)
+            _train(Detector(first, model, class_names, ids), plain_file, host)
 
-        _claim(last, final_file, digest, ())
+        _claim(host, last, final_file, digest, ())
         if not final_file.exists():
             start = Path(last.OUTPUT_DIR, "initial.pth")
             if not start.exists():
                 _seed(last, "start")
-                _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, load_photo)
+                _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, host)
             model = build_detector(last)
             load_state(model, read_checkpoint(start)["model"], start)
-            _train(Detector(last, model, class_names, ids), final_file, load_photo, defer_stop)
+            _train(Detector(last, model, class_names, ids), final_file, host)
 
     return {
         Path(stage.OUTPUT_DIR).name: json.loads(Path(stage.OUTPUT_DIR, "ap.json").read_text())
@@ -139,34 +128,32 @@ def _seed(cfg: CfgNode, occasion: str) -> None:
     seed_all_rng(None if cfg.SEED < 0 else seed)
 
 
-def _train(
-    detector: Detector, path: Path, load_photo: PhotoLoader, defer_stop: DeferStop | None
-) -> None:
-    trainer = Trainer(detector.cfg, detector.model, load_photo)
+def _train(detector: Detector, path: Path, host: Host) -> None:
+    trainer = Trainer(detector.cfg, detector.model, host)
     if trainer.checkpointer.has_checkpoint():
         trainer.resume_or_load(resume=True)
     if trainer.start_iter < trainer.max_iter:
-        trainer.train_until_stopped(defer_stop)
-    scores = coco_ap(detector.cfg, detector.model, load_photo)
+        trainer.train_until_stopped()
+    scores = coco_ap(detector.cfg, detector.model, host.load_photo)
     if comm.is_main_process():
-        write_atomically(json.dumps(scores, indent=1), Path(detector.cfg.OUTPUT_DIR, "ap.json"))
-        detector.save(path)
+        host.write(json.dumps(scores, indent=1), Path(detector.cfg.OUTPUT_DIR, "ap.json"))
+        host.save(detector.payload(), path)
     comm.synchronize()
 
 
-def _write_start(cfg: CfgNode, plain: Detector, path: Path, load_photo: PhotoLoader) -> None:
+def _write_start(cfg: CfgNode, plain: Detector, path: Path, host: Host) -> None:
     """Stage 2. Z goes through a file because detectron2's DDP does not broadcast buffers."""
     model = build_detector(cfg)
     model.load_state_dict(plain.model.state_dict(), strict=False)
     predictor = model.roi_heads.box_predictor
     if isinstance(predictor, InterventionalOutputLayers):
         batches = itertools.chain.from_iterable(
-            single_pass(cfg, name, load_photo, "detector, dictionary")
+            single_pass(cfg, name, host.load_photo, "detector, dictionary")
             for name in cfg.DATASETS.TRAIN
         )
         predictor.set_dictionary(*class_means(plain.model, batches, plain.class_names))
     if comm.is_main_process():
-        save_atomically({"model": model.state_dict()}, path)
+        host.save({"model": model.state_dict()}, path)
     comm.synchronize()
 
 
@@ -197,18 +184,18 @@ def _checked(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -
         before = json.loads(record.read_text())
         changed = [k for k in now if before.get(k, now[k]) != now[k] and not k.startswith(free)]
         if changed:
-            raise DetectorInputError(
+            raise DetectorChanged(
                 f"{folder} holds a detector trained with other settings: {', '.join(changed)} "
                 "changed. Restore them, or choose another output folder."
             )
     return dict(now)
 
 
-def _claim(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
+def _claim(host: Host, cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
     now = _checked(cfg, result, digest, unused)
     comm.synchronize()
     if comm.is_main_process() and not result.exists():
-        write_atomically(json.dumps(now, indent=1), Path(cfg.OUTPUT_DIR, "settings.json"))
+        host.write(json.dumps(now, indent=1), Path(cfg.OUTPUT_DIR, "settings.json"))
     comm.synchronize()
 
 

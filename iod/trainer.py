@@ -26,11 +26,9 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from .datasets import PhotoLoader, PhotoMapper, Record, register
+from .host import Host
 from .loader import Steps, seed_for
 from .weights import SafeCheckpointer
-
-# Opens a block that puts off signals, and yields a call that says whether one has come.
-DeferStop = Callable[[], contextlib.AbstractContextManager[Callable[[], bool]]]
 
 
 class SaveAndStop(HookBase):
@@ -71,8 +69,8 @@ class ProgressBar(HookBase):
 class Trainer(DefaultTrainer):
     """Trains a model that already holds its initial weights."""
 
-    def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader) -> None:
-        self.detector, self.load_photo = model, load_photo
+    def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, host: Host) -> None:
+        self.detector, self.host = model, host
         super().__init__(cfg)
         self.scaler = torch.GradScaler(model.device.type, enabled=cfg.SOLVER.AMP.ENABLED)
         self.batches = iter(self.steps)
@@ -98,11 +96,8 @@ class Trainer(DefaultTrainer):
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
-    def train_until_stopped(self, defer_stop: DeferStop | None) -> None:
-        if defer_stop is None:
-            self.train()
-            return
-        with defer_stop() as stop_requested, contextlib.suppress(_Halt):
+    def train_until_stopped(self) -> None:
+        with self.host.defer_stop() as stop_requested, contextlib.suppress(_Halt):
             self.register_hooks([SaveAndStop(stop_requested)])
             self.train()
             return
@@ -113,7 +108,7 @@ class Trainer(DefaultTrainer):
         return self.detector
 
     def build_train_loader(self, cfg: CfgNode) -> Iterable[list[Record]]:
-        self.steps = Steps(cfg, PhotoMapper(cfg, self.load_photo, is_train=True))
+        self.steps = Steps(cfg, PhotoMapper(cfg, self.host.load_photo, is_train=True))
         return self.steps
 
     @classmethod
@@ -132,7 +127,7 @@ class Trainer(DefaultTrainer):
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
         self.checkpointer = SafeCheckpointer(
-            self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self)
+            self.host, self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self)
         )
         chosen = [hooks.LRScheduler()]
         if cfg.TEST.EVAL_PERIOD:
@@ -147,7 +142,7 @@ class Trainer(DefaultTrainer):
         return chosen
 
     def _evaluate(self) -> dict[str, float]:
-        scores = coco_ap(self.cfg, self.detector, self.load_photo)
+        scores = coco_ap(self.cfg, self.detector, self.host.load_photo)
         return {f"bbox/{name}": value for name, value in scores.items() if value is not None}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """Reading and writing detector weights, without running code from a file."""
 
-import os
 import pickle
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
@@ -16,34 +14,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from .errors import DetectorInputError
+from .host import Host
 
 TIMM_PREFIX = "timm/"
-
-
-def save_atomically(payload: dict[str, Any], path: Path) -> None:
-    _write(lambda file: torch.save(payload, file), path)
-
-
-def write_atomically(text: str, path: Path) -> None:
-    _write(lambda file: file.write(text.encode()), path)
-
-
-def _write(fill: Callable[[BinaryIO], object], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            fill(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:
-        raise OSError(
-            f"{path}: could not be written ({error.__context__ or error}). Earlier checkpoints "
-            "are whole. Check the free space there, and run again."
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_checkpoint(path: str | Path, *, allow_pickle: bool = False) -> dict[str, Any]:
@@ -157,16 +130,20 @@ def _download_resnet(source: str) -> dict[str, Tensor]:
 class SafeCheckpointer(DetectionCheckpointer):
     """detectron2's checkpointer, writing atomically and reading tensors only."""
 
+    def __init__(self, host: Host, model: nn.Module, folder: str, **parts: Any) -> None:
+        super().__init__(model, folder, **parts)
+        self.host = host
+
     def save(self, name: str, **kwargs: Any) -> None:
         if not self.save_to_disk:
             return
         state = {key: part.state_dict() for key, part in self.checkpointables.items()}
         payload = {"model": self.model.state_dict(), **state, **kwargs}
-        save_atomically(payload, Path(self.save_dir, f"{name}.pth"))
+        self.host.save(payload, Path(self.save_dir, f"{name}.pth"))
         self.tag_last_checkpoint(f"{name}.pth")
 
     def tag_last_checkpoint(self, last_filename_basename: str) -> None:
-        write_atomically(last_filename_basename, Path(self.save_dir, "last_checkpoint"))
+        self.host.write(last_filename_basename, Path(self.save_dir, "last_checkpoint"))
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         return read_checkpoint(filename)

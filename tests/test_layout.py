@@ -3,12 +3,12 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import sys
+import tomllib
 from collections import defaultdict
 
 import pytest
-
-from captioner.aliases import MOVED
 
 from .support import ROOT, python
 
@@ -21,7 +21,7 @@ FORBIDDEN = {
 # All that the model may import. Of `captioner.config`, only the dataclasses: the rest reads files.
 MODELING_MAY_IMPORT = [
     *("captioner.modeling", "captioner.config.Config", "captioner.config.ModelConfig", "torch"),
-    *("collections", "contextlib", "dataclasses", "functools", "math", "typing", "warnings"),
+    *("collections", "contextlib", "dataclasses", "functools", "math", "typing"),
 ]
 FILE_CALLS = {"open", "load", "save", "from_file", "load_state_dict_from_url", "__import__"}
 
@@ -83,27 +83,44 @@ def test_no_two_folders_import_each_other(package):
 def test_only_the_entry_points_and_their_settings_lie_outside_a_folder():
     loose = {p: {path.stem for path in (ROOT / p).glob("[!_]*.py")} for p in PACKAGES[1:]}
     assert loose == {
-        "captioner": {"aliases", "checkpoint", "config", "errors", "train"},
+        "captioner": {"checkpoint", "config", "errors", "train"},
         "ciic": {"cli", "model", "pipeline"},
     }
 
 
-def test_our_own_code_uses_no_old_path():
-    old = [path.replace(":", ".") for path in MOVED]
-    folders = (*PACKAGES, "benchmarks", "tools")
-    assert [pair for folder in folders for pair in imports(folder) if is_within(pair[1], old)] == []
-
-
-def test_an_old_path_is_lazy_and_gives_the_new_module_itself():
+def test_loading_a_model_changes_nothing_else_in_a_program(fitted):
     script = """
-import sys, ciic.scorer
-assert "torch" not in sys.modules
-from captioner import search
-import captioner.generation.search
-assert search is captioner.search is captioner.generation.search
+import ctypes, sys, torch.optim.optimizer as optimizers
+class Spy(ctypes.CDLL):
+    def __getattr__(self, name):
+        assert name != "mallopt"
+        return super().__getattr__(name)
+ctypes.CDLL = Spy
+import ciic
+assert ciic.load(sys.argv[1]).caption(sys.argv[2])
+assert not optimizers._global_optimizer_post_hooks
+assert all(type(hook).__module__.partition(".")[0] != "captioner" for hook in sys.meta_path)
+assert type(ciic.audit) is type(ciic.verify)
 """
-    done = python("-c", script)
+    done = python("-c", script, fitted.run, next(fitted.scenes.images.iterdir()))
     assert done.returncode == 0, done.stderr
+
+
+def test_every_library_that_we_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.split("[>=]", each)[0] for each in project["dependencies"]}
+    names = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+    used = {name.partition(".")[0] for package in PACKAGES for _, name in imports(package)}
+    used -= {*sys.stdlib_module_names, *PACKAGES, "detectron2"}
+    assert {names.get(name, name.replace("_", "-")) for name in used} - declared == set()
+
+
+def test_the_map_of_the_code_names_every_folder_and_no_other():
+    page = (ROOT / "docs/development.md").read_text()
+    named = set(re.findall(r"`((?:iod|captioner|ciic)/[\w/.]*)`", page))
+    assert [name for name in named if not (ROOT / name).exists()] == []
+    found = (path.parent for p in PACKAGES for path in (ROOT / p).rglob("__init__.py"))
+    assert {f"{folder.relative_to(ROOT).as_posix()}/" for folder in found} - named == set()
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,9 @@ NO_CUDA = """There is an NVIDIA driver, but the CUDA builds could not be install
 - Or use pip's torch, as docs/development.md describes.
 - Or choose the CPU builds, with CPU=1 on each make command or in the environment."""
 BOOTSTRAP = ROOT / ".conda-tools"
-# conda-forge's builds of these do not solve beside detectron2's. Their makers' wheels stand alone.
-FROM_PIP = ("pillow-heif==1.1.1", "pyarrow")
+# conda-forge's builds of these are too old, or do not solve beside detectron2's. Their makers'
+# wheels stand alone.
+FROM_PIP = ("chardet>=7.8", "pillow-heif==1.1.1", "pyarrow")
 
 
 def call(*command: str | Path) -> None:

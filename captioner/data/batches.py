@@ -81,7 +81,8 @@ def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> N
         raise InputError(
             f"{store.path}: no features for {len(missing)} captioned images: {listing(missing)}. "
             f"Its own ids are such as {listing(store.ids[:2])}. Run `ciic extract` or `ciic "
-            "import-features` with this file as --captions."
+            "import-features` with this file as --captions. Or, to train on those that it has, "
+            "set data.partial=true."
         )
     stored = [photo for photo in store.photos() if photo.file]
     names = dict(stored)

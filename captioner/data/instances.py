@@ -84,25 +84,13 @@ def _joined(entries: Sequence[BoxedImage]) -> BoxedImage:
     return replace(first, boxes=boxes) if others else first
 
 
-def read_instances(path: str | Path, *, boxes: bool = True, every_class: bool = False) -> Instances:
+def read_instances(path: str | Path, *, boxes: bool = True) -> Instances:
     """Read a COCO file or a folder of `instances_*.json`, or a YOLO or Pascal VOC data set.
 
     Without `boxes` only the classes are read, so a COCO file needs no boxes, sizes or file names.
-    `every_class` keeps background and parent categories, for a model that was trained with them.
     """
-    found = _read(Path(path), boxes)
-    if not every_class:
-        found = only_objects(found, path)
+    found = only_objects(_read(Path(path), boxes), path)
     return Instances(found.class_names, found.images, str(path), found.labelled_by)
-
-
-def warn_of_old_classes(model: object, instances: object) -> None:
-    logger.warning(
-        "%s: was trained with the background or parent categories of %s as objects, and keeps "
-        "them. Train in a new folder to leave them out.",
-        model,
-        instances,
-    )
 
 
 def _read(path: Path, boxes: bool) -> BoxFile:

@@ -17,6 +17,11 @@ def every(splits: Splits) -> list[CaptionedImage]:
     return [image for part in splits.values() for image in part]
 
 
+def held_out_first(splits: Splits) -> list[CaptionedImage]:
+    """The order of extraction, in which a stopped one can already be trained on and scored."""
+    return [image for name in ("val", "test", "train") for image in splits.get(name, ())]
+
+
 def read_image_names(path: Path) -> list[str]:
     """The images of a COCO file, or of a text file with a name or id first on each line."""
     text = read_text(path)

@@ -55,7 +55,10 @@ class FeatureStore:
         self._pid = -1
         if not self.path.is_file():
             if Path(f"{path}.shards").exists():
-                raise InputError(f"{path}: not finished. Run again the command that writes it.")
+                raise InputError(
+                    f"{path}: not finished. Run again the command that writes it. Or, to train on "
+                    "the photos that are done, set data.partial=true."
+                )
             raise InputError(f"{self.path}: no such feature store. `ciic extract` writes one.")
         try:
             with h5py.File(self.path, "r") as file:

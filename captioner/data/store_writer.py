@@ -1,6 +1,7 @@
 """Writing a feature store in shards, so that a kill loses only the shard in progress."""
 
 import contextlib
+import glob
 import io
 import json
 import shutil
@@ -14,8 +15,8 @@ import h5py
 import numpy as np
 
 from ..errors import InputError
-from ..runtime.locks import lock
 from ..storage import limits
+from ..storage.locks import lock
 from ..storage.writing import atomic_write
 from .store import FORMAT, VERSION, FeatureStore, Provenance, Regions
 
@@ -23,9 +24,31 @@ _COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "
 _SHARD_BYTES = 128 << 20
 
 
-def lock_store(path: Path, *, shared: bool = False) -> contextlib.AbstractContextManager[None]:
-    """Lock a store for writing. Processes that only add shards may share the lock."""
-    return lock(path.with_name(f".{path.name}.lock"), str(path), shared=shared)
+@contextlib.contextmanager
+def lock_store(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """Lock a whole store. It is `Busy` while any shard is at work, even with `wait`."""
+    with lock(path.with_name(f".{path.name}.lock"), str(path), wait=wait):
+        for shard in path.parent.glob(f".{glob.escape(path.name)}.*-of-*.lock"):
+            with lock(shard, str(path)):
+                pass
+        yield
+
+
+@contextlib.contextmanager
+def lock_shard(path: Path, number: int, total: int) -> Iterator[None]:
+    """Lock one of the parts that processes add side by side."""
+    own = path.with_name(f".{path.name}.{number}-of-{total}.lock")
+    with contextlib.ExitStack() as stack:
+        # No shard begins while the store is being merged.
+        with lock(path.with_name(f".{path.name}.lock"), str(path), wait=True):
+            stack.enter_context(lock(own, f"{path}, shard {number}/{total}"))
+        yield
+
+
+def store_pieces(path: Path) -> Iterator[FeatureStore]:
+    """The store, if it is there, and the shards that wait to be merged into it."""
+    shards = sorted(path.with_name(path.name + ".shards").glob("*.h5"))
+    return map(FeatureStore, [path] * path.exists() + shards)
 
 
 class StoreWriter:
@@ -39,7 +62,7 @@ class StoreWriter:
         # The end of each photo's path, by id, for callers that know it.
         self.names: dict[str, str] = {}
         self._homes: dict[str, FeatureStore] = {}
-        for piece in [path] * path.exists() + sorted(self.shards.glob("*.h5")):
+        for piece in store_pieces(path):
             self._adopt(piece)
 
     def __contains__(self, image_id: str) -> bool:
@@ -74,20 +97,22 @@ class StoreWriter:
             return
         shard = self.shards / f"{uuid.uuid4().hex}.h5"
         counts = [len(regions.features) for regions in self._pending.values()]
-        # The list of training ids is long, and only the merged store needs it.
-        provenance = replace(self.provenance, trained_on=None)
+        # The list of training ids is long, and one piece is enough to hold it.
+        provenance = replace(self.provenance, trained_on=None) if self._homes else self.provenance
         _write(shard, provenance, list(self._pending), counts, self._pending.values(), self.names)
         self._pending, self._pending_bytes = {}, 0
-        self._adopt(shard)
+        self._adopt(FeatureStore(shard))
 
     def finish(self, order: Sequence[str] = ()) -> None:
-        """Merge the shards into the store, with the ids of `order` first."""
+        """Merge the shards into the store. Of the new ids, those of `order` come first."""
         self.flush()
         if any(home.path != self.path for home in self._homes.values()):
-            ids = [i for i in dict.fromkeys([*order, *self._homes]) if i in self._homes]
+            # Old rows keep their places, since a training may be reading them.
+            old = [i for i, home in self._homes.items() if home.path == self.path]
+            ids = [i for i in dict.fromkeys([*old, *order, *self._homes]) if i in self._homes]
             counts = [self._homes[i].count(i) for i in ids]
             _write(self.path, self.provenance, ids, counts, self._read_back(ids), self.names)
-            self._adopt(self.path)
+            self._adopt(FeatureStore(self.path))
         if self.shards.exists():
             shutil.rmtree(self.shards)
 
@@ -100,13 +125,12 @@ class StoreWriter:
                 home.close()
             yield regions
 
-    def _adopt(self, path: Path) -> None:
-        piece = FeatureStore(path)
+    def _adopt(self, piece: FeatureStore) -> None:
         if piece.provenance.fingerprint != self.provenance.fingerprint:
             raise InputError(
-                f"{path}: holds features from another extractor ({piece.provenance.description}) "
-                f"than this one ({self.provenance.description}), or from other weights. "
-                "Remove it, or choose another output folder."
+                f"{piece.path}: holds features from another extractor "
+                f"({piece.provenance.description}) than this one ({self.provenance.description}), "
+                "or from other weights. Remove it, or choose another output folder."
             )
         self._homes.update(dict.fromkeys(piece.ids, piece))
         self.names.update(piece.photos())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..config import Config
 from ..errors import InputError
 from ..modeling.tokens import PAD
-from ..storage.reading import encoding_of
+from ..storage.reading import encoding_of, first_bytes
 from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def read_word_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> NDArray[
 def _vectors_of(path: Path, vocabulary: Vocabulary) -> dict[int, NDArray[np.float32]]:
     found: dict[int, NDArray[np.float32]] = {}
     # Published files hold a few tokens that are not UTF-8; no caption uses them.
-    with path.open(encoding=encoding_of(path), errors="replace") as file:
+    with path.open(encoding=encoding_of(first_bytes(path, 1 << 16)), errors="replace") as file:
         lines = ((n, line.strip(" \t\r\n").replace("\t", " ")) for n, line in enumerate(file, 1))
         lines = (pair for pair in lines if pair[1])
         head = list(itertools.islice(lines, 100))

@@ -148,22 +148,19 @@ class Barred:
 
 
 class Constraints:
-    """Masks banned phrases and repeated n-grams during search.
-
-    `barred` [B, V] bans words for single images: it is True where the image may not get the word.
-    """
+    """Masks banned phrases and repeated n-grams during search, and what is `barred`."""
 
     def __init__(
         self,
         banned: Sequence[Sequence[int]] = (),
         no_repeat: int = 0,
-        barred: Tensor | Barred | None = None,
+        barred: Barred | None = None,
     ) -> None:
         lengths = sorted(set(map(len, banned)))
         self.banned = [torch.tensor([ids for ids in banned if len(ids) == n]) for n in lengths]
         self.no_repeat, self.barred = no_repeat, barred
 
-    def with_barred(self, barred: Tensor | Barred | None) -> Self:
+    def with_barred(self, barred: Barred | None) -> Self:
         """A copy for one batch, whose rows of `barred` search may then drop."""
         other = copy.copy(self)
         other.barred = barred
@@ -175,10 +172,8 @@ class Constraints:
 
     def apply(self, scores: Tensor, said: Tensor) -> None:
         """Set to -inf, in place, the scores [B, K, V] of what may not follow `said` [B, K, T]."""
-        if isinstance(self.barred, Barred):
+        if self.barred is not None:
             scores.masked_fill_(self.barred.after(said), -math.inf)
-        elif self.barred is not None:
-            scores.masked_fill_(self.barred[:, None], -math.inf)
         self.banned = [runs.to(said.device) for runs in self.banned]
         forbidden = [runs.expand(*said.shape[:2], -1, -1) for runs in self.banned]
         if 0 < self.no_repeat <= said.shape[2]:

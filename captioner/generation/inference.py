@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from ..checkpoint import Checkpoint
@@ -13,16 +12,16 @@ from ..data.annotations import CaptionedImage
 from ..data.batches import Views, plan_batches
 from ..data.precedents import Precedents
 from ..errors import InputError
+from ..grounding.classifier import Doubts
 from ..metrics import Chair, Evaluation, evaluate
 from ..modeling.inputs import ImageBatch
-from ..modeling.linear import HAS_INT8, use_int8
 from ..modeling.model import CIIC
 from ..runtime.devices import has_bfloat16
-from ..runtime.memory import keep_freed_memory
+from ..runtime.packed_weights import HAS_INT8, pack_linears
 from ..storage import limits
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Barred, Constraints, Decoding
-from .search import Hypothesis, doubts_of, ensemble_sample, ensemble_search
+from .search import Hypothesis, ensemble_sample, ensemble_search
 
 
 class StoreCaptioner(NamedTuple):
@@ -42,16 +41,17 @@ def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> Non
     """Make a model ready to caption on `device`."""
     if int8 and (device.type != "cpu" or not HAS_INT8):
         raise InputError("int8 needs --device cpu, and a torch with quantized kernels.")
-    keep_freed_memory(device.type)
     model.to(device).eval()
-    if int8:
-        use_int8(model)
+    for layer in pack_linears(model):
+        layer.int8 = int8
 
 
 def set_search_precision(model: CIIC, precision: str) -> None:
     """Only "auto" reaches search. int8 has its own kernels, which take float32."""
     is_reduced = (
-        precision == "auto" and not model.decoder.output.int8 and has_bfloat16(model.device)
+        precision == "auto"
+        and not getattr(model.decoder.output, "int8", False)
+        and has_bfloat16(model.device)
     )
     model.search_dtype = torch.bfloat16 if is_reduced else None
 
@@ -72,7 +72,8 @@ class Search:
         for checkpoint in checkpoints:
             set_search_precision(checkpoint.model, checkpoint.config.precision)
         asked = self.decoding.check
-        if asked and all(model.evidence is None for model in self.models):
+        self.classifiers = [c.classifier and c.classifier.to(c.model.device) for c in checkpoints]
+        if asked and not any(self.classifiers):
             raise InputError("The evidence check needs a model trained with grounded=true.")
         self.check = self.own.check if asked is None else asked
         self.constraints = self.decoding.constraints(self.vocabulary)
@@ -93,16 +94,13 @@ class Search:
         self.batch_size = max(1, min(self.own.batch_size, limits.SEARCH_ROWS // rows))
 
     def hypotheses(
-        self, *images: ImageBatch, barred: Tensor | Barred | None = None
+        self, *images: ImageBatch, barred: Barred | None = None
     ) -> list[list[Hypothesis]]:
-        """Each image's captions, best first. Give one batch of `images` for each model.
-
-        `barred` [B, V] is True on the words that an image may not get, besides the banned ones.
-        """
+        """Each image's captions, best first. Give one batch of `images` for each model."""
         return [[each for each, _ in found] for found in self._scored(images, barred)]
 
     def alternatives(
-        self, *images: ImageBatch, barred: Tensor | Barred | None = None
+        self, *images: ImageBatch, barred: Barred | None = None
     ) -> list[list[Alternative]]:
         return [
             [Alternative(self.vocabulary.decode(each.ids), score) for each, score in found]
@@ -110,7 +108,7 @@ class Search:
         ]
 
     def _scored(
-        self, images: Sequence[ImageBatch], barred: Tensor | Barred | None
+        self, images: Sequence[ImageBatch], barred: Barred | None
     ) -> list[list[tuple[Hypothesis, float]]]:
         members = [(m.eval(), i.to(m.device)) for m, i in zip(self.models, images, strict=True)]
         decoding, limit = self.decoding, self.own.max_words
@@ -119,7 +117,7 @@ class Search:
             constraints = (constraints or Constraints()).with_barred(
                 barred.to(self.models[0].device)
             )
-        rules: dict[str, Any] = {"check": self.check, "constraints": constraints}
+        rules: dict[str, Any] = {"doubts": self._doubts(members), "constraints": constraints}
         count, penalty = decoding.n_best, decoding.length_penalty
         if decoding.samples:
             drawn = ensemble_sample(
@@ -138,6 +136,13 @@ class Search:
             ]
         return [[(each, each.score(penalty)) for each in image] for image in found]
 
+    def _doubts(self, members: Sequence[tuple[CIIC, ImageBatch]]) -> Doubts | None:
+        """An ensemble's members share their vocabulary, so the first that can check does so."""
+        for classifier, (_, images) in zip(self.classifiers, members, strict=True):
+            if classifier and self.check:
+                return classifier.doubts(images, self.check)
+        return None
+
     @torch.no_grad()
     def _agreed(
         self,
@@ -155,7 +160,7 @@ class Search:
             )
         if self.stand_ins != "samples":
             neighbours = judge.neighbours(members[0][1].primary)
-        doubts = doubts_of(members, self.check)
+        doubts = rules["doubts"]
         for row, beam in enumerate(beams):
             yield judge.rank(
                 beam,

@@ -3,16 +3,20 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..modeling.evidence import Doubts
+from ..grounding.classifier import Doubts
+from ..modeling.decoder import Memory
 from ..modeling.inputs import ImageBatch, Tokens
+from ..modeling.intervention import Entries
 from ..modeling.model import CIIC
 from ..modeling.packing import Packing
 from ..modeling.tokens import END, PAD, SPECIALS, START, UNKNOWN
+from ..runtime.packed_weights import Product, pack, pack_linears, packed_dtype
 from .decoding import Constraints, Decoding, chances
 
 
@@ -40,10 +44,31 @@ class Hypothesis(NamedTuple):
         return self.log_probability / math.pow(len(self.ids), length_penalty)
 
 
-def doubts_of(members: Sequence[tuple[CIIC, ImageBatch]], check: float) -> Doubts | None:
-    """An ensemble's members share their vocabulary, so the first that can check does so."""
-    checking = [(m.evidence, images) for m, images in members if m.evidence is not None]
-    return checking[0][0].doubts(checking[0][1], check) if check and checking else None
+@dataclass(frozen=True, kw_only=True)
+class _PackedEntries(Entries):
+    """Every layer and step reads the same dictionary, so a large one is packed once."""
+
+    by_keys: Product
+    by_values: Product
+
+    @classmethod
+    def of(cls, plain: Entries) -> Entries:
+        if not (dtype := packed_dtype(plain.keys)):
+            return plain
+        by_keys, by_values = (pack(each, None, dtype) for each in (plain.keys, plain.values.T))
+        return cls(**vars(plain), by_keys=by_keys, by_values=by_values)
+
+    def scores(self, queries: Tensor) -> Tensor:
+        return self.by_keys(queries)
+
+    def mean(self, weights: Tensor) -> Tensor:
+        return self.by_values(weights)
+
+
+def _remembered(model: CIIC, images: ImageBatch) -> Memory:
+    pack_linears(model)
+    memory = model.encode(images)
+    return replace(memory, dictionaries=list(map(_PackedEntries.of, memory.dictionaries)))
 
 
 class _State:
@@ -53,15 +78,15 @@ class _State:
         self,
         members: Sequence[tuple[CIIC, ImageBatch]],
         min_words: int,
-        check: float,
+        doubts: Doubts | None,
         constraints: Constraints | None,
     ) -> None:
         self.constraints = constraints and constraints.with_barred(constraints.barred)
         self.models, self.min_words = [model for model, _ in members], min_words
         with self._precision():
-            self.memories = [model.encode(images) for model, images in members]
+            self.memories = [_remembered(model, images) for model, images in members]
         self.caches = [model.new_cache() for model in self.models]
-        self.doubts = doubts_of(members, check)
+        self.doubts = doubts
 
     def next_word(self, words: Tensor) -> Tensor:
         """Log-probabilities [B, K, V] after `words` [B, K, T], from START; -inf if forbidden."""
@@ -124,7 +149,7 @@ def ensemble_search(
     *,
     n_best: int = 1,
     min_words: int = 1,
-    check: float = 0.0,
+    doubts: Doubts | None = None,
     constraints: Constraints | None = None,
     length_penalty: float = 0.0,
 ) -> list[list[Hypothesis]]:
@@ -132,9 +157,9 @@ def ensemble_search(
 
     A finished caption keeps its place in the beam. Scores only fall, so an image is done, and
     leaves the batch, once its `n_best` leading captions have finished. With a length penalty they
-    may rise, so all must finish. With `check`, they include the cost of objects without evidence.
+    may rise, so all must finish. With `doubts`, they include the cost of objects without evidence.
     """
-    state = _State(members, min_words, check, constraints)
+    state = _State(members, min_words, doubts, constraints)
     settled = beam_size if length_penalty else n_best
     device, images = members[0][0].device, members[0][1]
     results: list[list[Hypothesis]] = [[] for _ in range(len(images))]
@@ -197,7 +222,7 @@ def ensemble_sample(
     max_words: int,
     *,
     min_words: int = 1,
-    check: float = 0.0,
+    doubts: Doubts | None = None,
     constraints: Constraints | None = None,
     decoding: Decoding | None = None,
     generator: torch.Generator | None = None,
@@ -207,7 +232,7 @@ def ensemble_sample(
 
     `uniforms` [max_words, count] replace the random numbers, and serve every image alike.
     """
-    state, decoding = _State(members, min_words, check, constraints), decoding or Decoding()
+    state, decoding = _State(members, min_words, doubts, constraints), decoding or Decoding()
     device, images = members[0][0].device, len(members[0][1])
     words = torch.full((images, count, 1 + max_words), PAD, device=device)
     words[:, :, 0] = START

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from ..modeling.model import CIIC
+from .classifier import ObjectClassifier
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,24 @@ class Confidence:
         return cls(_regression(signs, good, strength=0.3), photo, least_cider)
 
     def __call__(
-        self, model: CIIC, images: ImageBatch, captions: Sequence[Sequence[int]]
+        self,
+        model: CIIC,
+        classifier: ObjectClassifier | None,
+        images: ImageBatch,
+        captions: Sequence[Sequence[int]],
     ) -> Tensor:
-        good = _chance(self.caption, caption_signs(model, images, captions))
+        good = _chance(self.caption, caption_signs(model, classifier, images, captions))
         return good * _chance(self.photo, photo_signs(images.primary))
 
 
 @torch.no_grad()
-def caption_signs(model: CIIC, images: ImageBatch, captions: Sequence[Sequence[int]]) -> Tensor:
-    """[B, 4]: the words' mean log-probability and entropy; the objects' least and total evidence.
+def caption_signs(
+    model: CIIC,
+    classifier: ObjectClassifier | None,
+    images: ImageBatch,
+    captions: Sequence[Sequence[int]],
+) -> Tensor:
+    """[B, 4]: the words' mean log-probability and entropy; the objects' least and total chance.
 
     They come from one teacher-forced pass, and so do not depend on how a caption was found.
     """
@@ -55,9 +65,11 @@ def caption_signs(model: CIIC, images: ImageBatch, captions: Sequence[Sequence[i
     signs = torch.zeros(len(captions), 4)
     by_caption = torch.stack([chosen, entropy], dim=1).cpu().split(list(map(len, captions)))
     signs[:, :2] = torch.stack([each.mean(dim=0) for each in by_caption])
-    if model.evidence is not None:
-        present = F.pad(model.evidence(images).float().sigmoid(), (0, 1), value=1).cpu()
-        classes = model.evidence.words.cpu()
+    if classifier:
+        present = F.pad(
+            classifier.to(model.device)(images).float().sigmoid(), (0, 1), value=1
+        ).cpu()
+        classes = classifier.words.cpu()
         for row, caption in enumerate(captions):
             named = classes[list(caption)].unique()
             signs[row, 2] = present[row, named].min()

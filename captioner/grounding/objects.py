@@ -12,7 +12,8 @@ from ..data.annotations import CaptionedImage
 from ..data.instances import read_instances
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
-from ..metrics.chair.corrected import CorrectedRules, coco_classes
+from ..objects.classes import coco_classes
+from ..objects.finder import MentionFinder
 
 Array = NDArray[Any]
 # A mention's first token, the one after its last, and its class.
@@ -32,12 +33,10 @@ class TrainingObjects:
         vocabulary: Vocabulary,
         words: str | None = None,
         among: Sequence[CaptionedImage] = (),
-        *,
-        every_class: bool = False,
     ) -> None:
         """Without a `path` to boxes, an image holds what its captions name of the list `words`."""
         instances, word_list = (
-            read_instances(path, every_class=every_class) if path else None,
+            read_instances(path) if path else None,
             Path(words) if words else None,
         )
         boxed = instances.match(images, among) if instances else {}
@@ -47,7 +46,7 @@ class TrainingObjects:
                 "with the caption file. Correct data.instances, or set grounded=false."
             )
         class_names = instances.class_names if instances else [] if words else coco_classes()
-        self.vocabulary, self.rules = vocabulary, CorrectedRules(class_names, word_list)
+        self.vocabulary, self.rules = vocabulary, MentionFinder(class_names, word_list)
         names = [self.rules.class_of(name) for name in class_names]
         listed = dict.fromkeys([*names, *self.rules.words.values()])
         self.classes = {name: number for number, name in enumerate(listed)}

@@ -13,7 +13,7 @@ from .. import __version__
 from ..errors import InputError, listing
 from . import tokenizer
 from .bleu import bleu
-from .chair.scoring import Chair, ObjectCheck, rank_hallucinated, tally_objects
+from .chair import Chair, ObjectCheck, rank_hallucinated, tally_objects
 from .cider import CiderD
 from .diagnostics import diagnose
 from .java import MetricUnavailable

@@ -6,6 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tabulate import tabulate
+
+from ..storage.job_files import guard_cell
+
 Cell = str | int | float | None
 
 
@@ -23,18 +27,16 @@ class Table:
     def render(self, style: str) -> str:
         return _STYLES[style](self)
 
-    def _cells(self, escape: Callable[[str], str]) -> list[list[str]]:
-        """The header and the rows, each column padded to one width."""
+    def _laid_out(self, layout: str, escape: Callable[[str], str]) -> str:
         decimals = self.decimals or [1] * len(self.header)
-        rows = [
+        header, *rows = (
             [_show(cell, places, escape) for cell, places in zip(row, decimals, strict=True)]
             for row in (self.header, *self.rows)
-        ]
-        widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-        return [
-            [c.ljust(widths[n]) if n < self.labels else c.rjust(widths[n]) for n, c in enumerate(r)]
-            for r in rows
-        ]
+        )
+        sides = ["left" if n < self.labels else "right" for n in range(len(header))]
+        return tabulate(
+            rows, header, layout, disable_numparse=True, colalign=sides if rows else None
+        )
 
 
 def _show(cell: Cell, decimals: int, escape: Callable[[str], str]) -> str:
@@ -51,17 +53,13 @@ def _one_line(text: str) -> str:
 
 
 def _text(table: Table) -> str:
-    lines = ["  ".join(row).rstrip() for row in table._cells(str)]
+    lines = [table._laid_out("plain", str)]
     return "\n".join([*lines, *([""] if table.notes else []), *map(_one_line, table.notes)]) + "\n"
 
 
 def _csv(table: Table) -> str:
     def inert(cell: Cell) -> Cell:
-        if not isinstance(cell, str):
-            return cell
-        # A spreadsheet runs a cell that starts with one of these, even a quoted one.
-        is_formula = re.match("\\s*[-=+@\uff0b\uff0d\uff1d\uff20]", text := _one_line(cell))
-        return "'" + text if is_formula else text
+        return guard_cell(_one_line(cell)) if isinstance(cell, str) else cell
 
     output = io.StringIO()
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -74,10 +72,8 @@ def _markdown(table: Table) -> str:
         # Brackets alone are harmless: a link needs "](" or a definition.
         return re.sub(r"[\\`*_|<>&~$#@]|(?<=\])[(:]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
 
-    header, *rows = table._cells(escape)
-    rule = ["-" * (len(c) - 1) + ("-" if n < table.labels else ":") for n, c in enumerate(header)]
-    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    return "\n".join([*lines, *(f"\n{escape(_one_line(note))}" for note in table.notes)]) + "\n"
+    notes = (f"\n{escape(_one_line(note))}" for note in table.notes)
+    return "\n".join([table._laid_out("pipe", escape), *notes]) + "\n"
 
 
 _TEX = {char: "\\" + char for char in "#$%&_{}"} | {char: f"{{{char}}}" for char in "[]*"}
@@ -87,14 +83,10 @@ _TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': "
 
 def _latex(table: Table) -> str:
     escapes = str.maketrans(_TEX)
-    header, *rows = (
-        " & ".join(row) + r" \\" for row in table._cells(lambda text: text.translate(escapes))
-    )
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
     # Even in a comment, some engines read ^^ as the start of a character code.
     notes = [f"% {_one_line(note).replace('^', ' ')}" for note in table.notes]
-    body = [r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([*notes, rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]) + "\n"
+    body = table._laid_out("latex_raw", lambda text: text.translate(escapes))
+    return "\n".join([*notes, body]) + "\n"
 
 
 _STYLES = {"text": _text, "csv": _csv, "markdown": _markdown, "latex": _latex}

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ..config import ModelConfig
 from .cache import Cache
-from .dropout import Dropout
 from .inputs import Tokens
 from .intervention import CausalIntervention, Entries
 from .layers import (
@@ -55,7 +54,7 @@ class WordEmbedding(nn.Module):
         self.scale = math.sqrt(width)
         frequencies = 10000 ** (-torch.arange(0, width, 2) / width)
         self.register_buffer("frequencies", frequencies, persistent=False)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = (

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from ..config import ModelConfig
-from .dropout import Dropout
 from .inputs import ImageBatch, ViewBatch
 from .layers import AddNorm, CrossAttention, SelfAttention, feed_forward, linear, pre_norm
 from .packing import Packing
@@ -64,7 +63,7 @@ class UFTEncoder(nn.Module):
 
         def projection(width: int) -> nn.Sequential:
             layer = linear(width, config.width)
-            return scaled(width, layer, nn.ReLU(inplace=True), Dropout(config.input_dropout))
+            return scaled(width, layer, nn.ReLU(inplace=True), nn.Dropout(config.input_dropout))
 
         self.project_primary = projection(primary_width)
         self.project_iod = projection(iod_width) if config.uft and iod_width else None
@@ -72,7 +71,7 @@ class UFTEncoder(nn.Module):
         self.project_whole = None
         if config.whole:
             layer = linear(primary_width, config.width)
-            self.project_whole = scaled(primary_width, Dropout(config.dropout), layer)
+            self.project_whole = scaled(primary_width, nn.Dropout(config.dropout), layer)
         self.layers = nn.ModuleList(UFTLayer(config) for _ in range(config.encoder_layers))
         self.norm = pre_norm(config)
 

@@ -1,41 +1,17 @@
 """The causal intervention (CI) module, Eq. 9."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .kernels import multiply, onednn, pack
 from .layers import linear
-from .linear import Derived, Linear, may_reuse, packed_dtype
 
 
-class _Expectation(torch.autograd.Function):
-    """softmax(h E^T) E, with one [t, entries] array in each direction where autograd makes two."""
-
-    @staticmethod
-    def forward(context: Any, h: Tensor, entries: Tensor) -> Tensor:
-        weights = multiply(h, entries)
-        torch.softmax(weights, -1, out=weights)
-        mean = multiply(weights, entries.T)
-        context.save_for_backward(h, entries, weights, mean)
-        return mean
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-        h, entries, weights, mean = context.saved_tensors
-        # Softmax's sum over the entries equals this one over the width, which is far shorter.
-        centre = (gradient * mean).sum(dim=1, keepdim=True)
-        of_scores = multiply(gradient.contiguous(), entries).sub_(centre).mul_(weights)
-        of_entries = None
-        if context.needs_input_grad[1]:
-            of_entries = multiply(of_scores.T, h.T).add_(multiply(weights.T, gradient.T))
-        return multiply(of_scores, entries.T), of_entries
-
-
-class Entries(NamedTuple):
+@dataclass(frozen=True)
+class Entries:
     """A dictionary: keys and values [entries, D], or [entries, d] and their `projection` [D, d].
 
     With narrow entries it is cheaper to project h to them, and their mean back.
@@ -44,42 +20,22 @@ class Entries(NamedTuple):
     keys: Tensor
     values: Tensor
     projection: Tensor | None = None
-    # For search on a CPU, the keys and the transposed values in oneDNN's layout.
-    packed: tuple[Tensor, Tensor] | None = None
 
     def weights(self, h: Tensor) -> Tensor:
         """softmax(D h) for h [t, D], with scores scaled as in attention."""
-        return self._times(self._queries(h), 0).softmax(dim=-1)
+        h = h / math.sqrt(h.shape[-1])
+        return self.scores(h if self.projection is None else h @ self.projection).softmax(dim=-1)
 
     def expectation(self, h: Tensor) -> Tensor:
-        is_plain = h.is_cpu and not (
-            torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-        )
-        mean: Tensor
-        if is_plain and h.requires_grad and self.keys is self.values:
-            mean = _Expectation.apply(self._queries(h), self.keys)
-        else:
-            mean = self._times(self.weights(h), 1)
-        return mean if self.projection is None else multiply(mean, self.projection)
+        """E[D] = softmax(D h) D."""
+        mean = self.mean(self.weights(h))
+        return mean if self.projection is None else F.linear(mean, self.projection)
 
-    def _queries(self, h: Tensor) -> Tensor:
-        h = h / math.sqrt(h.shape[-1])
-        return h if self.projection is None else multiply(h, self.projection.T)
+    def scores(self, queries: Tensor) -> Tensor:
+        return F.linear(queries, self.keys)
 
-    def for_search(self, cache: Derived[tuple[Tensor, Tensor]]) -> "Entries":
-        """Every layer and step reads the same entries, so they are packed once."""
-        if (dtype := packed_dtype(self.keys)) is None:
-            cache.clear()
-            return self
-        packed = cache.get(
-            self[:2], dtype, lambda: (pack(self.keys, dtype), pack(self.values.T, dtype))
-        )
-        return self._replace(packed=packed)
-
-    def _times(self, rows: Tensor, side: int) -> Tensor:
-        if self.packed:
-            return onednn(rows.to(self.packed[side].dtype), self.packed[side])
-        return multiply(rows, self.values.T if side else self.keys)
+    def mean(self, weights: Tensor) -> Tensor:
+        return weights @ self.values
 
 
 class ConfounderDictionary(nn.Module):
@@ -94,20 +50,13 @@ class ConfounderDictionary(nn.Module):
         else:
             self.register_buffer("entries", entries.clone())
         # The paper's projection is one matrix; the released code has two affine maps.
-        self.key = Linear(entries.shape[1], width, bias=own_values)
-        self.value = Linear(entries.shape[1], width) if own_values else None
-        self.projected: Derived[Entries] = Derived()
-        self.packed: Derived[tuple[Tensor, Tensor]] = Derived()
+        self.key = nn.Linear(entries.shape[1], width, bias=own_values)
+        self.value = nn.Linear(entries.shape[1], width) if own_values else None
 
     def forward(self) -> Entries:
         (count, narrow), wide = self.entries.shape, self.key.out_features
         if self.value is None and narrow < wide and count * (wide - narrow) > wide * narrow:
-            return Entries(self.entries, self.entries, self.key.weight).for_search(self.packed)
-        if not may_reuse(self.key.weight):
-            return self._project()
-        return self.projected.get([self.entries, *self.parameters()], self.key.int8, self._project)
-
-    def _project(self) -> Entries:
+            return Entries(self.entries, self.entries, self.key.weight)
         keys = self.key(self.entries)
         return Entries(keys, keys if self.value is None else self.value(self.entries))
 
@@ -118,10 +67,9 @@ class LearnedDictionary(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         self.entries = nn.Parameter(torch.randn(size, width))
-        self.packed: Derived[tuple[Tensor, Tensor]] = Derived()
 
     def forward(self) -> Entries:
-        return Entries(self.entries, self.entries).for_search(self.packed)
+        return Entries(self.entries, self.entries)
 
 
 class CausalIntervention(nn.Module):

@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..config import ModelConfig
-from .dropout import Dropout, draws_own_masks, dropout
-from .linear import Linear
 from .packing import Packing
 
 # Without cuDNN's, which builds a plan for each new shape. Packed batches bring one every step.
@@ -36,9 +34,9 @@ class KeyValues(NamedTuple):
 LayerCache = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
-def linear(inputs: int, outputs: int, parts: int = 1) -> Linear:
+def linear(inputs: int, outputs: int, parts: int = 1) -> nn.Linear:
     """`parts` Xavier-initialised maps from `inputs` to `outputs`, fused into one product."""
-    layer = Linear(inputs, parts * outputs)
+    layer = nn.Linear(inputs, parts * outputs)
     for part in layer.weight.detach().chunk(parts):
         nn.init.xavier_uniform_(part)
     nn.init.zeros_(layer.bias)
@@ -46,7 +44,7 @@ def linear(inputs: int, outputs: int, parts: int = 1) -> Linear:
 
 
 def attention_weights(queries: Tensor, source: KeyValues, causal: bool) -> Tensor:
-    """[groups, H, queries, keys]. With dropout, torch has no fused kernel for a CPU."""
+    """[groups, H, queries, keys]: what `DotProduct` weighs the values by."""
     scores = torch.matmul(queries, source.keys.mT).div_(math.sqrt(queries.shape[-1]))
     mask = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril_() if causal else source.mask
     if mask is not None:
@@ -54,13 +52,26 @@ def attention_weights(queries: Tensor, source: KeyValues, causal: bool) -> Tenso
     return torch.softmax(scores, dim=-1)
 
 
+class DotProduct(nn.Module):
+    """softmax(Q K^T / sqrt(d)) V, with dropout on the weights."""
+
+    def __init__(self, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+
+    def forward(self, queries: Tensor, source: KeyValues, causal: bool) -> Tensor:
+        rate = self.dropout if self.training else 0.0
+        with sdpa_kernel(_BACKENDS) if queries.is_cuda else _ANY_BACKEND:
+            return F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
+
+
 class Attention(nn.Module):
-    """What self- and cross-attention share: heads, the fused kernel and the output map."""
+    """What self- and cross-attention share: heads and the output map."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.heads, self.head_width = config.heads, config.width // config.heads
-        self.dropout = config.dropout
+        self.dot_product = DotProduct(config.dropout)
         self.output = linear(config.width, config.width)
 
     def split(self, rows: Tensor, packing: Packing) -> Tensor:
@@ -69,12 +80,7 @@ class Attention(nn.Module):
         return padded.permute(2, 0, 3, 1, 4)
 
     def attend(self, queries: Tensor, source: KeyValues, packing: Packing, causal: bool) -> Tensor:
-        rate = self.dropout if self.training else 0.0
-        if rate and draws_own_masks(queries):
-            attended = dropout(attention_weights(queries, source, causal), rate) @ source.values
-        else:
-            with sdpa_kernel(_BACKENDS) if queries.is_cuda else _ANY_BACKEND:
-                attended = F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
+        attended = self.dot_product(queries, source, causal)
         result: Tensor = self.output(packing.unpad(attended.transpose(1, 2)).flatten(1))
         return result
 
@@ -117,7 +123,7 @@ def feed_forward(config: ModelConfig) -> nn.Sequential:
     return nn.Sequential(
         linear(config.width, config.ffn_width),
         nn.ReLU(inplace=True),
-        Dropout(config.dropout),
+        nn.Dropout(config.dropout),
         linear(config.ffn_width, config.width),
     )
 
@@ -134,7 +140,7 @@ class AddNorm(nn.Module):
         super().__init__()
         self.norm_first = config.norm == "pre"
         self.norm = nn.LayerNorm(config.width)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         total: Tensor = x + self.dropout(sublayer(self.norm(x) if self.norm_first else x))

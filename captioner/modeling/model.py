@@ -9,7 +9,6 @@ from ..config import Config
 from .cache import Cache
 from .decoder import ITDDecoder, Memory
 from .encoder import UFTEncoder
-from .evidence import Evidence
 from .inputs import ImageBatch, Tokens
 from .intervention import ConfounderDictionary, LearnedDictionary
 
@@ -44,8 +43,6 @@ class CIIC(nn.Module):
         self.encoder = UFTEncoder(model, widths["primary"], widths["iod"] if model.uft else None)
         dictionaries = _dictionaries(config, words, tables)
         self.decoder = ITDDecoder(model, words, tables.word_vectors, dictionaries)
-        # Fitted before training, for a `grounded` model.
-        self.evidence: Evidence | None = None
         # Of the decoder in search, if not the weights' own.
         self.search_dtype: torch.dtype | None = None
 

@@ -1,1 +1,1 @@
-"""The process and its machine: devices, workers, signals, locks, memory and the console."""
+"""The process and its machine: devices, workers, signals, memory and the console."""

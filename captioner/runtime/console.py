@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 
 from ..errors import InputError, TrainingError
+from .memory import keep_freed_memory
 from .signals import Stopped, on_signals, stop_now
 
 
@@ -33,6 +34,7 @@ def _unless_disk_is_full(failure: threading.ExceptHookArgs) -> None:
 
 def run_command(command: Callable[[], int | None]) -> int:
     """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Captions and file names may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,1 +1,1 @@
-"""Reading and writing files safely, and the limits on their contents."""
+"""Reading, writing and locking files safely, and the limits on their contents."""

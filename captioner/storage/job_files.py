@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import InputError
-from ..runtime.locks import lock
+from .locks import lock
 from .reading import read_versioned_json
 from .writing import write_versioned_json
 

@@ -8,46 +8,44 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import chardet
 import yaml
-from charset_normalizer import from_bytes
 
 from ..errors import InputError, check_format
 from . import limits
 
 logger = logging.getLogger(__name__)
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# How odd a text may look. Less refuses captions rich in symbols, and more lets Windows-1251 pass.
-_MOST_MESS = 0.35
+_READ = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# The code pages among these then fail as UTF-8. Unnamed, they would pass for Windows-1252.
+_AS_UTF8 = ["ascii", "utf-8", "cp1251", "cp932", "gb18030"]
 
 
-def encoding_of(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, by the start of a file that is too large to read whole."""
-    return json.detect_encoding(first_bytes(path, 4))
+def encoding_of(content: bytes) -> str:
+    """Of a file's bytes, or of its start if it is too large to read whole."""
+    encoding = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_READ + _AS_UTF8, compat_names=False
+    )["encoding"]
+    return encoding if encoding and encoding in _READ else "utf-8"
 
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line ending as a newline."""
-    matches = from_bytes(
-        first_bytes(path, -1),
-        threshold=_MOST_MESS,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    )
-    # The library can rank Windows-1252 above valid UTF-8, as it does for "€5 ½ price".
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
+    content = first_bytes(path, -1)
+    try:
+        text = content.decode(encoding := encoding_of(content))
+    except UnicodeDecodeError as error:
         raise InputError(
             f"{path}: not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8; from a "
             "spreadsheet, as CSV UTF-8."
-        )
-    if match.encoding == "cp1252":
+        ) from error
+    if encoding == "cp1252":
         logger.warning(
             "%s is not UTF-8, so it is read as Windows-1252. If it has another encoding, its "
             "letters will be garbled: save it as UTF-8.",
             path,
         )
-    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def first_bytes(path: Path, size: int) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,14 +15,20 @@ class WriteError(OSError):
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` only if the block succeeds."""
-    partial = path.with_name(path.name + ".partial")
+def atomic_write(path: Path, *, sync: bool = True, shared: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, of a file or a new folder, that becomes `path` if all goes well.
+
+    Without `sync` it is faster, but a power cut may empty the file. With `shared`, other processes
+    may write the same one meanwhile.
+    """
+    partial = path.with_name(f"{path.name}{f'.{os.getpid()}' * shared}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove(partial)
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
+        if sync and partial.is_file():
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch and HDF5 wrap the system's error in their own.
@@ -34,8 +41,13 @@ def atomic_write(path: Path) -> Iterator[Path]:
             "was saved before is whole. Check the free space and rights there, and run again."
         ) from error
     finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:

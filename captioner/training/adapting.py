@@ -11,7 +11,7 @@ from ..config import Config
 from ..data.annotations import CaptionedImage
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
-from ..modeling.evidence import Evidence
+from ..grounding.classifier import ObjectClassifier
 from ..modeling.model import CIIC
 from ..modeling.tokens import SPECIALS
 from ..runtime.processes import Group
@@ -42,9 +42,9 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
             # Near the rarer half of the old words, so that a new one starts as unlikely as they.
             weights[name].mul_(0.5).add_(before[name][max(len(SPECIALS), known // 2) :].mean(dim=0))
         weights[name][:rows] = before[name]
-    if (evidence := old.model.evidence) is not None:
-        words = F.pad(evidence.words, (0, len(vocabulary) - known), value=len(evidence.offset))
-        model.evidence = Evidence(**evidence.state_dict() | {"words": words})
+    if classifier := old.classifier:
+        words = F.pad(classifier.words, (0, len(vocabulary) - known), value=len(classifier.offset))
+        classifier = ObjectClassifier(**classifier.state_dict() | {"words": words})
 
     seen = Counter(word for caption in captions for word in caption.split())
     spelling = Spelling.learn((text for image in train for text in image.captions), vocabulary)
@@ -52,6 +52,7 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
         old,
         vocabulary=vocabulary,
         model=model,
+        classifier=classifier,
         visual_names=tables.visual_names,
         spelling=spelling.over(old.spelling, {word for word, n in seen.items() if n > 1}),
     )

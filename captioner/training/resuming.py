@@ -9,7 +9,7 @@ from ..checkpoint import FROM_XE, Checkpoint
 from ..config import ONLY_GROUNDED, Config, flatten
 from ..data.batches import Views
 from ..data.overlap import Splits
-from ..errors import InputError
+from ..errors import ChangedInputs
 from ..grounding.objects import TrainingObjects
 from ..storage.stage_records import StageRecord, file_digest, value_digest
 
@@ -48,7 +48,7 @@ def input_digests(
 
 
 def has_same_objects(checkpoint: Path | None, digests: dict[str, str]) -> bool:
-    """Whether that model's evidence check is known to be of these boxes and classes."""
+    """Whether that model's object classifier is known to be of these boxes and classes."""
     before = StageRecord(checkpoint.parent).read() if checkpoint else {}
     return all(before.get(name) == digests[name] for name in ("features", "boxes", "classes"))
 
@@ -95,7 +95,7 @@ def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, 
             f"the boxes in {config.data.instances}" if config.data.instances else "the objects"
         )
     if changed:
-        raise InputError(
+        raise ChangedInputs(
             f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
             f"Restore them, choose another output folder, or remove {path.parent} to start again."
         )

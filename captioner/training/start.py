@@ -11,13 +11,12 @@ from ..checkpoint import Checkpoint, ViewInfo, scst_is_stale
 from ..config import Config
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
-from ..data.instances import warn_of_old_classes
 from ..data.overlap import Splits, count_overlap, describe_overlap, every
 from ..data.precedents import Precedents
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
 from ..errors import InputError
-from ..grounding.evidence import Earlier, fit_evidence
+from ..grounding.classifier_training import Earlier, fit_classifier
 from ..grounding.objects import TrainingObjects
 from ..modeling.model import CIIC
 from ..runtime.processes import Group
@@ -87,20 +86,19 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     )
     if start and stage == "xe" and config.xe.adapt and not resuming:
         state = adapt(state, train, group)
-    begun = start if resuming else None
-    objects = _training_objects(config, splits, state.vocabulary, begun)
+    objects = _training_objects(config, splits, state.vocabulary)
     digests = input_digests(config, stage, splits, views, objects)
     if start and resuming:
         require_same_run(config, digests, start, last)
         state = dataclasses.replace(start, config=config)
-    elif objects and (state.model.evidence is None or not has_same_objects(path, digests)):
+    elif objects and (state.classifier is None or not has_same_objects(path, digests)):
         earlier = None
-        if config.xe.adapt and state.model.evidence is not None:
-            earlier = Earlier(state.model.evidence, state.evidence_names)
-        state.model.evidence = group.from_leader(
-            lambda: fit_evidence(train, views, objects, config.seed, earlier)
+        if config.xe.adapt and state.classifier is not None:
+            earlier = Earlier(state.classifier, state.classifier_names)
+        state.classifier = group.from_leader(
+            lambda: fit_classifier(train, views, objects, config.seed, earlier)
         )
-        state.evidence_names = list(objects.classes)
+        state.classifier_names = list(objects.classes)
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):
@@ -124,7 +122,7 @@ def check_stage(config: Config, stage: str, splits: Splits) -> None:
     last = Checkpoint.load(path)
     if stage == "scst" or config.xe.init:
         config = inherit(config, last, path)
-    objects = _training_objects(config, splits, last.vocabulary, last)
+    objects = _training_objects(config, splits, last.vocabulary)
     require_same_run(config, input_digests(config, stage, splits, None, objects), last, path)
 
 
@@ -155,21 +153,15 @@ def check_grounding(config: Config) -> None:
 
 
 def _training_objects(
-    config: Config, splits: Splits, vocabulary: Vocabulary, begun: Checkpoint | None
+    config: Config, splits: Splits, vocabulary: Vocabulary
 ) -> TrainingObjects | None:
     if not config.grounded:
         return None
     data = config.data
     check_grounding(config)
-    given = data.instances, splits["train"], vocabulary, data.object_words, every(splits)
-    objects = TrainingObjects(*given)
-    held = (begun.training or {}).get("boxes") if begun else None
-    if held and held != objects.digest():
-        # The first release took every category for an object.
-        old = TrainingObjects(*given, every_class=True)
-        if old.digest() == held:
-            warn_of_old_classes(config.out, data.instances)
-            objects = old
+    objects = TrainingObjects(
+        data.instances, splits["train"], vocabulary, data.object_words, every(splits)
+    )
     if objects.present.any():
         return objects
     logger.warning(

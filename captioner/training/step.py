@@ -13,8 +13,9 @@ from ..config import Config, StageConfig
 from ..data.batches import Batch
 from ..modeling.model import CIIC
 from ..runtime.devices import choose_dtype
-from ..runtime.memory import keep_freed_memory
+from ..runtime.packed_weights import pack_linears
 from ..runtime.processes import Group
+from .fast_dropout import use_fast_dropout
 from .objectives import Forward, Objective, StepResult
 from .optimizer import build_optimizer
 
@@ -50,7 +51,8 @@ class Stepper:
         self.optimizer = build_optimizer(model, settings)
         # float16's gradients underflow without it.
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
-        keep_freed_memory(group.device.type)
+        use_fast_dropout(model)
+        self.linears = pack_linears(model)
         self.parallel = None
         if group.size > 1:
             self.parallel = DistributedDataParallel(
@@ -84,6 +86,9 @@ class Stepper:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        # A fused optimiser changes weights without raising their version.
+        for layer in self.linears:
+            layer.packed = None
         rewards = [result.reward for result in results if result.reward is not None]
         total = torch.stack([result.loss for result in results]).sum()
         return StepResult(total, sum(rewards) if rewards else None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable
@@ -15,14 +16,15 @@ from ..config import Config, StageConfig
 from ..data.annotations import read_splits
 from ..data.batches import Batches, Targets, plan_batches
 from ..data.overlap import Splits
+from ..data.partial import done_part, merge_shards
 from ..errors import TrainingError
 from ..generation.inference import StoreCaptioner, caption_images
 from ..grounding.batches import GroundedBatches
 from ..metrics import evaluate
 from ..runtime.devices import choose_device
-from ..runtime.locks import lock_folder
 from ..runtime.processes import Group, join_group
 from ..runtime.signals import Stopped, deferred_stop
+from ..storage.locks import lock_folder
 from ..storage.writing import write_json
 from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
@@ -43,7 +45,19 @@ def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict
     with join_group(config.device) as group, contextlib.ExitStack() as stack:
         splits = splits or read_splits(config.data.captions)
         group.from_leader(lambda: stack.enter_context(lock_folder(Path(config.out))))
+        if config.data.partial:
+            splits = group.from_leader(functools.partial(_extracted, config, splits))
         return Trainer(config, stage, splits, group).run()
+
+
+def _extracted(config: Config, splits: Splits) -> Splits:
+    needs_iod = config.model.uft or config.model.intervention != "none"
+    stores = [Path(path) for path in (config.data.primary, needs_iod and config.data.iod) if path]
+    has_begun = any(Path(config.out).glob("*/last.pt"))
+    part = done_part(splits, stores, Path(config.out, "split.json") if has_begun else None)
+    for store in stores:
+        merge_shards(store, part)
+    return part
 
 
 class Trainer:

@@ -18,9 +18,9 @@ from captioner.runtime.devices import has_bfloat16
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
 
+from ..runs.detector.source import has_detectron2
 from ..runs.loading import load_store_captioner
 from ..scenes import write_scenes
-from ..views.detector_source import has_detectron2
 
 _ROOT = Path(__file__).resolve().parents[2]
 _MOST_SECONDS = 240

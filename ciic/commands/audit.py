@@ -10,7 +10,7 @@ from captioner.errors import InputError
 from .options import add_detector, add_device, add_json, expand_photos, print_json, require_page
 
 if TYPE_CHECKING:
-    from ..audit.run_audit import Audit
+    from ..hallucination.audit.run_audit import Audit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +51,9 @@ def run(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise InputError(f"--limit must be 1 or more, not {args.limit}.")
 
-    from ..audit.display import pairs_table, photos_text, write_audit
-    from ..audit.run_audit import audit_photos, audit_split
-    from ..foreign.captioners import is_foreign
+    from ..captioning.foreign import is_foreign
+    from ..hallucination.audit.display import pairs_table, photos_text, write_audit
+    from ..hallucination.audit.run_audit import audit_photos, audit_split
     from ..runs.dataset_paths import DatasetPaths
     from ..runs.folder import model_path
 
@@ -100,9 +100,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _audit_foreign(args: argparse.Namespace, files: list[str]) -> "Audit":
-    from ..audit.black_box import audit
-    from ..audit.run_audit import Audit
-    from ..foreign.captioners import ForeignCaptioner
+    from ..captioning.foreign import ForeignCaptioner
+    from ..hallucination.audit.black_box import audit
+    from ..hallucination.audit.run_audit import Audit
 
     if not files or args.split or args.stored or args.captions:
         raise InputError(f"{args.model}: is no run folder, and so has no split. Give it photos.")

@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
         if args.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
 
-    from ..shipping.jobs import Job
-    from ..views.describing import Describer
-    from ..views.photo_captioner import PhotoCaptioner
+    from ..captioning.describing import Describer
+    from ..captioning.jobs import Job
+    from ..captioning.photo_captioner import PhotoCaptioner
 
     total, decoding = sum(1 for _ in _files(args.photos, quiet=False)), decoding_of(args)
     captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..shipping.cleaning import clean
+    from ..runs.cleaning import clean
 
     removed = clean(RunFolder(args.run), dry_run=args.dry_run)
     for path in dict.fromkeys(p.parent if p.suffix == ".npy" else p for p in removed):

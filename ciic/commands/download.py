@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.runtime.locks import lock_folder
+from captioner.storage.locks import lock_folder
 
 _CACHED = ("chair", "spice")
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".safetensors":
         raise InputError(f"{args.out}: the name must end in .safetensors.")
-    from ..shipping.export import export
+    from ..runs.export import export
 
     options = {"half": args.half, "with_encoder": args.with_encoder}
     export(args.model, args.out, captions=not args.no_captions, **options)

@@ -1,17 +1,19 @@
 """Write the primary and IOD views of photos to feature stores."""
 
 import argparse
+import contextlib
 import datetime
 import logging
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
 
+from ..runs.detector.source import require_detectron2
 from ..runs.folder import DEFAULT_RUN, RunFolder
-from ..views.detector_source import require_detectron2
 from .options import (
     PRESETS,
     add_allow_pickle,
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _COCO = Path("datasets/coco")
+_CACHE_GB = 40
 _PATIENCE = datetime.timedelta(days=7)
 
 
@@ -48,6 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
     add("--batch-size", type=int, default=4, metavar="N", help="default: %(default)s")
     add("--shard", metavar="K/N", help="do part K of N, from 0. torchrun sets it by itself")
+    add(
+        "--cache-gb",
+        type=float,
+        metavar="N",
+        help="the disk that an encoder's tokens may take, for a detector on the same encoder; "
+        f"0 keeps none (default: the detector's IOD.ENCODER.CACHE_GB, or else {_CACHE_GB})",
+    )
+    add("--keep-cache", action="store_true", help="keep them after both views, for other detectors")
     add_trained_on(parser)
     add_device(parser)
     add_allow_pickle(parser)
@@ -65,28 +76,28 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _extract(args: argparse.Namespace) -> int:
-    from captioner.data.annotations import photo_folder, read_caption_file
+    from captioner.data.store import FeatureStore
     from captioner.runtime.devices import local_device
 
     from ..views.extraction import extract
-    from ..views.photos import find_photos, locate_photos
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
     require_count("--batch-size", args.batch_size, 256)
+    if not 0 <= (args.cache_gb or 0) < 1e9:
+        raise InputError(f"--cache-gb must be 0 or more, not {args.cache_gb}.")
     shard = _shard(args.shard)
     folder, device = RunFolder(args.out), str(local_device(args.device))
-    if args.images and not args.captions:
-        photos = {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
-    else:
-        captions = args.captions or _COCO / "dataset_coco.json"
-        read = read_caption_file(captions)
-        photos = locate_photos(read.images, photo_folder(read, captions, args.images or _COCO))
-
-    views, status = _open_views(args, folder, device), 0
-    _share_tokens(views, folder)
+    photos, views, status = _photos(args), _open_views(args, folder, device), 0
+    _cache_tokens(args, views, folder)
     for name, view in views.items():
-        skipped = len(extract(view, name, photos, folder, args.batch_size, shard))
+        # A photo's tokens go once it has both views. With both, the IOD view comes first.
+        other = folder.store("primary" if name == "iod" else "iod")
+        last_use: Container[str] = set(FeatureStore(other).ids) if other.exists() else ()
+        if len(views) == 2 and name == "primary":
+            last_use = photos
+        last_use = () if args.keep_cache else last_use
+        skipped = len(extract(view, name, photos, folder, args.batch_size, shard, last_use))
         done = (
             f"shard {shard.number}/{shard.total} is done"
             if shard
@@ -96,9 +107,34 @@ def _extract(args: argparse.Namespace) -> int:
         if skipped:
             logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
             status = 1
-    if all(folder.store(name).exists() for name in ("primary", "iod")):
-        folder.clear_token_cache()
+    with contextlib.suppress(OSError):
+        folder.token_cache.rmdir()
+    if folder.token_cache.is_dir():
+        logger.info(
+            "%s keeps the encoder's tokens for the detector. It is safe to remove.",
+            folder.token_cache,
+        )
     return status
+
+
+def _photos(args: argparse.Namespace) -> dict[str, Path]:
+    """By id: val and test first, and then the others in the order given."""
+    from captioner.data.annotations import make_splits, photo_folder, read_caption_file
+
+    from ..views.photos import find_photos, locate_photos
+
+    if args.images and not args.captions:
+        return {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
+    captions = args.captions or _COCO / "dataset_coco.json"
+    read = read_caption_file(captions)
+    splits = {image.id: image.split for image in read.images}
+    # A file that cannot be trained on, such as a list of photos, has no splits to draw.
+    with contextlib.suppress(InputError):
+        splits |= {
+            i.id: i.split for part in make_splits(read.images, captions).values() for i in part
+        }
+    images = sorted(read.images, key=lambda i: (splits[i.id] != "val", splits[i.id] != "test"))
+    return locate_photos(images, photo_folder(read, captions, args.images or _COCO))
 
 
 def _shard(text: str | None) -> "Shard | None":
@@ -112,18 +148,24 @@ def _shard(text: str | None) -> "Shard | None":
     return Shard(int(found[1]), int(found[2]))
 
 
-def _share_tokens(views: dict[str, Any], folder: RunFolder) -> None:
-    """Read what training the detector left in the cache, and fill it for the second view."""
-    for view in views.values():
-        if view.encoder:
-            view.encoder.cache.use_disk(folder.token_cache, 0)
-    if len(views) == 2:
-        views["iod"].share_tokens(folder, views["primary"].encoder)
+def _cache_tokens(args: argparse.Namespace, views: dict[str, Any], folder: RunFolder) -> None:
+    """Read the tokens that are in the cache, and add to it if another view may follow."""
+    budget = views["iod"].detector.cfg.IOD.ENCODER.CACHE_GB if "iod" in views else _CACHE_GB
+    encoders = [view.encoder for view in views.values() if view.encoder]
+    are_apart = len(views) == 2 and (
+        len(encoders) < 2 or encoders[0].cache is not encoders[1].cache
+    )
+    if are_apart or (args.model and not RunFolder(args.model).extractor("iod").exists()):
+        budget = 0
+    for encoder in encoders:
+        encoder.cache.use_disk(
+            folder.token_cache, budget if args.cache_gb is None else args.cache_gb
+        )
 
 
 def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dict[str, "View"]:
+    from ..runs.extractors import load_extractor, open_detector
     from ..runs.presets import load_preset
-    from ..views.photo_captioner import load_extractor
     from ..views.primary import PrimaryView
 
     names = ["iod", "primary"] if args.view == "both" else [args.view]
@@ -137,10 +179,8 @@ def _open_views(args: argparse.Namespace, folder: RunFolder, device: str) -> dic
     views: dict[str, View] = {}
     if "iod" in names:
         require_detectron2("The IOD view (--view primary leaves it out)")
-        from ..views.detector import DetectorView
-
         path = args.detector or folder.detector
-        views["iod"] = DetectorView.load(
+        views["iod"] = open_detector(
             path, device, args.detector_config, args.allow_pickle, args.trained_on
         )
     if "primary" in names:

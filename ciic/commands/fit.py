@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from ..runs.detector.source import DetectorSource
 from ..runs.folder import RunFolder
-from ..views.detector_source import DetectorSource
 from .options import PRESETS, add_allow_pickle, add_json, add_overrides, add_trained_on, print_json
 
 

@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.out}: holds boxes that no model drew. Choose another --out.")
     if not 0.05 <= args.threshold <= 1:
         raise InputError(f"--threshold must be from 0.05 to 1, not {args.threshold}.")
-    from ..verification.labelling import captioned_photos, label, photos_in
-    from ..verification.sightings import Looker
+    from ..hallucination.labelling import captioned_photos, label, photos_in
+    from ..hallucination.sightings import Looker
 
     if args.captions:
         photos, classes, folder = captioned_photos(args.captions, args.images)

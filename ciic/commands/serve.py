@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     # Both libraries read these when they are imported.
     os.environ.update(GRADIO_ANALYTICS_ENABLED="False", HF_HUB_DISABLE_TELEMETRY="1")
 
-    from ..views.photo_captioner import PhotoCaptioner
+    from ..captioning.photo_captioner import PhotoCaptioner
 
     captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
     if args.host not in ("127.0.0.1", "localhost", "::1", "[::1]"):

@@ -7,7 +7,7 @@ import signal
 from captioner.runtime.console import run_command
 from captioner.runtime.signals import on_signals
 
-from ..views.detector_source import require_detectron2
+from ..runs.detector.source import require_detectron2
 from .options import add_allow_pickle, add_json, print_json
 
 
@@ -69,16 +69,17 @@ def _worker(args: argparse.Namespace) -> None:
 def _work(args: argparse.Namespace) -> None:
     from detectron2.utils import comm
 
-    from ..views import detector as detection
+    from ..runs.detector import training
+    from ..views.detector import load_config
 
-    cfg = detection.load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
-    detection.register_data(cfg)
+    cfg = load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
+    training.register_data(cfg)
     if args.eval_only:
-        scores = {"detector": detection.score(cfg, allow_pickle=args.allow_pickle)}
+        scores = {"detector": training.score(cfg, allow_pickle=args.allow_pickle)}
     else:
-        scores = detection.train(cfg, allow_pickle=args.allow_pickle)
+        scores = training.train(cfg, allow_pickle=args.allow_pickle)
     if comm.is_main_process():
         if args.json:
             print_json(scores)
         else:
-            print(detection.describe_ap(scores))
+            print(training.describe_ap(scores))

@@ -27,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
         require_page(args.html, [args.results])
     if args.csv:
         refuse_overwrite(args.csv, [args.results])
-    from ..verification.display import doubts_table
-    from ..verification.verify import verify
+    from ..hallucination.display import doubts_table
+    from ..hallucination.verify import verify
 
     options = {name: vars(args)[name] for name in ("detector", "objects", "caption_key", "html")}
     summary = verify(args.results, args.images, device=args.device, **options)

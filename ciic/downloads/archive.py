@@ -9,6 +9,8 @@ from pathlib import Path, PureWindowsPath
 
 from tqdm import tqdm
 
+from captioner.storage.writing import atomic_write
+
 from .transfer import DownloadError
 
 
@@ -30,11 +32,12 @@ def unpack(archive: Path, patterns: Sequence[str], folder: Path, strip: str = ""
             }
             _require_room(sum(member.file_size for member in wanted.values()), folder)
             for path, member in tqdm(wanted.items(), desc=archive.name, unit="file", delay=1):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_name(path.name + ".partial")
-                with source.open(member) as packed, partial.open("wb") as file:
+                with (
+                    source.open(member) as packed,
+                    atomic_write(path, sync=False) as partial,
+                    partial.open("wb") as file,
+                ):
                     shutil.copyfileobj(packed, file)
-                partial.replace(path)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DownloadError(f"{archive}: damaged ({error}). Remove it and run again.") from error
 

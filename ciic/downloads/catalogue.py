@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from captioner.metrics.chair.original import AUTHORS_LIST
+from captioner.metrics.chair_original import AUTHORS_LIST
 from captioner.metrics.spice import CORENLP_JARS
 
 from .archive import unpack

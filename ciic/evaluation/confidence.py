@@ -56,7 +56,8 @@ def fit_confidence(
     )
     least, each = judged.scores["CIDEr"] / 2, judged.per_image()
     good = [(each[i]["CIDEr"] or 0) > least and not each[i].get("CHAIRs") for i in results]
-    signs = [caption_signs(member.checkpoint.model, *batch) for batch in _batches(member, results)]
+    judges = member.checkpoint.model, member.checkpoint.classifier
+    signs = [caption_signs(*judges, *batch) for batch in _batches(member, results)]
     photos = [
         photo_signs(member.views.batch([image.id for image in batch]).primary)
         for batch in batched(train, 50)
@@ -78,8 +79,9 @@ def check_confidence(
     member: StoreCaptioner, confidence: Confidence, scored: Evaluation
 ) -> dict[str, Any]:
     """The least confident fifth's scores beside the others', and how often captions are good."""
-    model, each = member.checkpoint.model, list(scored.per_image().values())
-    values = torch.cat([confidence(model, *b) for b in _batches(member, scored.captions)]).numpy()
+    judges = member.checkpoint.model, member.checkpoint.classifier
+    each = list(scored.per_image().values())
+    values = torch.cat([confidence(*judges, *b) for b in _batches(member, scored.captions)]).numpy()
     order, fifth = np.argsort(values, kind="stable"), math.ceil(len(values) / 5)
     good = [(e["CIDEr"] or 0) > confidence.least_cider and not e.get("CHAIRs") for e in each]
 

@@ -84,7 +84,7 @@ class Scorer:
         if cider_frequencies:
             self.corpus = {image.id: image.captions for image in read_captions(cider_frequencies)}
         if matches and photos:
-            from ..foreign.image_text import ImageText
+            from .image_text import ImageText
 
             self.extra = ImageText(model, Path(photos), self.images, device)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from captioner.data.annotations import CaptionedImage
 from captioner.metrics import Chair, Evaluation, compare
-from captioner.metrics.chair.corrected import CorrectedRules
-from captioner.metrics.chair.word_list import split_caption
+from captioner.objects.finder import MentionFinder
+from captioner.objects.words import split_caption
 
 from .curves import Curves, plot_curves
 from .explanations import Explanations
@@ -78,7 +78,7 @@ def _words(evaluation: Evaluation, image_id: str, chair: Chair | None) -> dict[s
     """The caption's words as written, and the places of those that name an absent object."""
     words = evaluation.captions[image_id].split()
     absent: list[int] = []
-    if chair and isinstance(chair.rules, CorrectedRules):
+    if chair and isinstance(chair.rules, MentionFinder):
         tokens = [(k, token) for k, word in enumerate(words) for token in split_caption(word)]
         for start, end, name in chair.rules.locate([token for _, token in tokens]):
             if name not in evaluation.objects[image_id].present:

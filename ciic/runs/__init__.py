@@ -1,1 +1,1 @@
-"""A run folder: where its files lie, its presets, and how its model and data are found."""
+"""A run folder: where its files lie, its presets, its detector, loading, export and cleaning."""

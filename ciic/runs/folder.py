@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..views import EXTRACTORS
+
 if TYPE_CHECKING:
     from captioner.config import Config
 
@@ -75,7 +77,7 @@ class RunFolder:
 
     def extractor(self, view: str) -> Path:
         """The network that made a view's features, kept to caption new photos."""
-        return self.root / "extractors" / f"{view}.pt"
+        return self.root / EXTRACTORS / f"{view}.pt"
 
     def clear_token_cache(self) -> None:
         """Only our own files go, in case the folder held others."""

@@ -31,6 +31,7 @@ class Origin:
                 )
         config = copy.deepcopy(self.checkpoint.config)
         config.device, config.data.instances, config.data.object_words = "auto", None, None
+        config.data.partial = False
         if config.decode.consensus != "none":
             config.decode.consensus = "both"
         configured(config, "finetune", () if recipe else overrides)

@@ -3,53 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
 
 from captioner.config import Config, apply_overrides, load_config
 from captioner.errors import InputError
-from captioner.storage import limits
 
-EDGES = "edges"
+from ..views.settings import EDGES, PrimaryConfig
+
 _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", "paper": "iod_R101"}
-
-
-def is_timm(name: str) -> bool:
-    """Whether timm has a model of this name. It would also take an address, which is none."""
-    # Told without timm where possible, since importing it takes seconds.
-    if ":" in name or "/" in name.removeprefix("timm/"):
-        return False
-    import timm
-
-    return timm.is_model(name.removeprefix("timm/"))
-
-
-@dataclass
-class PrimaryConfig:
-    # A timm or Hugging Face encoder, by name or folder; or "edges", which needs no download.
-    backbone: str = "resnet50.a1_in1k"
-    # A local file of a timm backbone's weights, for machines without a network.
-    weights: str | None = None
-    # Photos are resized to a square of this side, uncropped; null takes the backbone's own.
-    size: Annotated[int, 1, limits.SIDE] | None = 448
-    # The feature map is averaged down to this many cells a side.
-    grid: Annotated[int, 1, 63] = 7
-    # Whether the backbone's summary of the whole photo is one more region.
-    whole: bool = False
-    # The rest is not for ResNets. A branch, tag or commit on the hub; null takes the newest.
-    revision: str | None = None
-    # Whether the run keeps a copy of weights that it could fetch by name.
-    store_weights: bool = False
-    # "auto" takes bfloat16 where the processor has it.
-    precision: Literal["float32", "bfloat16", "auto"] = "float32"
-
-    def is_resnet(self) -> bool:
-        """Whether the backbone is one of timm's ResNets, or the edges that stand in for one."""
-        if self.backbone == EDGES:
-            return True
-        import timm
-
-        name = self.backbone.removeprefix("timm/")
-        return is_timm(self.backbone) and timm.models.is_model_in_modules(name, ["resnet"])
 
 
 @dataclass

@@ -122,13 +122,6 @@ def choose_images(
     return listed, choose_split(listed, source, split or "test")
 
 
-def images_to_caption(
-    model: Path, config: Config, captions: Path | None, split: str | None
-) -> list[CaptionedImage]:
-    """A split of `captions`, or else of the data that the model was trained with."""
-    return choose_images(model, config, captions, split)[1]
-
-
 def choose_split(
     images: list[CaptionedImage], source: Path, split: str | None
 ) -> list[CaptionedImage]:

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from captioner.data.vocabulary import split_words
-from captioner.storage.writing import write_json
+from captioner.storage.writing import atomic_write, write_json
 
 from .drawing import SHAPES
 from .scene import SIDE, Scene, make_scene
@@ -47,9 +47,9 @@ def write_dataset(
     captions: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
     for image_id, (split, name, scene) in enumerate(scenes, 1):
-        # Renamed and not synced, since thousands of syncs would take longer than the drawing.
-        scene.picture.save(partial := files.images / ".partial", "PNG", compress_level=1)
-        partial.replace(files.images / name)
+        # Thousands of syncs would take longer than the drawing.
+        with atomic_write(files.images / name, sync=False) as partial:
+            scene.picture.save(partial, "PNG", compress_level=1)
         images.append({"id": image_id, "file_name": name, "width": SIDE, "height": SIDE})
         sentences = [{"raw": text, "tokens": split_words(text)} for text in scene.captions]
         karpathy.append(

@@ -8,13 +8,13 @@ from captioner.data.annotations import read_splits
 from captioner.data.instances import read_instances
 from captioner.data.results import read_results
 from captioner.errors import InputError
-from captioner.runtime.locks import lock_folder
+from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 
 from ..pipeline import run_stages
+from ..runs.detector.source import INSTALL_COMMAND, DetectorSource, has_detectron2
 from ..runs.folder import RunFolder
 from ..runs.presets import load_preset
-from ..views.detector_source import INSTALL_COMMAND, DetectorSource, has_detectron2
 from . import SceneFiles, is_accurate, scene_accuracy, write_scenes
 
 logger = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from random import Random
 from typing import Annotated, NamedTuple
 
 from PIL import Image
+from pydantic import Field
 
 from captioner.config import Whole
 from captioner.data.vocabulary import split_words
@@ -19,7 +20,7 @@ from .scene import Scene, arrange, draw, with_article
 TRUTH_FILE = "truth.json"
 
 
-Scenes = Annotated[int, 1, 1_000_000]
+Scenes = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 @dataclass
@@ -27,11 +28,11 @@ class PlantedConfig:
     seed: Whole = 0
     # The share of training scenes that give a context its usual answer. At 0.5 a context
     # still tells the kind of answer; with null it tells nothing.
-    strength: Annotated[float, 0.5, 1] | None = 0.98
+    strength: Annotated[float, Field(ge=0.5, le=1)] | None = 0.98
     # The wrong answer is drawn over the right one, at up to this part of an even mix.
-    ambiguity: Annotated[float, 0, 0.99] = 0.8
+    ambiguity: Annotated[float, Field(ge=0, le=0.99)] = 0.8
     # The share of captions that name the context before the answer; 0 leaves only the visual path.
-    context_first: Annotated[float, 0, 1] = 0.8
+    context_first: Annotated[float, Field(ge=0, le=1)] = 0.8
     # Training scenes, and pairs of a matched and a swapped scene.
     train: Scenes = 2400
     val_pairs: Scenes = 300

@@ -11,7 +11,7 @@ from captioner.generation.decoding import CONSENSUS, Decoding
 
 def decoding_controls(checkpoint: Checkpoint) -> dict[str, Any]:
     """They start at the model's own settings, as `ciic caption` does."""
-    own, can_check = checkpoint.config.decode, checkpoint.model.evidence is not None
+    own, can_check = checkpoint.config.decode, checkpoint.classifier is not None
     has_neighbours = not checkpoint.precedents or checkpoint.precedents.has_captions
 
     def slider(name: str, label: str, *numbers: float, **more: Any) -> gr.Slider:

@@ -17,8 +17,8 @@ from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.storage import limits
 
-from ..views.describing import Describer, Row
-from ..views.photo_captioner import PhotoCaptioner
+from ..captioning.describing import Describer, Row
+from ..captioning.photo_captioner import PhotoCaptioner
 from ..views.photos import load_photo
 
 ROUTE = "/caption"

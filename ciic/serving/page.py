@@ -18,8 +18,8 @@ from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
 
-from ..views.describing import Describer
-from ..views.photo_captioner import PhotoCaptioner
+from ..captioning.describing import Describer
+from ..captioning.photo_captioner import PhotoCaptioner
 from .controls import decoding_controls, decoding_from
 from .endpoint import NETWORKS, ROUTE, answer
 from .photo import Upload, caption_uploads
@@ -30,9 +30,9 @@ _OTHER_HOSTS = re.compile(
 )
 
 
-def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
+def serve(captioner: PhotoCaptioner, host: str, port: int) -> None:
     """Until the process is stopped."""
-    page = build_page(networks)
+    page = build_page(captioner)
     try:
         page.launch(
             server_name=host,
@@ -50,7 +50,7 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
             quiet=True,
             app_kwargs={
                 "middleware": [
-                    Middleware(BaseHTTPMiddleware, dispatch=functools.partial(_dispatch, networks))
+                    Middleware(BaseHTTPMiddleware, dispatch=functools.partial(_dispatch, captioner))
                 ]
             },
         )
@@ -63,10 +63,10 @@ def serve(networks: PhotoCaptioner, host: str, port: int) -> None:
 
 
 async def _dispatch(
-    networks: PhotoCaptioner, request: Request, call_next: RequestResponseEndpoint
+    captioner: PhotoCaptioner, request: Request, call_next: RequestResponseEndpoint
 ) -> Response:
     if request.url.path.rstrip("/") == ROUTE:
-        return await answer(networks, request)
+        return await answer(captioner, request)
     response: Any = await call_next(request)
     if request.url.path != "/" or response.status_code != 200:
         return response  # type: ignore[no-any-return]
@@ -85,8 +85,8 @@ class _Visit:
     listed: object = None
 
 
-def build_page(networks: PhotoCaptioner) -> gr.Blocks:
-    opened = functools.lru_cache(maxsize=2)(functools.partial(Upload.open, networks))
+def build_page(captioner: PhotoCaptioner) -> gr.Blocks:
+    opened = functools.lru_cache(maxsize=2)(functools.partial(Upload.open, captioner))
     forget = (_FORGET_SECONDS, _FORGET_SECONDS)
     page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget)
     with page:
@@ -107,7 +107,7 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
                     "Download as CSV", interactive=False, elem_id="download"
                 )
                 with gr.Accordion("Decoding", open=False, elem_id="decoding"):
-                    controls = decoding_controls(networks.checkpoint)
+                    controls = decoding_controls(captioner.checkpoint)
         # Which photo the browser's list of regions belongs to.
         visit, ticket, shown = (
             gr.State(_Visit()),
@@ -125,12 +125,12 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
         def describe(path: str, on: list[int] | None, decoding: Decoding) -> dict[Any, Any]:
             upload = opened(path)
             off = [k for k in range(len(upload.regions)) if on is not None and k not in on]
-            changed, full = (stack_views([upload.features(networks, each)]) for each in (off, []))
-            single = Describer(networks, dataclasses.replace(decoding, n_best=1))
+            changed, full = (stack_views([upload.features(captioner, each)]) for each in (off, []))
+            single = Describer(captioner, dataclasses.replace(decoding, n_best=1))
             (row,) = single.rows(changed)
-            (found,) = Search([networks.checkpoint], decoding).alternatives(changed)
+            (found,) = Search([captioner.checkpoint], decoding).alternatives(changed)
             if off:
-                again = Search([networks.checkpoint], single.search.decoding).alternatives(full)
+                again = Search([captioner.checkpoint], single.search.decoding).alternatives(full)
             return {
                 picture: upload.outlined(upload.without(off), off),
                 caption: row["caption"],
@@ -141,7 +141,7 @@ def build_page(networks: PhotoCaptioner) -> gr.Blocks:
             }
 
         def list_all(paths: list[str], decoding: Decoding) -> dict[Any, Any]:
-            rows, path = caption_uploads(networks, paths, decoding, Path(page.GRADIO_CACHE))
+            rows, path = caption_uploads(captioner, paths, decoding, Path(page.GRADIO_CACHE))
             lines = (f"{row['file']}: {row.get('text') or row['error']}" for row in rows)
             return {
                 listed: "\n".join(lines),

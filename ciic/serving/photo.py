@@ -13,10 +13,10 @@ from captioner.generation.decoding import Decoding
 from captioner.metrics.tables import Table
 from captioner.storage.writing import write_text
 
-from ..audit.cases import Features
-from ..audit.objects import Object, blank, detected_objects
-from ..views.describing import COLUMNS, Describer, Row
-from ..views.photo_captioner import PhotoCaptioner
+from ..captioning.describing import COLUMNS, Describer, Row
+from ..captioning.photo_captioner import PhotoCaptioner
+from ..hallucination.audit.cases import Features
+from ..hallucination.audit.objects import Object, blank, detected_objects
 from ..views.photos import Pixels, load_photo
 
 _GRID = [
@@ -36,17 +36,17 @@ class Upload:
     _features: dict[frozenset[int], Features] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def open(cls, networks: PhotoCaptioner, path: str) -> Self:
+    def open(cls, captioner: PhotoCaptioner, path: str) -> Self:
         """The regions are the detector's objects, or a grid where there are none."""
         try:
             pixels = load_photo(path)
         except InputError as error:
             # Where the server keeps uploads is none of a visitor's business.
             raise InputError(str(error).replace(path, Path(path).name)) from error
-        (views,), found = networks.regions([pixels]), []
+        (views,), found = captioner.regions([pixels]), []
         if "iod" in views:
-            found = detected_objects(views["iod"], networks.views["iod"].provenance.class_names)
-        return cls(pixels, found or _GRID, {frozenset(): networks.features(views)})
+            found = detected_objects(views["iod"], captioner.views["iod"].provenance.class_names)
+        return cls(pixels, found or _GRID, {frozenset(): captioner.features(views)})
 
     def features(self, captioner: PhotoCaptioner, off: Collection[int]) -> Features:
         """The features of the photo with the regions `off` blanked."""
@@ -78,10 +78,10 @@ class Upload:
 
 
 def caption_uploads(
-    networks: PhotoCaptioner, paths: Sequence[str], decoding: Decoding, cache: Path
+    captioner: PhotoCaptioner, paths: Sequence[str], decoding: Decoding, cache: Path
 ) -> tuple[list[Row], str]:
     """Their rows under their own names, and the path of those as CSV."""
-    rows = list(Describer(networks, decoding).files(paths))
+    rows = list(Describer(captioner, decoding).files(paths))
     for row, path in zip(rows, paths, strict=True):
         row["file"] = Path(path).name
         if "error" in row:

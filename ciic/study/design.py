@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.aliases import add_old_names
 from captioner.config import ONLY_GROUNDED, Config, apply_overrides, flatten
 
 from ..runs.folder import RunFolder
@@ -22,7 +21,13 @@ SCENES = "scenes"
 _INCIDENTAL = (
     *("out", "device", "compile", "scst.", "decode.batch_size", "xe.checkpoint_steps"),
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
-    *("xe.accumulate", "primary.weights", "primary.store_weights", "primary.precision"),
+    *(
+        "data.partial",
+        "xe.accumulate",
+        "primary.weights",
+        "primary.store_weights",
+        "primary.precision",
+    ),
 )
 
 
@@ -115,6 +120,3 @@ class Design:
             changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
             settings["detector"] = " ".join([preset.detector, *changes])
         return self.subject.identity() | settings
-
-
-add_old_names(__name__)

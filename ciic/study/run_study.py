@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from captioner.metrics.tally import Tally
-from captioner.runtime.locks import lock_folder
+from captioner.storage.locks import lock_folder
 from captioner.storage.writing import write_json, write_text
 
-from ..views.detector_source import require_detectron2
+from ..runs.detector.source import require_detectron2
 from .design import Design, Trial
 from .display import plot, tables
 from .regions import Pair, choose_boxes, compare_regions

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from captioner.data.overlap import held_out_first
 from captioner.runtime.devices import choose_device
 from captioner.storage.stage_records import StageRecord
+from captioner.storage.writing import atomic_write
 
+from ..runs.detector.source import DetectorSource
 from ..runs.folder import RunFolder
 from ..runs.presets import Preset
-from ..views.detector_source import DetectorSource
 from ..views.extraction import extract_all
 from ..views.photos import locate_photos
 from ..views.primary import PrimaryView
@@ -35,8 +37,7 @@ class SharedStages:
         return RunFolder(self.root / detector)
 
     def photos(self) -> Mapping[str, Path]:
-        images = [image for part in self.subject.splits.values() for image in part]
-        return locate_photos(images, self.subject.images)
+        return locate_photos(held_out_first(self.subject.splits), self.subject.images)
 
     @functools.cached_property
     def primary(self) -> PrimaryView:
@@ -63,7 +64,7 @@ class SharedStages:
         return self._prepare(name)()[0]
 
     def _prepare(self, name: str) -> Callable[[], tuple["DetectorView", Any]]:
-        from ..views.detector import prepare_detector
+        from ..runs.detector.training import prepare_detector
 
         subject, run = self.subject, self.folder(name)
         self._share_plain_stage(run.detector / "plain")
@@ -76,9 +77,8 @@ class SharedStages:
     def _share_plain_stage(self, wanted: Path) -> None:
         finished = sorted(self.root.glob("*/detector/plain/detector.pth"))
         if finished and not wanted.exists():
-            partial = wanted.with_name("plain.partial")
-            partial.mkdir(parents=True, exist_ok=True)
-            for name in ("detector.pth", "ap.json", "settings.json"):
-                shutil.copy(finished[0].with_name(name), partial)
-            StageRecord(partial).save(StageRecord(finished[0].parent).read())
-            partial.rename(wanted)
+            with atomic_write(wanted) as partial:
+                partial.mkdir()
+                for name in ("detector.pth", "ap.json", "settings.json"):
+                    shutil.copy(finished[0].with_name(name), partial)
+                StageRecord(partial).save(StageRecord(finished[0].parent).read())

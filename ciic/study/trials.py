@@ -23,7 +23,7 @@ from captioner.training.start import check_grounding
 from captioner.training.trainer import train
 
 from ..runs.dataset_paths import DatasetPaths
-from ..views.detector_source import require_detectron2
+from ..runs.detector.source import require_detectron2
 from .design import Design, Trial
 from .results import write_result
 from .variants import Variant

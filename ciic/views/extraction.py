@@ -7,21 +7,21 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
-from torch import nn
+from torch import Tensor
 from tqdm import tqdm
 
 from captioner.data.store import Provenance, Regions
-from captioner.data.store_writer import StoreWriter, lock_store
+from captioner.data.store_writer import StoreWriter, lock_shard, lock_store
 from captioner.errors import InputError, listing
-from captioner.runtime.locks import Busy, lock
 from captioner.runtime.signals import deferred_stop
+from captioner.storage.locks import Busy
 
-from ..runs.folder import RunFolder
+from .encoders.encoder import Encoder
 from .photos import Pixels, load_ahead, photo_check
 
 logger = logging.getLogger(__name__)
@@ -36,11 +36,22 @@ T = TypeVar("T")
 class View(Protocol):
     provenance: Provenance
 
+    @property
+    def encoder(self) -> Encoder | None: ...
+
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]: ...
 
     def shrink(self, photo: Pixels) -> Pixels: ...
 
     def save(self, path: Path) -> None: ...
+
+
+class Destination(Protocol):
+    """Where a view's features go, and the network that made them."""
+
+    def store(self, view: str) -> Path: ...
+
+    def extractor(self, view: str) -> Path: ...
 
 
 class Shard(NamedTuple):
@@ -56,10 +67,10 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def fingerprint(model: nn.Module, settings: object) -> str:
+def fingerprint(weights: Mapping[str, Tensor], settings: object) -> str:
     """A hash of an extractor's weights and settings, which together determine its features."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-    for name, value in sorted(model.state_dict().items()):
+    for name, value in sorted(weights.items()):
         if value.is_floating_point():
             digest.update(name.encode())
             digest.update(value.detach().cpu().contiguous().numpy().tobytes())
@@ -70,20 +81,18 @@ def extract(
     view: View,
     name: str,
     photos: Mapping[str, Path],
-    run: RunFolder,
+    run: Destination,
     batch_size: int = BATCH_SIZE,
     shard: Shard | None = None,
+    last_use: Container[str] = (),
 ) -> list[InputError]:
     """Add the photos that the view's store lacks, and return the errors of those unreadable.
 
     With `shard`, only its share. Whichever process finds all photos done merges the store.
+    The cached tokens of the ids in `last_use` are removed once their features are saved.
     """
     store, (number, total) = run.store(name), shard or (0, 1)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(lock_store(store, shared=shard is not None))
-        if shard:
-            own = store.with_name(f".{store.name}.{number}-of-{total}.lock")
-            stack.enter_context(lock(own, f"{store}, shard {number}/{total}"))
+    with lock_shard(store, *shard) if shard else lock_store(store):
         writer = StoreWriter(store, view.provenance)
         # Whole batches are dealt out, so that features do not depend on the number of processes.
         batches = list(batched(photos, batch_size))[number::total]
@@ -91,12 +100,12 @@ def extract(
         batches = [todo for batch in batches if (todo := [i for i in batch if i not in writer])]
         if number == 0 and (batches or not run.extractor(name).exists()):
             view.save(run.extractor(name))
-        errors = _add(view, name, batches, photos, writer)
+        errors = _add(view, name, batches, photos, writer, last_use)
         if shard is None:
             writer.finish(list(photos))
             return errors
     # Busy means that another shard is still at work, and will get here after us.
-    with contextlib.suppress(Busy), lock_store(store):
+    with contextlib.suppress(Busy), lock_store(store, wait=True):
         writer = StoreWriter(store, view.provenance)
         if missing := sum(image_id not in writer for image_id in photos):
             logger.warning(
@@ -109,7 +118,7 @@ def extract(
     return errors
 
 
-def extract_all(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> None:
+def extract_all(view: View, name: str, photos: Mapping[str, Path], run: Destination) -> None:
     """As `extract`, but a photo that cannot be read is an error."""
     if errors := extract(view, name, photos, run):
         raise InputError(
@@ -118,7 +127,7 @@ def extract_all(view: View, name: str, photos: Mapping[str, Path], run: RunFolde
         )
 
 
-def check_store(view: View, name: str, photos: Mapping[str, Path], run: RunFolder) -> set[str]:
+def check_store(view: View, name: str, photos: Mapping[str, Path], run: Destination) -> set[str]:
     """Refuse now what `extract` would, and return the ids that are done."""
     writer = StoreWriter(run.store(name), view.provenance)
     _require_unchanged(writer, photos)
@@ -141,8 +150,16 @@ def _add(
     batches: Sequence[Sequence[str]],
     photos: Mapping[str, Path],
     writer: StoreWriter,
+    last_use: Container[str],
 ) -> list[InputError]:
-    errors, saved = [], time.monotonic()
+    errors, saved, spent = [], time.monotonic(), list[str]()
+
+    def save() -> None:
+        writer.flush()
+        if view.encoder:
+            view.encoder.cache.remove(spent)
+        spent.clear()
+
     root = os.path.commonpath({path.absolute().parent for path in photos.values()} or ["/"])
     for image_id in itertools.chain(*batches):
         end = photos[image_id].absolute().relative_to(root).as_posix()
@@ -168,9 +185,11 @@ def _add(
                     for image_id, regions in zip(readable, found, strict=True)
                 }
             )
+            if view.encoder:
+                spent += [view.encoder.key(p) for i, p in readable.items() if i in last_use]
             if time.monotonic() - saved > _SAVE_SECONDS:
-                writer.flush()
+                save()
                 saved = time.monotonic()
             bar.update(len(batch))
-        writer.flush()
+        save()
     return errors

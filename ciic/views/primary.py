@@ -10,17 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captioner.aliases import add_old_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import InputError
-from captioner.runtime.memory import keep_freed_memory
 from captioner.storage.tensor_files import read_tensors, write_tensors
 
-from ..runs.presets import PrimaryConfig
 from .encoders.encoder import Encoder, EncoderRecord, open_encoder
 from .extraction import fingerprint
 from .photos import Pixels
 from .resnets import build_resnet, resnet_preprocessing
+from .settings import PrimaryConfig
 
 FORMAT = "ciic-primary"
 VERSION = 2
@@ -37,11 +35,10 @@ class PrimaryView:
                     f"{network.record.size} px. Set primary.grid to that or less."
                 )
             self.preprocessing = network.preprocessing
-            identity = fingerprint(nn.Module(), [network.fingerprint, *settings])
+            identity = fingerprint({}, [network.fingerprint, *settings])
         else:
             self.preprocessing = resnet_preprocessing(config.size)
-            identity = fingerprint(network, [self.preprocessing.size, *settings])
-            keep_freed_memory(device)
+            identity = fingerprint(network.state_dict(), [self.preprocessing.size, *settings])
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         cells = f"{config.grid} x {config.grid} cells" + " and the whole photo" * config.whole
         self.provenance = Provenance(
@@ -128,6 +125,3 @@ class PrimaryView:
         squares = list(map(self.preprocessing.square, photos))
         maps: Tensor = self.network(self.preprocessing.inputs(squares, self.device))
         return maps, maps.mean(dim=(2, 3))
-
-
-add_old_names(__name__)

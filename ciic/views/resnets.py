@@ -5,9 +5,13 @@ from torch import nn
 
 from captioner.errors import InputError
 
-from ..runs.presets import EDGES, PrimaryConfig
+from ..pretrained.files import Purpose
+from ..pretrained.loading import load_timm
 from .edges import EdgeHistograms
 from .encoders.network import Preprocessing
+from .settings import EDGES, PrimaryConfig
+
+_RESNET = Purpose("a ResNet", "resnet50.a1_in1k", hint="Or set primary.weights to a local copy.")
 
 
 def resnet_preprocessing(size: int | None) -> Preprocessing:
@@ -21,18 +25,6 @@ def build_resnet(config: PrimaryConfig, *, pretrained: bool) -> nn.Module:
         if config.size and config.size < 16:
             raise InputError(f"primary.size must be 16 or more for edges, not {config.size}.")
         return EdgeHistograms()
-    import timm
-
-    name = config.backbone.removeprefix("timm/")
-    local = {"file": config.weights} if pretrained and config.weights else None
-    try:
-        network: nn.Module = timm.create_model(
-            name, pretrained=pretrained, pretrained_cfg_overlay=local, num_classes=0, global_pool=""
-        )
-    except Exception as error:  # The hub's client raises types that change between versions.
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"Cannot load {name} from {config.weights or 'huggingface.co'} ({cause}). "
-            "Set primary.weights to a local copy of its weights."
-        ) from error
+    name, weights = config.backbone.removeprefix("timm/"), config.weights if pretrained else None
+    network: nn.Module = load_timm(name, _RESNET, weights, pretrained=pretrained, global_pool="")
     return network

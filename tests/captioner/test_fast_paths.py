@@ -7,15 +7,20 @@ import json
 import pytest
 import torch
 
+from captioner.config import load_config
 from captioner.data.batches import Batch, map_tensors
 from captioner.data.vocabulary import END
 from captioner.generation import inference, search
 from captioner.generation.search import beam_search, sample
-from captioner.modeling import cache, kernels, layers, linear
-from captioner.modeling.dropout import dropout
+from captioner.modeling import cache, layers
 from captioner.modeling.inputs import CaptionBatch
-from captioner.modeling.intervention import ConfounderDictionary, Entries
+from captioner.modeling.intervention import ConfounderDictionary
+from captioner.runtime import packed_weights
+from captioner.runtime.processes import Group
+from captioner.training import fast_dropout
+from captioner.training.fast_dropout import dropout
 from captioner.training.objectives import CrossEntropy
+from captioner.training.step import Stepper
 from captioner.training.trainer import train
 from ciic.scenes.drawing import SHAPES
 from tests.support import (
@@ -28,8 +33,10 @@ from tests.support import (
     small_model,
 )
 
-needs_int8 = pytest.mark.skipif(not linear.HAS_INT8, reason="this torch has no quantized kernels")
-needs_packing = pytest.mark.skipif(not linear._CAN_PACK, reason="no oneDNN for this CPU")
+needs_int8 = pytest.mark.skipif(
+    not packed_weights.HAS_INT8, reason="this torch has no quantized kernels"
+)
+needs_packing = pytest.mark.skipif(not packed_weights.CAN_PACK, reason="no oneDNN for this CPU")
 
 
 @pytest.fixture
@@ -46,53 +53,24 @@ def ids_and_scores(found):
 @pytest.mark.parametrize("preset", VARIANTS[:2])
 def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images, monkeypatch):
     model = small_model(preset, 40).float()
-    optimizer = torch.optim.AdamW(model.parameters(), 0.1, fused=True)
+    stepper = Stepper(model, load_config(preset), "xe", Group(torch.device("cpu")))
 
     def compare():
-        monkeypatch.setattr(linear, "LEAST_PACKED", 1)
+        monkeypatch.setattr(packed_weights, "LEAST_PACKED", 1)
         fast = beam_search(model, images, 3, 8, n_best=3)
-        assert model.decoder.output.packed.held
-        monkeypatch.setattr(linear, "LEAST_PACKED", 10**9)
+        assert model.decoder.output.packed
+        monkeypatch.setattr(packed_weights, "LEAST_PACKED", 10**9)
         plain = beam_search(copy.deepcopy(model), images, 3, 8, n_best=3)
         assert ids_and_scores(fast)[0] == ids_and_scores(plain)[0]
         assert [h.log_probability for image in fast for h in image] == ids_and_scores(plain)[1]
 
     compare()
-    for parameter in model.parameters():
-        parameter.grad = torch.randn_like(parameter)
-    optimizer.step()
+    # A loss without a pass through the layers, which is all that they see of a compiled one.
+    loss = sum((parameter * torch.randn_like(parameter)).sum() for parameter in model.parameters())
+    stepper(lambda *_: (loss, None), [None], [1.0], 0.1)
     compare()
     model.load_state_dict(small_model(preset, 40).state_dict())
     compare()
-
-
-@needs_packing
-@pytest.mark.parametrize("preset", [*VARIANTS[:2], "ablations/ciic_glove"])
-def test_onednn_gives_the_same_loss_and_gradients(preset, images, monkeypatch):
-    model, batch = (
-        small_model(preset, 40).float(),
-        Batch([0, 1, 2], images, CaptionBatch.of(CAPTIONS)),
-    )
-
-    def gradients():
-        loss = CrossEntropy()(model, batch).loss
-        return loss, *torch.autograd.grad(loss, list(model.parameters()))
-
-    plain, calls, onednn = gradients(), [], kernels.onednn
-    for name in ("PREFERS_ONEDNN", "LEAST_ROWS", "LEAST_WEIGHTS"):
-        monkeypatch.setattr(kernels, name, 1)
-    monkeypatch.setattr(kernels, "onednn", lambda *a: calls.append(1) or onednn(*a))
-    torch.testing.assert_close(gradients(), plain, rtol=1e-3, atol=1e-5)
-    assert len(calls) > 80
-
-
-@pytest.mark.parametrize("count", [7, 3000])
-def test_the_lean_expectation_has_autograds_gradients(count):
-    h, table = (torch.randn(rows, 16, requires_grad=True) for rows in (70, count))
-    outer = torch.randn(70, 16)
-    ours, plain = Entries(table, table).expectation(h), (h @ table.T / 4).softmax(dim=1) @ table
-    torch.testing.assert_close(ours, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y, (h, table), outer) for y in (ours, plain)))
 
 
 def test_narrow_entries_give_the_same_expectation_in_the_cheaper_order():
@@ -139,9 +117,10 @@ def test_attention_for_dropout_has_the_fused_kernels_gradients(preset, images, m
         return torch.autograd.grad(CrossEntropy()(model, batch).loss, list(model.parameters()))
 
     fused = gradients()
-    monkeypatch.setattr(layers, "dropout", lambda x, rate: calls.append(rate) or x)
+    fast_dropout.use_fast_dropout(model)
+    monkeypatch.setattr(fast_dropout, "dropout", lambda x, rate: calls.append(rate) or x)
     for module in model.modules():
-        module.training = isinstance(module, layers.Attention)
+        module.training = isinstance(module, layers.DotProduct)
     torch.testing.assert_close(gradients(), fused)
     assert calls == [0.1] * 8
 
@@ -195,9 +174,9 @@ def test_compiled_training_takes_the_same_steps(configure, tmp_path, monkeypatch
 
 @needs_int8
 def test_int8_stays_close():
-    layer, rows = linear.Linear(64, 32), torch.randn(9, 64)
+    layer, rows = torch.nn.Linear(64, 32), torch.randn(9, 64)
     exact = layer(rows)
-    linear.use_int8(layer)
+    packed_weights.pack_linears(layer)[0].int8 = True
     assert torch.equal(layer(rows), exact)
     with torch.no_grad():
         assert 0 < (layer(rows) - exact).norm() < 0.03 * exact.norm()

@@ -1,6 +1,8 @@
-"""Record a release's interface, and a tiny run that it trained.
+"""Record what a release's manual shows, and a tiny file of each format that the release writes.
 
 PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/released/record.py tests/released/COMMIT
+
+Files that are recorded already stay as they are.
 """
 
 import contextlib
@@ -11,6 +13,8 @@ import tempfile
 from pathlib import Path
 
 import interface
+import torch
+import transformers as tf
 
 import ciic
 from captioner.checkpoint import Checkpoint
@@ -21,14 +25,17 @@ DATA = ["--captions", "run/scenes/karpathy.json", "--images", "run/scenes/images
 DATA += ["--instances", "run/scenes/instances.json"]
 # Narrow enough for the size limit, and trained long enough to tell its photos apart.
 SETTINGS = [
-    *("MODEL.RESNETS.STEM_OUT_CHANNELS=4", "MODEL.ROI_BOX_HEAD.FC_DIM=16", "SOLVER.MAX_ITER=400"),
-    *("MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION=3", "IOD.REGIONS.COUNT=3", "primary.grid=2"),
+    *("primary.backbone=eye", "primary.grid=2", "primary.precision=float32", "SOLVER.MAX_ITER=100"),
+    *("MODEL.FPN.OUT_CHANNELS=8", "MODEL.ROI_BOX_HEAD.FC_DIM=8", "IOD.REGIONS.COUNT=3"),
+    *("MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION=2", "dictionaries.word_size=4", "data.min_count=1"),
     *("model.width=8", "model.heads=2", "model.ffn_width=8", "model.decoder_layers=1"),
-    *("grounded=true", "device=cpu", "xe.epochs=400", "xe.lr=0.02", "xe.batch_size=4"),
-    *("xe.schedule=constant", "xe.validate_epochs=400", "scst.batch_size=4"),
+    *("model.dropout=0", "model.input_dropout=0", "precision=float32", "decode.beam_size=4"),
+    *("device=cpu", "xe.epochs=400", "xe.lr=0.02", "xe.batch_size=4", "xe.weight_decay=0"),
+    *("xe.schedule=constant", "scst.skip=false", "scst.epochs=1", "scst.batch_size=4"),
 ]
-FIT = ["fit", *DATA, "--preset", "tiny", "--out", "run", *SETTINGS]
+FIT = ["fit", *DATA, "--preset", "siglip", "--out", "run", *SETTINGS]
 LONGER = {"scst": "scst.epochs=2", "xe": "xe.epochs=401"}
+JOB = ["caption", "--model", "model.safetensors", "--device", "cpu", "--out", "job.csv"]
 STUDY = ["study", "--data", "scenes", "--variants", "base", "--seeds", "1", "--out", "study"]
 STUDY += ["scenes.train=120", "scenes.val_pairs=3", "scenes.test_pairs=12", "model.width=32"]
 # Left out for their size, or because they hold the machine's name or paths.
@@ -46,10 +53,20 @@ def weights_moved(before, stage):
     return {"step": new.step, "distance": sum((a - b).square().sum().item() for a, b in pairs)}
 
 
-def record(out):
+def record_files(out):
     scenes = write_scenes(Path("run/scenes"), {"train": 8, "val": 2, "test": 2})
     scenes.captions.unlink()
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = tf.SiglipVisionConfig(**sizes, num_hidden_layers=3, image_size=64, patch_size=16)
+    tf.SiglipVisionModel(config).save_pretrained("eye")
+    tf.SiglipImageProcessor(size={"height": 64, "width": 64}).save_pretrained("eye")
     run(FIT)
+    run(["export", "--model", "run", "--out", "model.safetensors"])
+    run([*JOB, *map(str, sorted(scenes.images.iterdir())[:5])])
+    out.mkdir(exist_ok=True)
+    for name in ("model.safetensors", "job.csv", "job.csv.job.json"):
+        shutil.copy(name, out)
     run(STUDY)
     for path in Path("run/detector").rglob("*"):
         if path.name.startswith(("events.", "metrics.json")):
@@ -64,6 +81,8 @@ def record(out):
         "fit": FIT,
         "longer": LONGER,
         "study": STUDY,
+        "job": JOB,
+        "rows": dict(zip((p.name for p in photos), model.describe(photos), strict=True)),
         "captions": {photo.name: model.alternatives(photo, 1)[0] for photo in photos},
         "study scores": json.loads(Path("study/test/summary.json").read_text())["variants"],
     }
@@ -72,10 +91,15 @@ def record(out):
         run([*FIT, LONGER["scst"], setting])
         expected["trained on"][stage] = weights_moved(out / "run", stage)
     (out / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    # One line for each module, command and config.
+
+
+def record_interface(checkout, out):
+    pages = [checkout / "README.md", *checkout.glob("docs/*.md")]
+    shown = interface.shown_in("\n".join(page.read_text() for page in pages))
+    # One line for each name, command and setting.
     parts = [
         f'"{part}": {{\n' + ",\n".join(json.dumps({k: v})[1:-1] for k, v in sorted(found.items()))
-        for part, found in interface.whole().items()
+        for part, found in shown.items()
     ]
     (out / "interface.json").write_text("{" + "\n},\n".join(parts) + "\n}}\n")
 
@@ -84,4 +108,6 @@ if __name__ == "__main__":
     print("Recording", Path(ciic.__file__).parent)
     target = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        record(target)
+        if not (target / "expected.json").exists():
+            record_files(target)
+        record_interface(Path(ciic.__file__).parent.parent, target)

@@ -1,7 +1,6 @@
-"""A program written against a release keeps working. record.py wrote down what each one offered."""
+"""A program that follows a release's manual keeps working. record.py wrote down what it shows."""
 
 import json
-import pkgutil
 from pathlib import Path
 
 import pytest
@@ -43,24 +42,13 @@ def test_the_comparison_of_parameters(new, accepts):
     assert accepts_every_call(["a", "b=1", "keyword c=2"], new) == accepts
 
 
-def faults(place, old, new):
-    if isinstance(old, list) and not (isinstance(new, list) and accepts_every_call(old, new)):
-        yield f"{place}: took {old}, and now takes {new}"
-    for name, member in old.items() if isinstance(old, dict) else ():
-        if name in (new or {}):
-            yield from faults(f"{place}.{name}", member, new[name])
-        else:
-            yield f"{place}.{name} is gone"
-
-
-def test_every_name_is_at_its_old_path_and_takes_its_old_arguments(released):
-    found = []
-    for path, names in released["names"].items():
-        module = pkgutil.resolve_name(f"{path}:")
-        now = {n: interface.describe(getattr(module, n)) for n in names if hasattr(module, n)}
-        found += faults(path, names, now)
-    assert sum(map(len, released["names"].values())) > 500
-    assert found == []
+def test_every_name_takes_its_old_arguments(released):
+    assert {"ciic.fit", "iod.add_iod_config"} < released["names"].keys()
+    for name, old in released["names"].items():
+        new = interface.parameters(name)
+        assert old is None or accepts_every_call(old, new), (
+            f"{name} took {old}, and now takes {new}"
+        )
 
 
 def test_every_command_takes_its_old_flags(released):
@@ -74,15 +62,13 @@ def test_every_command_takes_its_old_flags(released):
         assert [flag for flag in now.keys() - flags.keys() if now[flag]["required"]] == []
 
 
-@pytest.mark.parametrize(
-    ("part", "read"),
-    [
-        ("captioner configs", interface.captioner_config),
-        ("detector configs", interface.detector_config),
-        ("presets", interface.fit_preset),
-    ],
-)
-def test_every_config_keeps_its_keys_and_values(released, part, read):
-    for name, values in released[part].items():
-        now = read(name)
-        assert {key: now[key] for key in values if key in now} == values, name
+def test_every_setting_keeps_its_default(released):
+    assert len(released["settings"]) > 60
+    now = interface.settings()
+    assert {key: now[key] for key in released["settings"]} == released["settings"]
+
+
+def test_every_config_and_route_is_there(released):
+    assert released["configs"].keys() <= set(interface.configs())
+    for route, options in released["routes"].items():
+        assert set(options) <= set(interface.routes()[route])

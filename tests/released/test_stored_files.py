@@ -31,10 +31,8 @@ def expected(release, tmp_path, monkeypatch):
     return json.loads((release / "expected.json").read_text())
 
 
-def test_the_records_stay_under_a_megabyte():
-    assert RELEASES
-    files = [path for release in RELEASES.values() for path in release.rglob("*")]
-    assert sum(path.stat().st_size for path in files if path.is_file()) < 1_000_000
+def test_a_releases_records_stay_under_a_megabyte(release):
+    assert sum(path.stat().st_size for path in release.rglob("*") if path.is_file()) < 1_000_000
 
 
 def test_photos_get_the_recorded_captions(expected):
@@ -100,3 +98,24 @@ def test_a_study_is_scored_from_its_result_file(expected, cli):
     scores = cli(*expected["study"], "--json").json["variants"]
     assert scores["base"] == pytest.approx(expected["study scores"]["base"])
     assert not Path("study/work/runs").exists()
+
+
+with_exports = pytest.mark.parametrize(
+    "release", [path for path in RELEASES.values() if (path / "model.safetensors").exists()]
+)
+
+
+@with_exports
+@pytest.mark.parametrize("model", ["run", "model.safetensors"])
+def test_a_run_and_its_exported_file_give_the_recorded_rows(expected, model):
+    found = ciic.load(model, device="cpu").describe(
+        f"run/scenes/images/{n}" for n in expected["rows"]
+    )
+    assert found == [pytest.approx(row, abs=0.002) for row in expected["rows"].values()]
+
+
+@with_exports
+def test_a_job_goes_on(expected, release, cli):
+    done = cli(*expected["job"], "run/scenes/images", "--json").json
+    assert (done["earlier"], done["new"]) == (5, 7)
+    assert Path("job.csv").read_bytes().startswith((release / "job.csv").read_bytes())

@@ -58,7 +58,7 @@ def unpack_photos(files: Sequence[Path]) -> Path:
 
     def keep(name: str, content: bytes) -> None:
         if not (folder / name).exists():
-            with atomic_write(folder / name) as partial:
+            with atomic_write(folder / name, shared=True) as partial:
                 partial.write_bytes(content)
 
     read_parquet(files, keep)

@@ -6,10 +6,13 @@ import logging
 import os
 import shutil
 from collections import OrderedDict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from captioner.storage.writing import atomic_write
 
 from ..photos import Pixels
 
@@ -51,10 +54,18 @@ class TokenCache:
     def put(self, key: str, tokens: Tokens) -> None:
         self._remember(key, tokens)
         if self.folder and self.folder.is_dir() and self._has_room(self.folder, tokens.nbytes):
-            partial = self.folder / f"{key}.{os.getpid()}.npy"
-            np.save(partial, tokens)
-            partial.replace(self.folder / f"{key}.npy")
+            with (
+                atomic_write(self.folder / f"{key}.npy", sync=False, shared=True) as partial,
+                partial.open("wb") as file,
+            ):
+                np.save(file, tokens)
             self.writes_left -= 1
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Free the disk of these."""
+        if self.folder:
+            for key in keys:
+                (self.folder / f"{key}.npy").unlink(missing_ok=True)
 
     def _remember(self, key: str, tokens: Tokens) -> None:
         self.recent[key] = tokens
@@ -71,7 +82,7 @@ class TokenCache:
             if self.full:
                 logger.warning(
                     "%s is full at %.1f GB, so further photos are encoded each time they are "
-                    "needed. Raise IOD.ENCODER.CACHE_GB if the disk has room.",
+                    "needed. If the disk has room, raise IOD.ENCODER.CACHE_GB or --cache-gb.",
                     *(folder, used / 10**9),
                 )
         return not self.full

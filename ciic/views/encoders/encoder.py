@@ -1,8 +1,6 @@
 """A frozen encoder, and the record by which a run finds the very same one again."""
 
 import contextlib
-import hashlib
-import json
 import os
 import shutil
 import weakref
@@ -18,9 +16,10 @@ from torch import Tensor, nn
 
 from captioner.errors import InputError
 from captioner.runtime.devices import has_bfloat16
-from captioner.runtime.memory import keep_freed_memory
+from captioner.storage.writing import atomic_write
 
-from ...runs.folder import RunFolder
+from ...pretrained.identity import weights_identity
+from .. import EXTRACTORS
 from ..photos import Pixels
 from .cache import TokenCache, Tokens
 from .network import Network, Preprocessing
@@ -58,13 +57,12 @@ class Encoder:
         self, record: EncoderRecord, network: Network, device: str, weights: str | None = None
     ) -> None:
         self.preprocessing = _preprocessing(record, network)
-        fingerprint = _fingerprint(network.model, self.preprocessing)
+        fingerprint = weights_identity(network.model, self.preprocessing)
         self.record = replace(record, size=self.preprocessing.size, fingerprint=fingerprint)
         self.network, self.device, self.weights = network, device, weights
         # The copy in a run folder that it was loaded from, if any.
         self.source: Path | None = None
         self.fingerprint = fingerprint
-        keep_freed_memory(device)
         network.resize(self.preprocessing.size)
         network.model.eval().requires_grad_(False).to(device)
         self.reduced = record.precision == "bfloat16" or (
@@ -102,20 +100,22 @@ class Encoder:
         maps = tokens[:, 1:].unflatten(1, (-1, self.side, self.side)).permute(0, 1, 4, 2, 3)
         return Encoded(maps[:, 0], tokens[:, 0], maps[:, 1:].flatten(1, 2))
 
+    def key(self, photo: Pixels) -> str:
+        """The name of a photo's tokens in the cache."""
+        return self.cache.key(self.preprocessing.square(photo))
+
     def store(self, beside: Path) -> None:
         """Copy the weights beside an extractor's file, where `open_encoder` looks first."""
         folder = _copy_beside(beside, self.fingerprint)
         if folder.is_dir():
             return
-        partial, record = folder.with_suffix(".partial"), self.record
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        if self.source and self.source.is_dir():
-            shutil.copytree(self.source, partial, dirs_exist_ok=True)
-        else:
-            # Loaded anew, since ours may have been resized or rounded.
-            load_network(record.name, record.revision, self.weights)[0].save(partial)
-        partial.rename(folder)
+        with atomic_write(folder) as partial:
+            if self.source and self.source.is_dir():
+                shutil.copytree(self.source, partial)
+            else:
+                partial.mkdir()
+                # Loaded anew, since ours may have been resized or rounded.
+                load_network(self.record.name, self.record.revision, self.weights)[0].save(partial)
 
     @torch.no_grad()
     def _run(self, squares: Sequence[Pixels]) -> Encoded:
@@ -191,7 +191,7 @@ def _stored_copy(record: EncoderRecord, near: Path | None) -> Path | None:
     if near is None or not record.fingerprint or not record.fingerprint.isalnum():
         return None
     near = near.resolve()
-    files = [near, *(RunFolder(root).extractor("primary") for root in near.parents)]
+    files = [near, *(root / EXTRACTORS / near.name for root in near.parents)]
     copies = (_copy_beside(file, record.fingerprint) for file in files)
     return next((folder for folder in copies if os.access(folder, os.R_OK)), None)
 
@@ -207,10 +207,3 @@ def _preprocessing(record: EncoderRecord, network: Network) -> Preprocessing:
             f"multiple of that. Use {below} or {below + patch}, or its own, {network.own.size}."
         )
     return network.own._replace(size=size)
-
-
-def _fingerprint(model: nn.Module, preprocessing: Preprocessing) -> str:
-    """Without the weights' names, which the libraries change between versions."""
-    tensors = (value for value in model.state_dict().values() if value.is_floating_point())
-    hashes = sorted(hashlib.sha256(value.contiguous().numpy()).hexdigest() for value in tensors)
-    return hashlib.sha256(json.dumps([preprocessing, hashes]).encode()).hexdigest()[:16]

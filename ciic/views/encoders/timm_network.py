@@ -11,12 +11,8 @@ from .network import Network, Preprocessing, as_map
 
 
 class TimmNetwork(Network):
-    def __init__(self, address: str, weights: str | None = None) -> None:
-        """`address` is a registered name, or starts with timm's `hf-hub:` or `local-dir:`."""
-        local = {"file": weights} if weights else None
-        self.model: Any = timm.create_model(
-            address, pretrained=True, pretrained_cfg_overlay=local, num_classes=0
-        )
+    def __init__(self, address: str, model: Any) -> None:
+        self.model: Any = model
         self.address, data = address, timm.data.resolve_model_data_config(self.model)
         mean, std = (tuple(255 * value for value in data[key]) for key in ("mean", "std"))
         resample = Image.Resampling[data["interpolation"].upper()]

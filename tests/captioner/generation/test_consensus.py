@@ -115,7 +115,7 @@ def test_a_captions_doubt_is_what_the_check_took_from_its_score(learned):
     )
     before, doubts = (
         {tuple(ids): score for ids, score in plain},
-        checkpoint.model.evidence.doubts(images, 1),
+        checkpoint.classifier.doubts(images, 1),
     )
     pairs = [(before[tuple(i)] - s, doubts.total(0, i)) for i, s in checked if tuple(i) in before]
     assert max(pairs)[0] > 0.1

@@ -11,7 +11,7 @@ import ciic
 from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
 from captioner.data.vocabulary import END, Vocabulary
-from captioner.generation.decoding import Decoding
+from captioner.generation.decoding import Barred, Decoding
 from captioner.generation.inference import Search
 from tests.support import batch_of, random_images, small_model, word_log_probabilities
 
@@ -72,7 +72,10 @@ def test_draws_follow_the_cut_and_tempered_probabilities(options, kept):
 
 def test_words_barred_for_one_image_hold_for_that_call_and_beside_the_bans():
     model, images = small_model("paper", 7), random_images((3, 2), (1, 4), (2, 2))
-    searcher, barred = search(model, 4, n_best=3, no_repeat=1), torch.eye(7, dtype=torch.bool)[4:]
+    searcher, barred = (
+        search(model, 4, n_best=3, no_repeat=1),
+        Barred.of([{(k,): True} for k in (4, 5, 6)], 7),
+    )
     before = searcher.alternatives(batch_of(images))
     for _ in range(2):
         found = searcher.alternatives(batch_of(images), barred=barred)

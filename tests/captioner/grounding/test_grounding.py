@@ -19,10 +19,10 @@ from captioner.errors import InputError
 from captioner.generation.search import ensemble_search
 from captioner.grounding.backdoor import BackdoorWeights
 from captioner.grounding.batches import GroundedBatches
+from captioner.grounding.classifier import ObjectClassifier
+from captioner.grounding.classifier_training import fit_classifier
 from captioner.grounding.counterfactual import Counterfactuals
-from captioner.grounding.evidence import fit_evidence
 from captioner.grounding.objects import TrainingObjects, owners
-from captioner.modeling.evidence import Evidence
 from captioner.modeling.inputs import CaptionBatch
 from captioner.training.objectives import CrossEntropy
 from captioner.training.reward import GroundedReward
@@ -162,13 +162,13 @@ def test_the_reward_charges_for_absent_objects_and_pays_for_present_ones_once(wo
 
 
 def test_evidence_follows_the_object_and_not_its_usual_partner(world):
-    evidence = fit_evidence(world.train, world.views, world.objects, 1)
+    classifier = fit_classifier(world.train, world.views, world.objects, 1)
     fork, spoon = (world.objects.classes[name] for name in ("fork", "spoon"))
     swapped = [i for i in world.splits["test"] if i.file.startswith("val-swapped")]
-    logits = evidence(world.views.batch([swapped[0].id, swapped[3].id]))
+    logits = classifier(world.views.batch([swapped[0].id, swapped[3].id]))
     assert logits[0, fork] > logits[1, fork]
     assert logits[1, spoon] > logits[0, spoon]
-    assert evidence.words[world.vocabulary.ids["woman"]] == world.objects.classes["person"]
+    assert classifier.words[world.vocabulary.ids["woman"]] == world.objects.classes["person"]
 
 
 def test_photos_that_the_boxes_leave_out_are_no_evidence_of_absence(world, tmp_path):
@@ -178,8 +178,8 @@ def test_photos_that_the_boxes_leave_out_are_no_evidence_of_absence(world, tmp_p
     path = save_json(tmp_path / "some.json", boxes)
     objects = TrainingObjects(path, world.train, world.vocabulary)
     assert objects.labelled.tolist() == list(range(30))
-    evidence = fit_evidence(world.train, world.views, objects, 1)
-    logits = evidence(world.views.batch([image.id for image in world.train]))
+    classifier = fit_classifier(world.train, world.views, objects, 1)
+    logits = classifier(world.views.batch([image.id for image in world.train]))
     assert (logits > 0).tolist() == world.objects.present.tolist()
 
 
@@ -189,10 +189,11 @@ def test_the_check_lowers_a_captions_score_by_the_cost_of_its_doubtful_objects()
     words, phrases = torch.tensor([2, 2, 2, 2, 0, 1, 2, 2]), torch.tensor([[6, 5, 0]])
     parts = {"weight": (2, 12), "bias": (2, 2), "mix": (4,), "offset": (2,)}
     tensors = {name: torch.randn(shape) for name, shape in parts.items()}
-    model.evidence = Evidence(**tensors, words=words, phrases=phrases)
-    found = ensemble_search([(model, batch_of(images))], 30, 3, n_best=30, check=0.3)
+    classifier = ObjectClassifier(**tensors, words=words, phrases=phrases)
+    doubts = classifier.doubts(batch_of(images), 0.3)
+    found = ensemble_search([(model, batch_of(images))], 30, 3, n_best=30, doubts=doubts)
     for image, hypotheses in zip(images, found, strict=True):
-        costs = [*(-0.3 * model.evidence(batch_of([image]))[0].sigmoid().log()).tolist(), 0]
+        costs = [*(-0.3 * classifier(batch_of([image]))[0].sigmoid().log()).tolist(), 0]
         for ids, score in hypotheses:
             named = [0 if ids[k - 1 : k + 1] == [6, 5] else words[i] for k, i in enumerate(ids)]
             plain = word_log_probabilities(model, image, ids).sum().item()
@@ -211,7 +212,7 @@ def test_both_stages_train_and_keep_the_evidence_and_refuse_other_boxes(world, t
     for stage in ("xe", "scst"):
         train(config, stage)
     first, second = (Checkpoint.load(Path(config.out, s, "best.pt")) for s in ("xe", "scst"))
-    assert torch.equal(first.model.evidence.weight, second.model.evidence.weight)
+    assert torch.equal(first.classifier.weight, second.classifier.weight)
     boxes = json.loads(world.files.instances.read_text())
     boxes["annotations"][0]["bbox"][0] += 1
     config.data.instances = str(save_json(tmp_path / "moved.json", boxes))
@@ -240,11 +241,11 @@ def test_a_part_at_strength_zero_does_no_work(world, tmp_path, monkeypatch):
 
 def test_without_boxes_the_evidence_is_learned_from_the_captions(world):
     objects = TrainingObjects(None, world.train, world.vocabulary)
-    evidence = fit_evidence(world.train * 4, world.views, objects, 0)
-    odds = evidence(world.views.batch([image.id for image in world.train]))
+    classifier = fit_classifier(world.train * 4, world.views, objects, 0)
+    odds = classifier(world.views.batch([image.id for image in world.train]))
     for word in ("fork", "cake", "kite"):
         named = torch.tensor([word in " ".join(i.tokenized).split() for i in world.train])
-        ours = odds[:, evidence.words[world.vocabulary.ids[word]]]
+        ours = odds[:, classifier.words[world.vocabulary.ids[word]]]
         assert ours[named].median() > 0 > ours[~named].median()
 
 
@@ -254,9 +255,9 @@ def test_a_word_list_gives_the_objects_and_without_any_there_is_no_check(world, 
         settings = [f"out={tmp_path / name}", f"data.object_words={tmp_path / 'words.txt'}"]
         settings += ["data.instances=null", "data.objects=captions", "xe.max_steps=1"]
         train(load_config("small", [*world.settings, *settings, "grounded=true"]), "xe")
-        return Checkpoint.load(tmp_path / name / "xe/best.pt").model.evidence
+        return Checkpoint.load(tmp_path / name / "xe/best.pt").classifier
 
-    evidence = trained("ours", "cutlery, fork, spoon\nvehicle, car")
-    assert len(evidence.offset) == 2
+    classifier = trained("ours", "cutlery, fork, spoon\nvehicle, car")
+    assert len(classifier.offset) == 2
     assert trained("none", "lathe") is None
     assert "no evidence check" in caplog.text

@@ -15,7 +15,7 @@ from PIL import Image
 
 from captioner.checkpoint import Checkpoint
 from captioner.errors import InputError
-from captioner.runtime.locks import lock_folder
+from captioner.storage.locks import lock_folder
 from captioner.training.trainer import train
 from ciic.views.photos import load_photo
 from tests.support import QUICK, ROOT, python, torchrun
@@ -163,7 +163,7 @@ def test_a_failed_write_is_named_and_keeps_what_was_saved(
 
 def test_a_second_process_is_refused_until_the_first_dies(cli, fitted, settings, tmp_path):
     run = tmp_path / "run"
-    hold = "import sys, pathlib; from captioner.runtime.locks import lock_folder\n"
+    hold = "import sys, pathlib; from captioner.storage.locks import lock_folder\n"
     hold += "with lock_folder(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     commands = [
         [*fitted.arguments, "--out", run],

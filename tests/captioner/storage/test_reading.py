@@ -1,6 +1,7 @@
 """Text and JSON files, as people save them."""
 
 import json
+import random
 
 import pytest
 
@@ -33,6 +34,16 @@ def test_text_comes_back_and_only_windows_1252_warns(tmp_path, caplog, caption, 
     assert ("c.csv is not UTF-8" in caplog.text) == (caption in WESTERN)
 
 
+def test_valid_utf_8_is_read_as_that_whatever_it_looks_like(tmp_path):
+    draw = random.Random(0)
+    parts = ["a dog ", ",", "\n", "\x1b[31m", "\x1a", "+AGE-", "Ã©", "# coding: cp1251\n"]
+    parts += ['<meta charset="windows-1252">', *map(chr, draw.sample(range(0xA0, 0x3000), 30))]
+    for _ in range(300):
+        text = "".join(draw.choices(parts, k=draw.randrange(12)))
+        (tmp_path / "c.txt").write_bytes(text.encode())
+        assert read_text(tmp_path / "c.txt") == text
+
+
 def test_a_large_file_loses_its_byte_order_mark_and_keeps_a_late_accent(tmp_path):
     text = table("café", 700_000)
     for encoding in ("utf-8-sig", "cp1252"):
@@ -56,7 +67,7 @@ def test_other_scripts_code_pages_are_refused(tmp_path, caption, encoding):
 
 
 def test_a_code_page_that_passes_for_windows_1252_is_never_silent(tmp_path, caplog):
-    (tmp_path / "c.csv").write_text(table("Pies biegnie przez łąkę"), "cp1250")
+    (tmp_path / "c.csv").write_text(table("Kočka běží"), "cp1250")
     read_text(tmp_path / "c.csv")
     assert "will be garbled: save it as UTF-8" in caplog.text
 

@@ -9,7 +9,8 @@ from PIL import Image
 
 import ciic
 from captioner.data.results import read_results
-from captioner.metrics.chair.corrected import CorrectedRules, coco_classes
+from captioner.objects.classes import coco_classes
+from captioner.objects.finder import MentionFinder
 from tests.encoders import SIGLIP, require_download, save_detector
 from tests.support import boxes_of, python, save_json
 
@@ -58,7 +59,7 @@ def test_of_two_keys_the_user_chooses(tmp_path, other):
     ],
 )
 def test_a_denied_object_is_not_named(caption, expected):
-    found = CorrectedRules(coco_classes(), None).mentions(caption)
+    found = MentionFinder(coco_classes()).mentions(caption)
     assert [mention.name for mention in found] == expected.split()
 
 

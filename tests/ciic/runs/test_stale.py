@@ -95,26 +95,37 @@ def test_the_evidence_check_follows_new_boxes(configure, scenes, tmp_path):
     train(
         configure(*grounded, *init, f"data.instances={save_json(tmp_path / 'b.json', data)}"), "xe"
     )
-    old, new = (Checkpoint.load(tmp_path / n / "xe/best.pt").model.evidence for n in ("run", "new"))
+    old, new = (Checkpoint.load(tmp_path / n / "xe/best.pt").classifier for n in ("run", "new"))
     assert len(old.offset) > len(new.offset) == 2
 
 
-def test_a_run_that_took_the_background_for_a_class_goes_on(fit, scenes, tmp_path, monkeypatch):
-    data = json.loads(scenes.instances.read_text())
+@pytest.mark.parametrize("then", ["a background class", "another split"])
+def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
+    then, fit, cli, scenes, tmp_path, monkeypatch
+):
+    run, data = tmp_path / "run", json.loads(scenes.instances.read_text())
     data["categories"].insert(0, {"id": 0, "name": "_background_"})
-    options = ["--instances", save_json(tmp_path / "b.json", data), "SOLVER.MAX_ITER=2"]
-    options += ["grounded=true", "scst.skip=true", "xe.max_steps=1"]
+    options = ["--instances", save_json(tmp_path / "b.json", data), "xe.max_steps=1"]
+    own = ["SOLVER.MAX_ITER=2", "grounded=true", "scst.skip=true"]
     with monkeypatch.context() as first_release:
-        first_release.setattr("captioner.data.instances.only_objects", lambda found, _: found)
-        assert fit(*options).status == 0
-    for path in list(tmp_path.rglob("made_from.json")):
+        if then == "a background class":
+            first_release.setattr("captioner.data.instances.only_objects", lambda found, _: found)
+        else:
+            first_release.setattr("captioner.data.annotations._HELD_OUT_SHARE", 0.2)
+        assert fit(*options, *own).status == 0
+    for path in list(run.rglob("made_from.json")):
         path.unlink()
-    done = fit(*options, "xe.max_steps=2")
-    assert (done.status, "keeps them" in done.err) == (0, True), done.err
-    assert Checkpoint.load(tmp_path / "run/captioner/xe/last.pt").step == 2
-    data["annotations"] = data["annotations"][1:]
-    save_json(tmp_path / "b.json", data)
-    assert fit(*options, "xe.max_steps=3").status == 2
+    before, done = contents(run), fit(*options, *own, "xe.max_steps=2")
+    assert (done.status, f"`--from {run}`" in done.err) == (2, True), done.err
+    assert contents(run) == before
+    assert cli("caption", "--model", run, scenes.images / "test_00000.png").status == 0
+    assert cli("export", "--model", run, "--out", tmp_path / "m.safetensors").status == 0
+    done = fit(*options, "--from", run, "--out", tmp_path / "new")
+    assert done.status == 0, done.err
+    assert (
+        "_background_"
+        not in Checkpoint.load(tmp_path / "new/captioner/xe/last.pt").classifier_names
+    )
 
 
 def test_a_run_is_scored_on_its_own_split_whatever_the_ids(cli, fitted, tmp_path, caplog):

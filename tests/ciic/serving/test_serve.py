@@ -14,8 +14,8 @@ from PIL import Image
 
 import ciic
 from captioner.storage import limits
+from ciic.captioning.photo_captioner import PhotoCaptioner
 from ciic.serving.photo import Upload
-from ciic.views.photo_captioner import PhotoCaptioner
 from tests.browser import HOSTILE, PHONE
 
 pytest.importorskip("gradio")

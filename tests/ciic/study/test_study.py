@@ -52,8 +52,8 @@ def test_variants_differ_as_named_and_share_their_stages(study):
     assert "StandardROIHeads" in plain.views["iod"].description
     assert plain.views["iod"] != ciic.views["iod"] == grounded.views["iod"]
     assert not torch.equal(*(each.model.decoder.dictionaries[0].entries for each in (ciic, noise)))
-    assert ciic.model.evidence is None
-    assert grounded.model.evidence is not None
+    assert ciic.classifier is None
+    assert grounded.classifier is not None
     assert len(list(study.glob("work/runs/*"))) == 5
     plain_stages = study.glob("work/shared/*/detector/plain/detector.pth")
     assert len({path.read_bytes() for path in plain_stages}) == 1

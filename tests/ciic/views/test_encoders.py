@@ -14,9 +14,10 @@ from safetensors.torch import load_file, save_file
 
 from captioner.errors import InputError
 from ciic.runs.folder import RunFolder
-from ciic.runs.presets import PrimaryConfig, load_preset
+from ciic.runs.presets import load_preset
 from ciic.views.encoders.cache import TokenCache
 from ciic.views.primary import PrimaryView
+from ciic.views.settings import PrimaryConfig
 from tests.encoders import DINOV2, SIGLIP, TOWER, require_download, save_encoder
 
 

@@ -6,8 +6,8 @@ from safetensors.torch import save_file
 
 from captioner.errors import InputError
 from captioner.storage.tensor_files import write_tensors
-from ciic.runs.presets import PrimaryConfig
 from ciic.views.primary import PrimaryView
+from ciic.views.settings import PrimaryConfig
 
 RGB = np.zeros((16, 24, 3), np.uint8)
 

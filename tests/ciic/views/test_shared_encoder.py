@@ -15,6 +15,7 @@ from ciic.cli import main
 from ciic.runs.folder import RunFolder
 from ciic.views.encoders.encoder import Encoder
 from tests.encoders import save_encoder
+from tests.support import save_json
 
 SMALL = ["primary.grid=2", "primary.precision=float32", "SOLVER.MAX_ITER=6", "xe.epochs=6"]
 SMALL += ["model.width=32", "model.ffn_width=32", "xe.warmup_steps=2", "xe.lr=0.01"]
@@ -117,3 +118,31 @@ def test_without_boxes_the_preset_is_grounded_in_the_captions(scenes, cli, tmp_p
     assert cli(*fit, f"primary.backbone={tmp_path / 'eye'}", *settings).status == 0
     saved = torch.load(tmp_path / "run/captioner/xe/best.pt", weights_only=True)
     assert saved["weights"]["evidence.weight"].shape == (80, 24)
+
+
+def test_tokens_wait_for_the_detector_and_go_photo_by_photo(scenes, cli, tmp_path, monkeypatch):
+    save_encoder(tmp_path / "eye")
+    run, passes = RunFolder(tmp_path / "run"), count_passes(monkeypatch)
+    extract = ["extract", *data_of(scenes), "--out", run.root, "--preset", "siglip"]
+    extract += [f"primary.backbone={tmp_path / 'eye'}", "primary.grid=2"]
+    assert cli(*extract, "--view", "primary", "--cache-gb", 0, "--out", tmp_path / "b").status == 0
+    assert not (tmp_path / "b/detector").exists()
+    passes.clear()
+    gc.collect()
+
+    def kept(*command):
+        assert cli(*command).status == 0
+        gc.collect()
+        return len(list(run.token_cache.glob("*.npy")))
+
+    assert kept(*extract, "--view", "primary") == 54
+    train = ["train-iod", "--config-file", "iod_siglip", "OUTPUT_DIR", run.detector]
+    train += ["DATA.CAPTIONS", scenes.karpathy, "DATA.IMAGES", scenes.images]
+    train += ["DATA.INSTANCES", scenes.instances, "IOD.ENCODER.NAME", tmp_path / "eye"]
+    assert kept(*train, "SOLVER.MAX_ITER", 3) == 54
+    images = json.loads(scenes.karpathy.read_text())["images"]
+    few, more = (save_json(tmp_path / f"{n}.json", {"images": images[:n]}) for n in (4, 8))
+    assert kept(*extract, "--view", "iod", "--captions", few) == 50
+    assert kept(*extract, "--view", "iod", "--captions", more, "--keep-cache") == 50
+    assert kept(*extract, "--view", "iod") == 4
+    assert list(passes.values()) == [1] * 54

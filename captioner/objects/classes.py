@@ -1,0 +1,99 @@
+"""Class names and their words: COCO's 80 classes, a data set's own, and other everyday things."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..storage.reading import read_text
+from .words import WordList, plain, read_word_list
+
+_HERE = Path(__file__).parent
+# The class, in coco_phrases.txt, of phrases that name no object.
+_NOTHING = "nothing"
+
+_IRREGULAR = {"child": "children", "foot": "feet", "goose": "geese", "man": "men", "mouse": "mice"}
+_IRREGULAR |= {"ox": "oxen", "person": "people", "tooth": "teeth"}
+
+# Not kinds of a class, as a puppy is of a dog, but the class itself. Pascal VOC has several.
+_OTHER_NAMES = {"aeroplane": "airplane", "aircraft": "airplane", "plane": "airplane"}
+_OTHER_NAMES |= {
+    "motorbike": "motorcycle",
+    "bike": "bicycle",
+    "automobile": "car",
+    "lorry": "truck",
+}
+_OTHER_NAMES |= {"tv monitor": "tv", "television": "tv", "sofa": "couch", "table": "dining table"}
+_OTHER_NAMES |= {"mobile phone": "cell phone", "phone": "cell phone", "smartphone": "cell phone"}
+_OTHER_NAMES |= {"doughnut": "donut", "fridge": "refrigerator", "hair dryer": "hair drier"}
+_OTHER_NAMES |= {"human": "person", "houseplant": "potted plant", "hydrant": "fire hydrant"}
+_OTHER_NAMES |= {"computer mouse": "mouse", "computer keyboard": "keyboard", "ski": "skis"}
+_OTHER_NAMES |= {"remote control": "remote", "microwave oven": "microwave", "cattle": "cow"}
+
+
+def read_classes(path: Path) -> WordList:
+    return read_word_list(path, lambda line: list(map(plain, re.split("[,;\t]", line))))
+
+
+@functools.cache
+def coco_words() -> WordList:
+    return read_classes(_HERE / "coco_words.txt")
+
+
+def coco_classes() -> list[str]:
+    return sorted(set(coco_words().values()))
+
+
+@functools.cache
+def everyday_things() -> dict[str, bool]:
+    """Things beyond COCO's classes, each with whether its name is also a verb or an adjective."""
+    lines = read_text(_HERE / "other_objects.txt").splitlines()
+    names = (name for line in lines if not line.startswith("#") for name in line.split(", "))
+    return {name.lstrip("*"): name[0] == "*" for name in names}
+
+
+def own_words(names: set[str]) -> WordList:
+    """The words for these classes. One that COCO also has gets COCO's words for it."""
+    spellings = with_plurals({name: name for name in coco_classes()} | _OTHER_NAMES)
+    squashed = {word.replace(" ", ""): name for word, name in spellings.items()}
+    usual = {name: squashed.get(name.replace(" ", ""), name) for name in names}
+    # A data set that has both "sofa" and "couch" tells them apart.
+    counts = Counter(usual.values())
+    usual = {name: usual[name] if counts[usual[name]] == 1 else name for name in names}
+    # A class's own name comes first: with a class "puppy", a puppy is no "dog".
+    return {word: name for word, name in coco_words().items() if name in usual.values()} | usual
+
+
+def fixed_phrases(words: WordList) -> WordList:
+    """Phrases that hold under any list: even without its class, a hot dog is no dog."""
+    coco = coco_words()
+    phrases = {word: name for word, name in coco.items() if " " in word}
+    phrases |= read_classes(_HERE / "coco_phrases.txt")
+    others = {word for word, name in words.items() if name not in coco.values()}
+    return {
+        phrase: words.get(name, "") if name != _NOTHING else ""
+        for phrase, name in phrases.items()
+        if others.isdisjoint(phrase.split())
+    }
+
+
+def with_plurals(words: WordList) -> WordList:
+    # Phrases that name nothing stay as written, since "a bus stops" names a bus.
+    return {form: name for word, name in words.items() if name for form in _plurals(word)} | words
+
+
+def _plurals(term: str) -> Iterator[str]:
+    """Every possible plural of a term. A misspelt one is harmless, since no caption has it."""
+    yield term + "s"
+    if term.endswith(("ch", "o", "s", "sh", "x", "z")):
+        yield term + "es"
+    if term.endswith("bus"):
+        yield term + "ses"
+    if re.search("[^aeiou]y$", term):
+        yield term[:-1] + "ies"
+    if term.endswith(("f", "fe")):
+        yield term.removesuffix("e")[:-1] + "ves"
+    for singular, plural in _IRREGULAR.items():
+        if term.endswith(singular):
+            yield term.removesuffix(singular) + plural

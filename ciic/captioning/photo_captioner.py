@@ -1,0 +1,78 @@
+"""A checkpoint with its feature extractors, to caption new photos."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from captioner.checkpoint import Checkpoint
+from captioner.data.batches import stack_views
+from captioner.data.store import Regions
+from captioner.generation.inference import place_model
+from captioner.modeling.inputs import ImageBatch
+from captioner.runtime.devices import choose_device
+
+from ..runs.extractors import load_views
+from ..runs.folder import model_path
+from ..runs.loading import load_checkpoint
+from ..views.extraction import BATCH_SIZE, View, batched
+from ..views.photos import Pixels
+
+# By view.
+Shrunk = dict[str, Pixels]
+
+
+@dataclass(frozen=True)
+class PhotoCaptioner:
+    checkpoint: Checkpoint
+    views: Mapping[str, View]
+
+    @classmethod
+    def load(cls, run: str | Path | None, device: str = "auto", *, int8: bool = False) -> Self:
+        """A run folder, an exported file, or for None the starter model."""
+        path = model_path(run)
+        return cls.with_extractors(load_checkpoint(path), path, device, int8=int8)
+
+    @classmethod
+    def with_extractors(
+        cls, checkpoint: Checkpoint, run: Path, device: str = "auto", *, int8: bool = False
+    ) -> Self:
+        """As `load`, for a checkpoint that was already loaded from `run`."""
+        place = choose_device(device)
+        place_model(checkpoint.model, place, int8=int8)
+        return cls(checkpoint, load_views(checkpoint, run, str(place)))
+
+    def regions(self, photos: Sequence[Pixels]) -> list[dict[str, Regions]]:
+        """Each photo's regions, by view."""
+        return [
+            dict(zip(self.views, found, strict=True))
+            for batch in batched(photos, BATCH_SIZE)
+            for found in zip(*(view(batch) for view in self.views.values()), strict=True)
+        ]
+
+    def features(self, regions: Mapping[str, Regions]) -> dict[str, np.ndarray]:
+        """The features in float16, as in a store, so a photo gets the same caption either way."""
+        most = {"primary": None, "iod": self.checkpoint.config.data.iod_regions}
+        return {view: r.features[: most[view]].astype(np.float16) for view, r in regions.items()}
+
+    def batch(self, photos: Sequence[Pixels]) -> ImageBatch:
+        return self.shrunk_batch(list(map(self.shrink, photos)))
+
+    def shrink(self, photo: Pixels) -> Shrunk:
+        """All that captioning needs of a photo, so that a large one can be let go at once."""
+        return {name: view.shrink(photo) for name, view in self.views.items()}
+
+    def shrunk_batch(self, photos: Sequence[Shrunk]) -> ImageBatch:
+        return stack_views(self.shrunk_features(photos))
+
+    def shrunk_features(self, photos: Sequence[Shrunk]) -> list[dict[str, np.ndarray]]:
+        return [
+            self.features(dict(zip(self.views, found, strict=True)))
+            for batch in batched(photos, BATCH_SIZE)
+            for found in zip(
+                *(view([photo[name] for photo in batch]) for name, view in self.views.items()),
+                strict=True,
+            )
+        ]

@@ -1,1 +1,0 @@
-"""Other people's models, from Hugging Face: detectors, image-text models and captioners."""

@@ -1,0 +1,1 @@
+"""Invented objects in any captioner: verify, label, prevent and audit."""

@@ -1,0 +1,69 @@
+"""The audit's inputs: a photo or stored features, and a way to remove objects from them."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from captioner.data.batches import Views
+from captioner.errors import InputError
+
+from ...captioning.photo_captioner import PhotoCaptioner
+from ...views.photos import Pixels
+from .objects import Array, Object, blank, detected_objects, drop
+
+# By view.
+Features = dict[str, Array]
+
+
+class Case(NamedTuple):
+    file: str
+    objects: list[Object]
+    features: Features
+    # The features without each given set of its objects.
+    without: Callable[[Sequence[Collection[int]]], list[Features]]
+
+
+def photo_case(
+    captioner: PhotoCaptioner, file: str, pixels: Pixels, known: list[Object] | None
+) -> Case:
+    """With no `known` objects, the run's detector finds them."""
+    if known is None and "iod" not in captioner.views:
+        raise InputError(
+            f"{file or 'The photo'}: its objects are unknown, and this model has no detector to "
+            "find them. Give their boxes: --instances, or in Python `objects`."
+        )
+    (regions,) = captioner.regions([pixels])
+    objects = known
+    if objects is None:
+        objects = detected_objects(regions["iod"], captioner.views["iod"].provenance.class_names)
+
+    def without(sets: Sequence[Collection[int]]) -> list[Features]:
+        blanked = [captioner.shrink(blank(pixels, objects, gone)) for gone in sets]
+        return captioner.shrunk_features(blanked)
+
+    return Case(file, objects, captioner.features(regions), without)
+
+
+def stored_case(views: Views, image_id: str, file: str, objects: list[Object]) -> Case:
+    features, places = views.features(image_id), views.places(image_id)
+    for view, boxes in places.items():
+        if not boxes.any():
+            raise InputError(
+                f"{views.stores[view].path}: holds no boxes for {file}, so no object can be taken "
+                "out of it. Import features that come with their boxes and the photos' sizes."
+            )
+
+    whole = views.stores["primary"].has_whole()
+
+    def one_without(view: str, gone: Collection[int]) -> Array:
+        if view == "iod" or not whole:
+            return drop(features[view], places[view], objects, gone)
+        # The model needs the whole photo's region, and needs it last.
+        cells = drop(features[view][:-1], places[view][:-1], objects, gone)
+        return np.concatenate([cells, features[view][-1:]])
+
+    def without(sets: Sequence[Collection[int]]) -> list[Features]:
+        return [{view: one_without(view, gone) for view in places} for gone in sets]
+
+    return Case(file, objects, features, without)

@@ -1,0 +1,152 @@
+"""An audit of photos, or of a split of the model's own data."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from captioner.checkpoint import Checkpoint
+from captioner.data.annotations import CaptionedImage, read_images
+from captioner.data.instances import Instances, read_instances
+from captioner.errors import InputError, listing
+from captioner.generation.inference import place_model
+from captioner.runtime.devices import choose_device
+
+from ...captioning.photo_captioner import PhotoCaptioner
+from ...runs.dataset_paths import DatasetPaths
+from ...runs.loading import load_checkpoint, with_stores
+from ...runs.splits import OwnPhotos
+from ...views.extraction import batched
+from ...views.photos import load_ahead, locate_photos
+from .cases import Case, photo_case, stored_case
+from .objects import Object, labelled_objects
+from .pairs import LEAST_PHOTOS, add_training_counts, rank_pairs
+from .words import THRESHOLD, Auditor, Record
+
+logger = logging.getLogger(__name__)
+
+_PHOTOS_AT_ONCE = 16
+Objects = Mapping[str, list[Object]]
+
+
+class Audit(NamedTuple):
+    # What `ciic audit --json` prints.
+    summary: Record
+    # The photos that are at hand, by the summary's file names.
+    paths: Mapping[str, Path]
+
+
+def audit_photos(
+    model: Path, files: Sequence[str], given: DatasetPaths, words: Sequence[str], device: str
+) -> Audit:
+    """Audit photo files. Their objects come from `given.instances`, or the run's detector."""
+    captioner = PhotoCaptioner.load(model, device)
+    instances = read_instances(given.instances) if given.instances else None
+    images = [CaptionedImage(file, file.replace("\\", "/"), "", (), ()) for file in files]
+    known = known_objects(instances, images, given.instances) if instances else {}
+    paths = {file: Path(file) for file in files}
+    cases = _photo_cases(captioner, [(file, paths[file], known.get(file)) for file in files])
+    auditor = Auditor(captioner.checkpoint, words, instances.class_names if instances else ())
+    return Audit(_summarise(auditor, cases, len(files), "photos") | _mark(instances), paths)
+
+
+def audit_split(
+    model: Path,
+    given: DatasetPaths,
+    words: Sequence[str],
+    device: str,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    stored: bool = False,
+) -> Audit:
+    """Audit a split: on its photos if they and the extractors exist, else on stored features."""
+    checkpoint = load_checkpoint(model)
+    config = checkpoint.config
+    data = given.completed(model, config)
+    captions = data.require("captions", model, "--captions")
+    instances = read_instances(data.require("instances", model, "--instances"))
+    listed = read_images(captions)
+    own = OwnPhotos(model, config)
+    images = own.choose(listed, captions, split or "test")
+    if limit and limit < len(images):
+        images = [images[k] for k in sorted(Random(0).sample(range(len(images)), limit))]
+    own.warn_if_trained_on(listed, images)
+    known = known_objects(instances, images, data.instances, listed)
+    located = locate_photos(images, data.images) if data.images else {}
+    names = {image.id: image.file or image.id for image in images}
+    captioner = _photo_captioner(checkpoint, model, device) if located and not stored else None
+    cases: Iterable[Case | Record]
+    if captioner:
+        cases = _photo_cases(captioner, [(names[i], located[i], known[i]) for i in names])
+    else:
+        from_stores = with_stores(checkpoint, model)
+        own.join_stores(from_stores.views, listed, images)
+        from_stores.require(images)
+        if from_stores.views.stores["primary"].has_whole():
+            logger.warning(
+                "No object can be taken out of the whole photo's region, so an audit of stored "
+                "features understates every effect. Audit the photos themselves, with --images."
+            )
+        place_model(checkpoint.model, choose_device(device))
+        cases = (stored_case(from_stores.views, i, names[i], known[i]) for i in names)
+    auditor = Auditor(checkpoint, words, instances.class_names)
+    summary = _summarise(auditor, cases, len(images), "photos" if captioner else "features")
+    # The captions that it was trained on, which `--captions` may not be.
+    if source := DatasetPaths().completed(model, config).captions or given.captions:
+        try:
+            whole = listed if source == captions else read_images(source)
+            train = own.choose(whole, source, "train")
+            add_training_counts(summary["pairs"], train, instances, whole)
+        except InputError as error:
+            logger.warning("No training counts. %s", error)
+    return Audit(summary | _mark(instances), {names[i]: path for i, path in located.items()})
+
+
+def _mark(instances: Instances | None) -> Record:
+    return {"model_labelled": instances.labelled_by} if instances and instances.labelled_by else {}
+
+
+def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoCaptioner | None:
+    try:
+        return PhotoCaptioner.with_extractors(checkpoint, model, device)
+    except InputError as error:
+        logger.warning("Auditing the stored features. %s", error)
+        return None
+
+
+def known_objects(
+    instances: Instances,
+    images: Sequence[CaptionedImage],
+    path: Path | None,
+    among: Sequence[CaptionedImage] = (),
+) -> Objects:
+    boxed = instances.match(images, among)
+    if lacking := [image.file or image.id for image in images if image.id not in boxed]:
+        raise InputError(f"{path}: lacks {listing(lacking)}. Give --instances that hold them.")
+    return {i: labelled_objects(image, instances.class_names) for i, image in boxed.items()}
+
+
+def _photo_cases(
+    captioner: PhotoCaptioner, photos: Sequence[tuple[str, Path, list[Object] | None]]
+) -> Iterator[Case | Record]:
+    loaded = load_ahead(path for _, path, _ in photos)
+    for (file, _, known), pixels in zip(photos, loaded, strict=True):
+        if isinstance(pixels, InputError):
+            yield {"file": file, "error": str(pixels)}
+        else:
+            yield photo_case(captioner, file, pixels, known)
+
+
+def _summarise(auditor: Auditor, cases: Iterable[Case | Record], total: int, on: str) -> Record:
+    photos = []
+    light = (auditor.without_photo(case) if isinstance(case, Case) else case for case in cases)
+    for batch in batched(tqdm(light, "audit", total, unit="photo", delay=5), _PHOTOS_AT_ONCE):
+        readable = [case for case in batch if isinstance(case, Case)]
+        records = iter(auditor(readable) if readable else ())
+        photos += [next(records) if isinstance(case, Case) else case for case in batch]
+    rule = {"removed_from": on, "threshold": THRESHOLD, "least_photos": LEAST_PHOTOS}
+    return {**rule, "pairs": rank_pairs(photos), "photos": photos}

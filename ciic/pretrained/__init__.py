@@ -1,0 +1,1 @@
+"""The one loader of Hugging Face and timm models, and their identity."""

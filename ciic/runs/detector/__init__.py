@@ -1,0 +1,1 @@
+"""A run's detector: where it comes from, its training, and the records of that."""

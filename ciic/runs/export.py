@@ -1,0 +1,122 @@
+"""Writing a model as a portable file."""
+
+import dataclasses
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from captioner.checkpoint import CLASSIFIER
+from captioner.config import Config
+from captioner.storage.writing import refuse_overwrite
+
+from ..views.encoders.encoder import Encoder
+from .extractors import ENCODER_FILE, load_views
+from .folder import model_path
+from .loading import load_checkpoint
+from .portable import write_portable
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    model: str | Path,
+    out: Path,
+    *,
+    captions: bool = True,
+    half: bool = False,
+    with_encoder: bool = False,
+) -> None:
+    refuse_overwrite(out, [model])
+    checkpoint = dataclasses.replace(load_checkpoint(path := model_path(model)), training=None)
+    config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
+    if precedents := checkpoint.precedents:
+        if not captions or config.decode.consensus == "samples":
+            if config.decode.consensus != "samples":
+                logger.warning("Without neighbours, consensus uses samples, so captions change.")
+            checkpoint.precedents, config.decode.consensus = (
+                precedents.without_captions(),
+                "samples",
+            )
+        else:
+            logger.warning(
+                "%s holds the %d training captions, for consensus: whoever gets it can read them. "
+                "--no-captions leaves them out.",
+                *(out, len(precedents.caption_ends) - 1),
+            )
+    _forget_paths(config)
+    content: dict[str, Any] = _export_views(views, with_encoder=with_encoder)
+    saved = content["captioner"] = checkpoint.payload()
+    for view in saved["views"].values():
+        view["description"] = _last_parts(view["description"], views)
+    if half:
+        saved["weights"] = _halved(saved["weights"])
+    if checkpoint.confidence:
+        content["confidence"] = dataclasses.asdict(checkpoint.confidence)
+    write_portable(out, content)
+
+
+def _forget_paths(config: Config) -> None:
+    fresh, data = Config(), config.data
+    config.out, config.device, config.xe.init, config.scst.init = fresh.out, "auto", None, None
+    data.captions, data.primary, data.glove = (
+        fresh.data.captions,
+        fresh.data.primary,
+        fresh.data.glove,
+    )
+    data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
+
+
+def _last_parts(description: str, views: Mapping[str, Any]) -> str:
+    """A local encoder is described by its path."""
+    for view in views.values():
+        if view.encoder and not view.encoder.record.revision:
+            for name in (view.encoder.record.name, views["primary"].config.backbone):
+                description = description.replace(name, Path(name).name)
+    return description
+
+
+def _halved(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The matrices, where they fit. Tied ones stay one tensor."""
+    halves = {
+        value.data_ptr(): value.half()
+        for name, value in weights.items()
+        if value.ndim > 1 and value.is_floating_point() and not name.startswith(CLASSIFIER)
+    }
+    halves = {key: value for key, value in halves.items() if value.isfinite().all()}
+    return {name: halves.get(value.data_ptr(), value) for name, value in weights.items()}
+
+
+def _export_views(views: Mapping[str, Any], *, with_encoder: bool) -> dict[str, Any]:
+    """An encoder that cannot be fetched by name always goes into the file."""
+    primary, parts = views["primary"].payload(), dict[str, Any]()
+    if "encoder" in primary and not primary["encoder"]["revision"]:
+        name = Path(primary["encoder"]["name"]).name
+        primary["encoder"]["name"] = primary["config"]["backbone"] = name
+    if "iod" in views:
+        cfg = yaml.safe_load((detector := views["iod"].detector.payload())["config"])
+        cfg["DATA"], cfg["OUTPUT_DIR"] = dict.fromkeys(cfg["DATA"], ""), ""
+        cfg["MODEL"]["WEIGHTS"] = ""
+        if not (encoder := cfg["IOD"]["ENCODER"])["REVISION"]:
+            encoder["NAME"] = Path(encoder["NAME"]).name
+        parts["iod"] = detector | {"config": yaml.safe_dump(cfg), "trained_on": None}
+    files: dict[str, torch.Tensor] = {}
+    for each in filter(None, (view.encoder for view in views.values())):
+        if with_encoder or not each.record.revision:
+            files |= _encoder_files(each)
+    return parts | {"primary": primary, "encoders": files}
+
+
+def _encoder_files(encoder: Encoder) -> dict[str, torch.Tensor]:
+    files = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        encoder.store(Path(scratch, "extractor"))
+        for file in Path(scratch, "encoders", encoder.fingerprint).iterdir():
+            if ENCODER_FILE.fullmatch(name := f"{encoder.fingerprint}/{file.name}"):
+                files[name] = torch.from_numpy(np.fromfile(file, np.uint8))
+    return files

@@ -1,1 +1,0 @@
-"""Finding, labelling and preventing invented objects, with a detector in place of labels."""
