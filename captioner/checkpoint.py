@@ -58,6 +58,8 @@ class Checkpoint:
     # A `grounded` model's, fitted before training. Its classes' names may be unrecorded.
     classifier: ObjectClassifier | None = None
     classifier_names: Sequence[str] = ()
+    # The marks of the photos that it, and any model that it began from, was trained on.
+    seen: frozenset[int] | None = None
     # `ciic fit` finds it after training, and keeps it beside the checkpoints.
     confidence: Confidence | None = None
 
@@ -81,6 +83,9 @@ class Checkpoint:
             "visual_names": list(self.visual_names),
             "precedents": self.precedents and self.precedents.tensors(),
             "spelling": dataclasses.asdict(self.spelling),
+            "seen": None
+            if self.seen is None
+            else torch.tensor(sorted(self.seen), dtype=torch.long),
             "evidence_names": list(self.classifier_names),
         }
 
@@ -110,6 +115,7 @@ class Checkpoint:
         rest["spelling"] = Spelling(**saved.get("spelling", {}))
         rest["classifier"] = ObjectClassifier.from_weights(saved["weights"], CLASSIFIER)
         rest["classifier_names"] = saved.get("evidence_names", ())
+        rest["seen"] = None if saved.get("seen") is None else frozenset(saved["seen"].tolist())
         names = saved.get("visual_names", ())
         return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 

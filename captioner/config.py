@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -126,6 +127,10 @@ class StageConfig:
         """If unset, 14 for 2,000 images: more for fewer, which give few steps, and at least 4."""
         return self.epochs or max(4, round(14 * (2000 / images) ** 0.3))
 
+    def steps_for(self, images: int) -> int:
+        planned = self.epochs_for(images) * math.ceil(images / self.batch_size)
+        return min(planned, self.max_steps or planned)
+
 
 @dataclass
 class XEConfig(StageConfig):
@@ -221,11 +226,17 @@ def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Co
     return configured(Config(), name, overrides)
 
 
-def configured(config: Config, name: str | Path, overrides: Iterable[str] = ()) -> Config:
-    """As `load_config`, but changing `config` in place of the defaults."""
-    _apply_file(config, find_config(name), ())
+def merged(config: Config, name: str | Path | None, overrides: Iterable[str]) -> Config:
+    """Change `config` by any file and the overrides, without asking whether they fit together."""
+    if name is not None:
+        _apply_file(config, find_config(name), ())
     apply_overrides(config, overrides)
-    model = config.model
+    return config
+
+
+def configured(config: Config, name: str | Path | None, overrides: Iterable[str] = ()) -> Config:
+    """As `load_config`, but changing `config` in place of the defaults."""
+    model, name = merged(config, name, overrides).model, name or "the command line"
     if model.width % model.heads or model.width % 2:
         raise InputError(f"{name}: model.width must be even and a multiple of model.heads.")
     if (weights := _weights(model)) > limits.WEIGHTS:

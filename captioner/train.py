@@ -15,22 +15,24 @@ from captioner.runtime.console import run_command
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stage", required=True, choices=("xe", "scst"))
     parser.add_argument(
-        "--config", default="paper", metavar="F", help="a YAML file or a preset (default: paper)"
+        "--config",
+        metavar="F",
+        help="a YAML file or a preset (default: paper; for scst, the XE run's settings)",
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="as in xe.epochs=5")
 
 
 def run(args: argparse.Namespace) -> None:
-    from captioner.config import load_config
-
-    config = load_config(args.config, args.overrides)
-
+    from captioner.training.start import stage_config, xe_score
     from captioner.training.trainer import train
 
+    config = stage_config(args.stage, args.config, args.overrides)
     best = max(reversed(train(config, args.stage)), key=lambda record: record["scores"]["CIDEr"])
-    path = Path(config.out, args.stage, "best.pt")
+    path, score = Path(config.out, args.stage, "best.pt"), best["scores"]["CIDEr"]
     if os.environ.get("RANK", "0") == "0":
-        print(f"{path}: CIDEr {best['scores']['CIDEr']:.1f} on val, at step {best['step']}")
+        print(f"{path}: CIDEr {score:.1f} on val, at step {best['step']}")
+        if args.stage == "scst" and (before := xe_score(config) or 0) > score:
+            print(f"That is below the XE model's {before:.1f}, so the run keeps using that one.")
 
 
 if __name__ == "__main__":

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import Config
-from captioner.data.annotations import make_splits, photo_folder, read_caption_file
+from captioner.data.annotations import photo_folder, read_caption_file
 from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.overlap import Splits, count_overlap, every, held_out_first
+from captioner.data.splits import make_splits
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.devices import choose_device
 from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
+from captioner.training.splitting import seen_before
 from captioner.training.start import check_grounding, check_stage
 from captioner.training.trainer import train
 
@@ -31,9 +33,9 @@ from .runs.detector.source import DetectorSource
 from .runs.extractors import load_views
 from .runs.folder import RunFolder
 from .runs.origin import Origin
-from .runs.presets import Preset, load_preset
+from .runs.presets import Preset, default_preset, load_preset
 from .views.extraction import View, check_store, extract_all
-from .views.photos import locate_photos
+from .views.photos import locate_photos, photo_contents
 from .views.primary import PrimaryView
 
 logger = logging.getLogger(__name__)
@@ -45,7 +47,7 @@ def fit(
     *,
     out: str | Path,
     instances: str | Path | None = None,
-    preset: str = "small",
+    preset: str | None = None,
     config: str | Path | None = None,
     detector: str | Path | None = None,
     detector_config: str | Path | None = None,
@@ -59,21 +61,26 @@ def fit(
     With `instances` (COCO boxes) it trains the detector. Otherwise it uses `detector`, one trained
     elsewhere, or with neither the primary view alone. `config` and `detector_config` replace the
     preset's captioner and detector; `overrides` are `key=value` settings. `from_model` is
-    "starter", a run or an exported file to fine-tune, in place of a preset.
+    "starter", a run or an exported file to fine-tune, in place of a preset. The preset is by
+    default "siglip", or for a run that has begun, its own.
     """
     source = DetectorSource(instances, detector, detector_config, allow_pickle, trained_on)
-    chosen, origin = choose_settings(preset, overrides, config, from_model)
+    chosen, origin = choose_settings(RunFolder(Path(out)), preset, overrides, config, from_model)
     photos = Path(images) if images else None
     run_stages(Path(captions), photos, RunFolder(Path(out)), chosen, source, origin=origin)
     return Model.load(Path(out), device=chosen.captioner.device)
 
 
 def choose_settings(
-    preset: str, overrides: Sequence[str], config: str | Path | None, from_model: str | Path | None
+    run: RunFolder,
+    preset: str | None,
+    overrides: Sequence[str],
+    config: str | Path | None,
+    from_model: str | Path | None,
 ) -> tuple[Preset, Origin | None]:
     if from_model is None:
-        return load_preset(preset, overrides, config), None
-    if preset != "small":
+        return load_preset(preset or default_preset(run), overrides, config), None
+    if preset:
         logger.warning("The preset %s is not used: --from brings its own networks.", preset)
     origin = Origin(from_model)
     return replace(load_preset("small"), captioner=origin.config(overrides, config)), origin
@@ -100,21 +107,24 @@ def run_stages(
     device = str(choose_device(config.device))
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
-    photos = locate_photos(every(make_splits(read.images, captions)), images)
+    photos = locate_photos(every(make_splits(read.images, captions, warn=logger.debug)), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
+    seen = origin.checkpoint.seen or frozenset() if origin else seen_before(config)
     with _offering_from(run):
-        splits, labelled_by = checked_splits(read, data, run, config)
+        splits, labelled_by = checked_splits(read, data, run, config, seen)
         photos = {image.id: photos[image.id] for image in held_out_first(splits)}
-        for stage in config.stages() if not origin or run.start.exists() else ():
-            check_stage(config, stage, splits)
-        primary, obtain_detector = _networks(preset, source, origin, data, splits, run, device)
-    check_store(primary, "primary", photos, run)
+        # Before its first stage, a fine-tuning has no copy of its starting model yet.
+        for stage in config.stages() if not origin or run.models() or run.start.exists() else ():
+            check_stage(config, stage, splits, photo_contents(photos))
+        primary, obtain_detector = _networks(
+            preset, source, origin, data, splits, photos, run, device
+        )
 
     with lock_folder(run.root):
         run.unfinished.touch()
         write_json(run.split, split_ids(splits))
-        data.save(run)
+        data.save(run, preset.name)
         if origin:
             origin.keep_in(run)
         with _timed(run, "primary view"):
@@ -178,14 +188,18 @@ def _networks(
     origin: Origin | None,
     data: DatasetPaths,
     splits: Splits,
+    photos: Mapping[str, Path],
     run: RunFolder,
     device: str,
 ) -> tuple[PrimaryView, Callable[[], tuple[Any, Any]] | None]:
     """The primary view, and the call that gives any detector with its AP."""
     if origin:
         views: Any = load_views(origin.checkpoint, origin.path, device)
+        for name, view in views.items():
+            check_store(view, name, photos, run)
         return views["primary"], (lambda: (views["iod"], {})) if "iod" in views else None
     primary = PrimaryView.open(preset.primary, run.extractor("primary"), device)
+    check_store(primary, "primary", photos, run)
     if not source.gives_view:
         logger.warning("No --instances and no --detector: training on the primary view alone.")
         return primary, None

@@ -2,6 +2,7 @@
 # cached. IOD.ENCODER.NAME takes any other encoder.
 _BASE_: iod_base.yaml
 MODEL:
+  META_ARCHITECTURE: IODRCNN
   # The encoder scales pixels in its own way.
   PIXEL_MEAN: [0.0, 0.0, 0.0]
   PIXEL_STD: [1.0, 1.0, 1.0]
@@ -33,6 +34,8 @@ MODEL:
     POOLER_SAMPLING_RATIO: 1
     CLS_AGNOSTIC_BBOX_REG: True
 INPUT:
+  # The model resizes a photo to the encoder's square, so detectron2's predictor need not.
+  MIN_SIZE_TEST: 0
   # A flipped photo would be encoded and cached too.
   RANDOM_FLIP: none
 DATALOADER:

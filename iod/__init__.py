@@ -5,9 +5,11 @@ from .config import add_iod_config, load_config
 from .errors import DetectorInputError
 from .predictor import InterventionalOutputLayers
 from .pyramid import SimplePyramid
+from .rcnn import IODRCNN
 from .roi_heads import InterventionalROIHeads
 
 __all__ = [
+    "IODRCNN",
     "DetectorInputError",
     "InterventionalOutputLayers",
     "InterventionalROIHeads",

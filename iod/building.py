@@ -4,13 +4,17 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, build_model
 
 from .errors import DetectorInputError
-from .predictor import ObjectnessOutputLayers
+from .rcnn import IODRCNN
 
 
 def build_detector(cfg: CfgNode) -> GeneralizedRCNN:
+    """It writes the architecture into `cfg`, so that a saved config builds the same model."""
+    is_ours = cfg.IOD.OBJECTNESS or cfg.IOD.ENCODER.NAME
+    if is_ours and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
+        cfg.MODEL["META_ARCHITECTURE"] = IODRCNN.__name__
     try:
         model = build_model(cfg)
-    except (AssertionError, KeyError) as error:
+    except (AssertionError, AttributeError, KeyError) as error:
         cause = " ".join(map(str, error.args))
         raise DetectorInputError(f"detectron2 cannot build the config's MODEL: {cause}") from error
     box_head = getattr(getattr(model, "roi_heads", None), "box_head", None)
@@ -19,8 +23,4 @@ def build_detector(cfg: CfgNode) -> GeneralizedRCNN:
             f"The config's {cfg.MODEL.META_ARCHITECTURE} with {cfg.MODEL.ROI_HEADS.NAME} has no "
             "RPN or no single fully connected box head. Use a Faster R-CNN, as iod_R101.yaml is."
         )
-    if cfg.IOD.OBJECTNESS and not isinstance(model.roi_heads.box_predictor, ObjectnessOutputLayers):
-        # So that the plain detector is scored as the interventional one is.
-        predictor = ObjectnessOutputLayers(cfg, model.roi_heads.box_head.output_shape)
-        model.roi_heads.box_predictor = predictor.to(model.device)
     return model

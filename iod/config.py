@@ -1,6 +1,5 @@
 """The plugin's config keys, and the settings of each training stage."""
 
-import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from .errors import DetectorInputError
+from .keys import add_newer_keys, value_of
 
 PRIORS = ("uniform", "frequency", "none")
 OPTIMIZERS = ("SGD", "AdamW")
@@ -28,6 +28,7 @@ _LIMITS = {
     "MODEL.ROI_BOX_HEAD.FC_DIM": 8192,
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 32,
     "DATALOADER.NUM_WORKERS": 128,
+    "IOD.DICTIONARY_PHOTOS": 10**9,
 }
 
 # iopath's telemetry fails on the first file read, and prints a harmless traceback.
@@ -46,6 +47,9 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.IOD.FINE_TUNE = CfgNode()
     cfg.IOD.FINE_TUNE.LENGTH = 0.25
     cfg.IOD.FINE_TUNE.LR_FACTOR = 0.1
+
+    # The most training photos that Z is pooled from; 0 takes them all.
+    cfg.IOD.DICTIONARY_PHOTOS = 0
 
     # A detection's score is multiplied by its proposal's objectness, to this power.
     cfg.IOD.OBJECTNESS = 0.0
@@ -86,10 +90,13 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.DATA.IMAGES = "datasets/coco"
     # Boxes in COCO format: a file, or a folder of instances_*.json files.
     cfg.DATA.INSTANCES = "datasets/coco/annotations"
+    # Whether photos that have boxes but no caption are trained on too.
+    cfg.DATA.UNCAPTIONED = True
 
 
 def default_config() -> CfgNode:
     cfg = get_cfg()
+    add_newer_keys(cfg)
     add_iod_config(cfg)
     return cfg
 
@@ -122,6 +129,10 @@ def load_config(
             raise DetectorInputError(
                 f"{path}: IOD.{key} is {cfg.IOD[key]!r}; choose from {', '.join(allowed)}."
             )
+    if cfg.INPUT.FORMAT not in ("RGB", "BGR"):
+        raise DetectorInputError(
+            f"{path}: INPUT.FORMAT is {cfg.INPUT.FORMAT!r}; choose RGB or BGR."
+        )
     if cfg.IOD.ENCODER.PRECISION not in PRECISIONS:
         raise DetectorInputError(
             f"{path}: IOD.ENCODER.PRECISION is {cfg.IOD.ENCODER.PRECISION!r}; choose from "
@@ -133,7 +144,7 @@ def load_config(
             f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
         )
     for key, most in _LIMITS.items():
-        value = functools.reduce(getattr, key.split("."), cfg)
+        value = value_of(cfg, key)
         if not all(0 <= each <= most for each in (value if isinstance(value, tuple) else [value])):
             raise DetectorInputError(f"{path}: {key} must be from 0 to {most:,}, not {value}.")
     _cut_warm_up(cfg.SOLVER)

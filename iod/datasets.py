@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog, MetadataCatalog, detection_utils
+from detectron2.data import DatasetCatalog, DatasetFromList, MetadataCatalog, detection_utils
 from detectron2.data import transforms as T
 from detectron2.structures import BoxMode
 from numpy.typing import NDArray
@@ -44,6 +44,11 @@ def make_record(
     }
 
 
+def compact(records: list[Record]) -> DatasetFromList:
+    """In one array, which loader workers share. Each would copy a list of dictionaries."""
+    return DatasetFromList(records, copy=False, serialize=bool(records))
+
+
 def register(name: str, records: Sequence[Record], class_names: Sequence[str]) -> None:
     """Put records in detectron2's catalog, replacing any earlier dataset of that name."""
     for catalog in (DatasetCatalog, MetadataCatalog):
@@ -51,7 +56,8 @@ def register(name: str, records: Sequence[Record], class_names: Sequence[str]) -
             catalog.remove(name)
     # The COCO tools want integer ids, and ours are any text.
     numbered = [{**record, "image_id": number} for number, record in enumerate(records, 1)]
-    DatasetCatalog.register(name, lambda: numbered)
+    stored = compact(numbered)
+    DatasetCatalog.register(name, lambda: [stored[k] for k in range(len(stored))])
     MetadataCatalog.get(name).set(thing_classes=list(class_names))
 
 
@@ -62,10 +68,12 @@ def model_input(photo: Pixels, channel_order: str) -> Tensor:
 
 
 def augmentations(cfg: CfgNode, *, is_train: bool) -> list[T.Augmentation]:
-    """detectron2's resize and any flip. An encoder gets the same square as in the primary view."""
+    """detectron2's resize, and any crop and flip. An encoder gets the same square as in the primary view."""
     chosen: list[T.Augmentation] = detection_utils.build_augmentation(cfg, is_train)
     if cfg.IOD.ENCODER.NAME:
         chosen[0] = T.Resize(cfg.IOD.ENCODER.SIZE, cfg.IOD.ENCODER.RESAMPLE)
+    if is_train and cfg.INPUT.CROP.ENABLED:
+        chosen.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
     return chosen
 
 
@@ -73,22 +81,26 @@ class PhotoMapper:
     """detectron2's `DatasetMapper` for boxes, reading through the project's one photo loader.
 
     It keeps annotations at test time too, since Z is pooled from them.
+    In training, or if it `skips`, an unreadable photo gives None.
     """
 
-    def __init__(self, cfg: CfgNode, load_photo: PhotoLoader, *, is_train: bool) -> None:
+    def __init__(
+        self, cfg: CfgNode, load_photo: PhotoLoader, *, is_train: bool, skips: bool = False
+    ) -> None:
         self.augment = T.AugmentationList(augmentations(cfg, is_train=is_train))
         self.channel_order = cfg.INPUT.FORMAT
         self.load_photo = load_photo
         self.is_train, self.least_box = is_train, cfg.IOD.LEAST_BOX
+        self.skips = skips or is_train
 
     def __call__(self, record: Record) -> Record | None:
         try:
             photo = self._load(record)
         except ValueError as error:
-            if not self.is_train:
+            if not self.skips:
                 raise DetectorInputError(str(error)) from error
             logger.warning("Skipped: %s", error)
-            return None  # The loader draws another record.
+            return None
         inputs = T.AugInput(photo)
         transforms = self.augment(inputs)
         shape = inputs.image.shape[:2]

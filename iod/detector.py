@@ -43,6 +43,9 @@ class Detector:
         """Any weight file, ours or detectron2's own, under the given config."""
         saved = read_checkpoint(path, allow_pickle=allow_pickle)
         cfg = cfg.clone()
+        if saved.get("format") == FORMAT:
+            # Both stages are trained from one config, and only the later has its heads.
+            cfg.MODEL.ROI_HEADS.NAME = yaml.safe_load(saved["config"])["MODEL"]["ROI_HEADS"]["NAME"]
         if (classifier := saved["model"].get("roi_heads.box_predictor.cls_score.bias")) is not None:
             cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classifier) - 1
         model = build_detector(cfg)

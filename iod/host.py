@@ -12,6 +12,8 @@ from .datasets import PhotoLoader
 
 class Host(NamedTuple):
     load_photo: PhotoLoader
+    # A hash of each file's content.
+    photo_digests: Callable[[list[str]], list[int]]
     # Yields a temporary path that becomes the given one if the block succeeds.
     atomic_write: Callable[[Path], AbstractContextManager[Path]]
     # Opens a block that puts off signals, and yields a call that says whether one has come.

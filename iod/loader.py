@@ -1,5 +1,6 @@
 """The training loader. Each step's photos and their augmentation follow from the seed alone."""
 
+import gc
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from detectron2.data.samplers import RepeatFactorTrainingSampler, TrainingSample
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
-from .datasets import PhotoMapper, Record
+from .datasets import PhotoMapper, Record, compact
 from .errors import DetectorInputError
 
 _TRIES = 100
@@ -24,6 +25,11 @@ def seed_for(*occasion: object) -> int:
     return zlib.crc32(repr(occasion).encode())
 
 
+def share_memory(_: int) -> None:
+    """In a forked worker, the garbage collector would touch, and so copy, all of its parent's."""
+    gc.freeze()
+
+
 class Steps(Dataset[list[Record]]):
     """This process's batches. detectron2's own loader cannot go on from the middle of a run."""
 
@@ -31,9 +37,16 @@ class Steps(Dataset[list[Record]]):
         options, processes = cfg.DATALOADER, comm.get_world_size()
         if cfg.SOLVER.IMS_PER_BATCH % processes:
             raise DetectorInputError(f"SOLVER.IMS_PER_BATCH must divide by the {processes} GPUs.")
-        self.records = get_detection_dataset_dicts(
+        records = get_detection_dataset_dicts(
             cfg.DATASETS.TRAIN, filter_empty=options.FILTER_EMPTY_ANNOTATIONS
         )
+        self.records, self.factors = compact(records), None
+        self.wide = np.array([r["width"] > r["height"] for r in records])
+        self.wide &= options.ASPECT_RATIO_GROUPING
+        if options.SAMPLER_TRAIN == "RepeatFactorTrainingSampler":
+            self.factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
+                records, options.REPEAT_THRESHOLD
+            )
         self.options, self.mapper, self.size = (
             options,
             mapper,
@@ -59,24 +72,16 @@ class Steps(Dataset[list[Record]]):
             sampler=plan,
             num_workers=self.options.NUM_WORKERS,
             collate_fn=list,
+            worker_init_fn=share_memory,
             generator=torch.Generator(),
         )
 
     def _plan(self) -> Iterator[list[int]]:
-        seed, options = seed_for(self.seed, "order"), self.options
-        if options.SAMPLER_TRAIN == "RepeatFactorTrainingSampler":
-            kind = RepeatFactorTrainingSampler
-            factors = kind.repeat_factors_from_category_frequency(
-                self.records, options.REPEAT_THRESHOLD
-            )
-            sampler = kind(factors, seed=seed)
-        elif options.SAMPLER_TRAIN == "TrainingSampler":
+        seed, wide = seed_for(self.seed, "order"), self.wide.tolist()
+        if self.factors is None:
             sampler = TrainingSampler(len(self.records), seed=seed)
         else:
-            raise DetectorInputError(
-                f"DATALOADER.SAMPLER_TRAIN {options.SAMPLER_TRAIN!r} is unknown."
-            )
-        wide = [options.ASPECT_RATIO_GROUPING and r["width"] > r["height"] for r in self.records]
+            sampler = RepeatFactorTrainingSampler(self.factors, seed=seed)
         waiting: list[list[int]] = [[], []]
         for index in map(int, sampler):
             waiting[wide[index]].append(index)

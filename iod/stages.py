@@ -2,50 +2,35 @@
 
 import contextlib
 import hashlib
-import itertools
 import json
 import logging
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
 from .building import build_detector
-from .config import fine_tune_stage, fit_schedule, plain_stage
+from .config import BY_DATA, fine_tune_stage, fit_schedule, plain_stage
 from .datasets import PhotoLoader, Record
 from .detector import Detector
-from .dictionary import class_means
-from .errors import DetectorChanged
+from .dictionary import build_dictionary
 from .host import Host
+from .keys import refuse_unused_keys
 from .predictor import InterventionalOutputLayers
-from .trainer import Trainer, coco_ap, single_pass
+from .settings_record import DATA, DETECTOR_FILE, PHOTOS, SETTINGS_FILE, checked_settings
+from .trainer import Trainer, coco_ap
 from .weights import load_initial_weights, load_state, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
-DETECTOR_FILE = "detector.pth"
 # The finished detector, within OUTPUT_DIR.
 FINAL_FILE = Path("interventional", DETECTOR_FILE)
 Scores = dict[str, float | None]
-
-# Keys that may change between two runs into one folder, since they do not change the detector.
-_INCIDENTAL = (
-    "DATA.",
-    "DATALOADER.NUM_WORKERS",
-    *(f"IOD.ENCODER.{key}" for key in ("CACHE_GB", "NAME", "PRECISION", "REVISION")),
-    "IOD.PASS_SIZE",
-    "MODEL.DEVICE",
-    "OUTPUT_DIR",
-    "SOLVER.AMP.",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "TEST.",
-)
-_AFTER_PLAIN = ("IOD.PRIOR", "IOD.FINE_TUNE.", "IOD.REGIONS.")
 
 
 def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> dict[str, Scores]:
@@ -54,13 +39,14 @@ def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> d
     Leaves a `detector.pth` in `plain/` and in `interventional/`. An unfinished stage goes on from
     its last checkpoint. Training saves one before it obeys a signal.
     """
-    cfg, class_names, ids, digest = _with_data(cfg)
+    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+    cfg, class_names, ids, data = _with_data(cfg, host)
     out = Path(cfg.OUTPUT_DIR)
     first, last = plain_stage(cfg), fine_tune_stage(cfg)
     plain_file, final_file = (Path(stage.OUTPUT_DIR, DETECTOR_FILE) for stage in (first, last))
 
     with _detectron2_log(out):
-        _claim(host, first, plain_file, digest, _AFTER_PLAIN)
+        _claim(host, first, data)
         if not plain_file.exists():
             _seed(first, "weights")
             model = build_detector(first)
@@ -68,7 +54,7 @@ def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> d
                 load_initial_weights(model, first, allow_pickle=allow_pickle)
             _train(Detector(first, model, class_names, ids), plain_file, host)
 
-        _claim(host, last, final_file, digest, ())
+        _claim(host, last, data)
         if not final_file.exists():
             start = Path(last.OUTPUT_DIR, "initial.pth")
             if not start.exists():
@@ -84,24 +70,33 @@ def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> d
     }
 
 
-def check_settings(cfg: CfgNode) -> None:
+def check_settings(cfg: CfgNode, host: Host, *, exact: bool = False) -> None:
     """Refuse now what `train_detector` would, and write nothing."""
-    if any(Path(cfg.OUTPUT_DIR).glob("*/settings.json")):
-        cfg, _, _, digest = _with_data(cfg)
-        for stage, unused in ((plain_stage(cfg), _AFTER_PLAIN), (fine_tune_stage(cfg), ())):
-            _checked(stage, Path(stage.OUTPUT_DIR, DETECTOR_FILE), digest, unused)
-            if not any(Path(stage.OUTPUT_DIR).glob("*.pth")):
+    refuse_unused_keys(cfg)
+    if any(Path(cfg.OUTPUT_DIR).glob(f"*/{SETTINGS_FILE}")):
+        by_data, (cfg, _, _, data) = cfg.SOLVER.MAX_ITER == BY_DATA, _with_data(cfg, host)
+        for stage in (plain_stage(cfg), fine_tune_stage(cfg)):
+            checked_settings(stage, data, exact=exact, by_data=by_data)
+            folder = Path(stage.OUTPUT_DIR)
+            if not any(folder.glob("*.pth")):
                 break
+            # Before a damaged file is taken for a new detector.
+            if (folder / DETECTOR_FILE).exists():
+                read_checkpoint(folder / DETECTOR_FILE)
+            elif (folder / "last_checkpoint").exists():
+                read_checkpoint(folder / (folder / "last_checkpoint").read_text().strip())
 
 
-def _with_data(cfg: CfgNode) -> tuple[CfgNode, list[str], list[str], str]:
-    """The config as its training data complete it, and their classes, ids and hash."""
+def _with_data(cfg: CfgNode, host: Host) -> tuple[CfgNode, list[str], list[str], dict[str, str]]:
+    """The config as its training data complete it, and their classes, ids and hashes."""
     records = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
     class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
     ids = [str(record.get("source_id", record["image_id"])) for record in records]
     cfg = _prepared(cfg, len(class_names))
     fit_schedule(cfg.SOLVER, len(records))
-    return cfg, class_names, ids, _digest(ids, records, class_names)
+    digests = host.photo_digests([record["file_name"] for record in records])
+    photos = hashlib.sha256(json.dumps(digests).encode()).hexdigest()
+    return cfg, class_names, ids, {DATA: _digest(ids, records, class_names), PHOTOS: photos}
 
 
 def score_detector(cfg: CfgNode, detector: Detector, load_photo: PhotoLoader) -> Scores:
@@ -134,6 +129,7 @@ def _train(detector: Detector, path: Path, host: Host) -> None:
         trainer.resume_or_load(resume=True)
     if trainer.start_iter < trainer.max_iter:
         trainer.train_until_stopped()
+    trainer.settle_batch_norm()
     scores = coco_ap(detector.cfg, detector.model, host.load_photo)
     if comm.is_main_process():
         host.write(json.dumps(scores, indent=1), Path(detector.cfg.OUTPUT_DIR, "ap.json"))
@@ -147,13 +143,10 @@ def _write_start(cfg: CfgNode, plain: Detector, path: Path, host: Host) -> None:
     model.load_state_dict(plain.model.state_dict(), strict=False)
     predictor = model.roi_heads.box_predictor
     if isinstance(predictor, InterventionalOutputLayers):
-        batches = itertools.chain.from_iterable(
-            single_pass(cfg, name, host.load_photo, "detector, dictionary")
-            for name in cfg.DATASETS.TRAIN
-        )
-        predictor.set_dictionary(*class_means(plain.model, batches, plain.class_names))
+        predictor.set_dictionary(*build_dictionary(cfg, plain, host))
     if comm.is_main_process():
         host.save({"model": model.state_dict()}, path)
+        path.with_name("dictionary.pth").unlink(missing_ok=True)
     comm.synchronize()
 
 
@@ -165,37 +158,11 @@ def _digest(ids: list[str], records: list[Record], class_names: list[str]) -> st
     return digest.hexdigest()
 
 
-def _flatten(node: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, CfgNode):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def _checked(cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> dict[str, Any]:
-    """A stage's settings. Refuse a folder that was trained with different ones."""
-    folder = Path(cfg.OUTPUT_DIR)
-    record = folder / "settings.json"
-    # An unfinished stage may go on with, say, a lower rate or a smaller batch.
-    free = _INCIDENTAL + unused + (() if result.exists() else ("SOLVER.", "IOD.FINE_TUNE."))
-    now = json.loads(json.dumps({**dict(_flatten(cfg)), "the training data": digest}))
-    if record.exists() and (result.exists() or any(folder.glob("*.pth"))):
-        before = json.loads(record.read_text())
-        changed = [k for k in now if before.get(k, now[k]) != now[k] and not k.startswith(free)]
-        if changed:
-            raise DetectorChanged(
-                f"{folder} holds a detector trained with other settings: {', '.join(changed)} "
-                "changed. Restore them, or choose another output folder."
-            )
-    return dict(now)
-
-
-def _claim(host: Host, cfg: CfgNode, result: Path, digest: str, unused: tuple[str, ...]) -> None:
-    now = _checked(cfg, result, digest, unused)
+def _claim(host: Host, cfg: CfgNode, data: dict[str, str]) -> None:
+    now, folder = checked_settings(cfg, data), Path(cfg.OUTPUT_DIR)
     comm.synchronize()
-    if comm.is_main_process() and not result.exists():
-        host.write(json.dumps(now, indent=1), Path(cfg.OUTPUT_DIR, "settings.json"))
+    if comm.is_main_process() and not (folder / DETECTOR_FILE).exists():
+        host.write(json.dumps(now, indent=1), folder / SETTINGS_FILE)
     comm.synchronize()
 
 

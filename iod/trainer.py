@@ -1,6 +1,7 @@
 """detectron2's trainer and COCO evaluator, set up for one stage."""
 
 import contextlib
+import copy
 import io
 import math
 import tempfile
@@ -23,6 +24,8 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.solver import get_default_optimizer_params
 from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
+from fvcore.nn.precise_bn import get_bn_modules, update_bn_stats
 from tqdm import tqdm
 
 from .datasets import PhotoLoader, PhotoMapper, Record, register
@@ -118,7 +121,13 @@ class Trainer(DefaultTrainer):
             optimizer = super().build_optimizer(cfg, model)
         else:
             solver = cfg.SOLVER
-            groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
+            biases = {"base_lr": solver.BASE_LR, "bias_lr_factor": solver.BIAS_LR_FACTOR}
+            groups = get_default_optimizer_params(
+                model,
+                weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+                weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+                **biases if solver.BIAS_LR_FACTOR != 1 else {},
+            )
             optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(
                 groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True
             )
@@ -135,13 +144,23 @@ class Trainer(DefaultTrainer):
         if comm.is_main_process():
             period = cfg.SOLVER.CHECKPOINT_PERIOD
             chosen += [
-                hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2),
+                hooks.PeriodicCheckpointer(self.checkpointer, period),
                 hooks.PeriodicWriter(self.build_writers()),
                 ProgressBar(),
             ]
         return chosen
 
+    def settle_batch_norm(self) -> None:
+        """TEST.PRECISE_BN: measure the norms' statistics anew, always on the same batches."""
+        wanted = self.cfg.TEST.PRECISE_BN
+        if wanted.ENABLED and get_bn_modules(self.detector.train()):
+            steps = copy.copy(self.steps)
+            steps.first = 0
+            with EventStorage():
+                update_bn_stats(self.detector, steps, wanted.NUM_ITER)
+
     def _evaluate(self) -> dict[str, float]:
+        self.settle_batch_norm()
         scores = coco_ap(self.cfg, self.detector, self.host.load_photo)
         return {f"bbox/{name}": value for name, value in scores.items() if value is not None}
 
@@ -162,13 +181,6 @@ class Trainer(DefaultTrainer):
             group["lr"] = rate
 
 
-def single_pass(cfg: CfgNode, dataset: str, load_photo: PhotoLoader, title: str) -> Any:
-    """This rank's share of a dataset, once, without augmentation and behind a progress bar."""
-    mapper = PhotoMapper(cfg, load_photo, is_train=False)
-    loader = build_detection_test_loader(cfg, dataset, mapper=mapper)
-    return tqdm(loader, desc=title, unit="photo", disable=not comm.is_main_process())
-
-
 def coco_ap(
     cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader
 ) -> dict[str, float | None]:
@@ -184,6 +196,8 @@ def coco_ap(
             register("iod_scoring", DatasetCatalog.get(name), metadata.thing_classes)
             name = "iod_scoring"
         evaluator = COCOEvaluator(name, tasks=("bbox",), output_dir=scratch)
-        batches = single_pass(cfg, name, load_photo, "detector, AP")
+        mapper = PhotoMapper(cfg, load_photo, is_train=False)
+        loader = build_detection_test_loader(cfg, name, mapper=mapper)
+        batches = tqdm(loader, "detector, AP", unit="photo", disable=not comm.is_main_process())
         scores = inference_on_dataset(model, batches, evaluator).get("bbox", {})
     return {key: None if math.isnan(value) else float(value) for key, value in scores.items()}

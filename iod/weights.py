@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,12 @@ def read_checkpoint(path: str | Path, *, allow_pickle: bool = False) -> dict[str
             loaded = load_file(path)
         else:
             loaded = torch.load(path, map_location="cpu", weights_only=not allow_pickle)
+            _require_checksums(path)
+    except DetectorInputError:
+        raise
     except (
         EOFError,
+        zipfile.BadZipFile,
         LookupError,
         OSError,
         RuntimeError,
@@ -54,6 +59,16 @@ def read_checkpoint(path: str | Path, *, allow_pickle: bool = False) -> dict[str
     if not isinstance(loaded, dict) or not isinstance(loaded.get("model", loaded), dict):
         raise DetectorInputError(f"{path}: holds no named weights. Save the model's state_dict.")
     return loaded if "model" in loaded else {"model": loaded}
+
+
+def _require_checksums(path: Path) -> None:
+    """torch writes one for each tensor, unless told not to, but never reads it."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if (name := archive.testzip()) and archive.getinfo(name).CRC:
+                raise DetectorInputError(
+                    f"{path}: damaged, as it does not match its checksums. Copy it again."
+                )
 
 
 def load_state(model: nn.Module, state: dict[str, Any], source: str | Path) -> None:
@@ -128,7 +143,7 @@ def _download_resnet(source: str) -> dict[str, Tensor]:
 
 
 class SafeCheckpointer(DetectionCheckpointer):
-    """detectron2's checkpointer, writing atomically and reading tensors only."""
+    """detectron2's checkpointer, but it writes atomically, reads only tensors, and keeps two."""
 
     def __init__(self, host: Host, model: nn.Module, folder: str, **parts: Any) -> None:
         super().__init__(model, folder, **parts)
@@ -141,6 +156,10 @@ class SafeCheckpointer(DetectionCheckpointer):
         payload = {"model": self.model.state_dict(), **state, **kwargs}
         self.host.save(payload, Path(self.save_dir, f"{name}.pth"))
         self.tag_last_checkpoint(f"{name}.pth")
+        # By what is there, since detectron2's `max_to_keep` forgets it at a restart.
+        for old in sorted(Path(self.save_dir).glob("model_[0-9]*.pth"))[:-2]:
+            if old.stem != name:
+                old.unlink()
 
     def tag_last_checkpoint(self, last_filename_basename: str) -> None:
         self.host.write(last_filename_basename, Path(self.save_dir, "last_checkpoint"))

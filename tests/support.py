@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from captioner.checkpoint import Checkpoint
@@ -126,3 +128,37 @@ def assert_same_training(ours, theirs, stage):
     for name in ["train/loss", "train/reward"][: 1 + (stage == "scst")]:
         one, other = ([event.value for event in each.Scalars(name)] for each in curves)
         assert one == pytest.approx(other, rel=1e-4, abs=1e-6)
+
+
+def contents(folder):
+    """Every file's bytes, but for the locks, which are empty."""
+    return {
+        p: p.read_bytes()
+        for p in folder.rglob("*")
+        if p.is_file() and p.suffix != ".lock" and p.name != ".lock"
+    }
+
+
+def zero_out(path, start=None, count=4096):
+    """Damage a file and keep its length; by default in its middle."""
+    data = bytearray(path.read_bytes())
+    start = len(data) // 2 if start is None else start
+    assert any(data[start : start + count])
+    data[start : start + count] = bytes(len(data[start : start + count]))
+    path.write_bytes(data)
+
+
+def as_bitmaps(scenes, folder):
+    """A copy of the scenes whose photos are large files without compression."""
+    files = type(scenes).under(shutil.copytree(scenes.images.parent, folder))
+    for path in files.images.iterdir():
+        Image.open(path).convert("RGB").save(path, "BMP")
+    return files
+
+
+def retouch(bitmap):
+    """Change a few pixels, far from the file's start, middle and end."""
+    data = bytearray(bitmap.read_bytes())
+    assert len(data) > 20_000
+    data[len(data) // 4 : len(data) // 4 + 30] = bytes(range(30))
+    bitmap.write_bytes(data)

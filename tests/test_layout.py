@@ -111,7 +111,7 @@ def test_every_library_that_we_import_is_declared():
     declared = {re.split("[>=]", each)[0] for each in project["dependencies"]}
     names = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
     used = {name.partition(".")[0] for package in PACKAGES for _, name in imports(package)}
-    used -= {*sys.stdlib_module_names, *PACKAGES, "detectron2"}
+    used -= {*sys.stdlib_module_names, *PACKAGES, "detectron2", "fvcore"}
     assert {names.get(name, name.replace("_", "-")) for name in used} - declared == set()
 
 

@@ -1,10 +1,8 @@
-"""Caption files in any format, recognised by content, and their splits."""
+"""Caption files in any format, recognised by content."""
 
-import hashlib
-import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,18 +12,13 @@ from ..storage.reading import first_bytes, json_records, read_text
 from .captions.cells import LeftOut
 from .captions.datasets import read_dataset, read_textcaps
 from .captions.folders import read_text_files
-from .captions.images import SPLITS, UNUSED, CaptionedImage, CaptionFile, coco_number, known_split
+from .captions.images import CaptionedImage, CaptionFile, known_split
 from .captions.parquet import parquet_files, read_parquet, unpack_photos
 from .captions.records import find_fields, gather
 from .captions.spreadsheets import read_workbook
 from .captions.tables import read_table
-from .matching import name_of
+from .splits import make_splits
 
-__all__ = ["CaptionedImage", "read_caption_file", "read_captions", "read_images", "read_splits"]
-
-logger = logging.getLogger(__name__)
-
-_HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 5000
 _METADATA = ("metadata.jsonl", "metadata.csv")
 
 
@@ -73,29 +66,6 @@ def photo_folder(read: CaptionFile, path: Path, given: Path | None) -> Path:
 def read_splits(path: str | Path) -> dict[str, list[CaptionedImage]]:
     """The captioned images of each split. A file without splits gets a fixed 80/10/10 one."""
     return make_splits(read_captions(path), path)
-
-
-def make_splits(
-    images: Sequence[CaptionedImage], path: str | Path, copies: Mapping[str, str] | None = None
-) -> dict[str, list[CaptionedImage]]:
-    """`copies` maps the id of a photo to that of an equal one. No drawn split parts them."""
-    images = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    named = {image.split for image in images}
-    if named <= {""}:
-        images = _hold_out(images, "", ("val", "test"), copies or {})
-    elif "" in named:
-        raise InputError(
-            f"{path}: no 'split' for {listing([image.id for image in images if not image.split])}. "
-            "Give every image one, or none."
-        )
-    elif "val" not in named:
-        logger.warning("%s has no val split, so a tenth of train is held out for it.", path)
-        images = _hold_out(images, "train", ("val",), copies or {})
-    splits = {name: [image for image in images if image.split == name] for name in SPLITS}
-    for name in ("train", "val"):
-        if not splits[name]:
-            raise InputError(f"{path}: the {name} split has no captioned image. Add some.")
-    return splits
 
 
 def refuse_repeats(ids: Sequence[str], path: str | Path) -> None:
@@ -158,26 +128,3 @@ def _with_folder_splits(found: CaptionFile) -> CaptionFile:
         found.images = [replace(i, split=s) for i, s in zip(found.images, splits, strict=True)]
         found.notes.append("Took the splits from the photos' folders.")
     return found
-
-
-def _hold_out(
-    images: Sequence[CaptionedImage], source: str, splits: Sequence[str], copies: Mapping[str, str]
-) -> list[CaptionedImage]:
-    """Move a share of the photos in `source` to each of `splits`. The rest become train."""
-    names = {image.id: name_of(image) or image.id for image in images}
-    photos = {i: names[copies.get(i, i)] for i in names}
-    photos = {i: coco_number(name) or name.lower() for i, name in photos.items()}
-    # Ordered by a hash of the id, so that every tool and machine draws the same split.
-    ids = sorted(
-        (image.id for image in images if image.split == source),
-        key=lambda i: hashlib.sha256(i.encode(errors="surrogatepass")).digest(),
-    )
-    order = list(dict.fromkeys(photos[i] for i in ids))
-    count = min(_HELD_OUT_MOST, max(1, round(len(order) * _HELD_OUT_SHARE)))
-    held_out = {i: name for k, name in enumerate(splits) for i in order[k * count :][:count]}
-    return [
-        replace(image, split=held_out.get(photos[image.id], "train"))
-        if image.split == source
-        else image
-        for image in images
-    ]

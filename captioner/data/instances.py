@@ -9,12 +9,10 @@ from ..errors import InputError, listing
 from .annotations import CaptionedImage
 from .boxes.checks import check_convention, only_objects
 from .boxes.coco import read_coco
-from .boxes.images import Box, BoxedImage, BoxFile
+from .boxes.images import BoxedImage, BoxFile
 from .boxes.voc import read_voc
 from .boxes.yolo import find_class_list, read_yolo
 from .matching import match_photos, name_of
-
-__all__ = ["Box", "BoxedImage", "Instances", "read_instances"]
 
 logger = logging.getLogger(__name__)
 

@@ -45,13 +45,13 @@ def count_overlap(trained_on: Collection[str] | None, splits: Splits) -> dict[st
         return None
     images, seen = every(splits), set(trained_on)
     # Under our own ids nothing need be guessed, and two folders' a.jpg stay two photos.
-    if not seen <= {image.id for image in images}:
+    if others := seen - {image.id for image in images}:
         try:
-            found = match_photos(images, list(map(Photo, seen)), "--trained-on")
-            seen = {image.id for image, places in zip(images, found, strict=True) if places}
+            found = match_photos(images, list(map(Photo, others)), "--trained-on")
+            seen |= {image.id for image, places in zip(images, found, strict=True) if places}
         except InputError:
             # A photo that may have been seen counts as seen.
-            keys = set(map(photo_key, seen))
+            keys = set(map(photo_key, others))
             seen |= {i.id for i in images if photo_key(i.file or i.id) in keys}
     # A photo under two ids was seen under both.
     names = {name_of(image) for image in images if image.id in seen} - {""}

@@ -2,26 +2,31 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
 from ..storage.reading import read_json
-from .overlap import Splits
+from .overlap import Splits, every
 from .store_writer import StoreWriter, lock_store, store_pieces
 
 logger = logging.getLogger(__name__)
 
 
 def done_part(splits: Splits, stores: Sequence[Path], begun: Path | None) -> Splits:
-    """The splits without the training photos that a store lacks. Val and test stay whole.
+    """The splits without the train and val photos that a store lacks.
 
     A training that has `begun`, with that split.json, keeps its photos though more are done now.
     """
     if begun and begun.exists():
-        done = set(read_json(begun)["train"])
-    else:
-        held = [{i for piece in store_pieces(store) for i in piece.ids} for store in stores]
-        done = held[0].intersection(*held)
+        # Copies among the newer photos may have changed the draw.
+        images, saved = {image.id: image for image in every(splits)}, read_json(begun)
+        return {
+            name: [replace(images[i], split=name) for i in saved[name] if i in images]
+            for name in splits
+        }
+    held = [{i for piece in store_pieces(store) for i in piece.ids} for store in stores]
+    done = held[0].intersection(*held)
     train = [image for image in splits["train"] if image.id in done]
     if not train:
         raise InputError(
@@ -30,7 +35,11 @@ def done_part(splits: Splits, stores: Sequence[Path], begun: Path | None) -> Spl
         )
     if len(train) < len(splits["train"]):
         logger.warning("Training on %d of %d photos.", len(train), len(splits["train"]))
-    return {**splits, "train": train}
+    return {
+        **splits,
+        "train": train,
+        "val": [image for image in splits["val"] if image.id in done] or splits["val"],
+    }
 
 
 def merge_shards(path: Path, splits: Splits) -> None:
@@ -39,8 +48,5 @@ def merge_shards(path: Path, splits: Splits) -> None:
     if stored.issuperset(image.id for name in ("train", "val") for image in splits[name]):
         return
     with lock_store(path):
-        pieces = list(store_pieces(path))
-        # Only one of them lists the extractor's training images.
-        pieces.sort(key=lambda piece: piece.provenance.trained_on is None)
-        if pieces:
-            StoreWriter(path, pieces[0].provenance).finish()
+        if piece := next(store_pieces(path), None):
+            StoreWriter(path, piece.provenance).finish()

@@ -1,7 +1,10 @@
 """The feature store: one HDF5 file for each view. docs/formats.md gives the layout."""
 
+import contextlib
+import errno
 import json
 import os
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +13,23 @@ from typing import Any
 import h5py
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from ..errors import InputError, check_format
+from .contents import UNKNOWN, Content
 from .matching import Photo
 
 FORMAT = "ciic-features"
 VERSION = 1
 # The start of the fingerprint of features whose extractor we do not have.
 IMPORTED = "imported-"
+# What each region has, and the datasets that say whose regions they are.
+COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}
+_INDEX = ("image_ids", "files", "offsets", "image_sizes", "checks", "digests", "sums", "trained_on")
+_DAMAGE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
+_SYSTEM_ERRORS = (errno.EACCES, errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENOLCK, errno.ESTALE)
+# The files that this process has read whole, as they were then.
+_verified: set[tuple[Path, int, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -30,8 +42,8 @@ class Regions:
     size: tuple[int, int]
     scores: NDArray[Any] | None = None
     labels: NDArray[Any] | None = None
-    # A checksum of what they were made from; 0 if unknown.
-    check: int = 0
+    # Of what they were made from.
+    content: Content = UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,25 @@ class Provenance:
     class_names: tuple[str, ...] = ()
     # Ids of the dataset's images that the extractor was trained on; None if they are unknown.
     trained_on: tuple[str, ...] | None = ()
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if "lock" not in str(error):
+            raise
+        # As on NFS. A reader needs none, since a store is replaced whole and never changed.
+        return h5py.File(path, "r", locking=False)
+
+
+def index_checksum(file: h5py.File) -> int:
+    total = zlib.crc32(json.dumps([file.attrs["fingerprint"], file.attrs["class_names"]]).encode())
+    for values in (file[name][:] for name in _INDEX if name in file):
+        total = zlib.crc32(
+            b"\0".join(values) if values.dtype == object else values.tobytes(), total
+        )
+    return total
 
 
 class FeatureStore:
@@ -60,10 +91,18 @@ class FeatureStore:
                     "the photos that are done, set data.partial=true."
                 )
             raise InputError(f"{self.path}: no such feature store. `ciic extract` writes one.")
+        with self._reading(), open_hdf5(self.path) as file:
+            self._read_index(file)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            with h5py.File(self.path, "r") as file:
-                self._read_index(file)
-        except (OSError, KeyError) as error:
+            yield
+        except InputError:
+            raise
+        except _DAMAGE as error:
+            if getattr(error, "errno", None) in _SYSTEM_ERRORS:
+                raise InputError(f"{self.path}: cannot be read now ({error}).") from error
             raise InputError(
                 f"{self.path}: not a whole feature store ({error}). Copy it again, or remove it "
                 "and run again the command that wrote it."
@@ -82,9 +121,15 @@ class FeatureStore:
             tuple(json.loads(file.attrs["class_names"])),
             tuple(file["trained_on"].asstr()[:]) if "trained_on" in file else None,
         )
+        if file.attrs.get("checksum") not in (None, index_checksum(file)):
+            raise ValueError("its index does not match its checksum")
         self._offsets = file["offsets"][:]
         self._sizes = file["image_sizes"][:]
-        self._checks = file["checks"][:] if "checks" in file else np.zeros(len(self.ids), int)
+        self._digests, self._checks = (
+            file[name][:] if name in file else np.zeros(len(self.ids), int)
+            for name in ("digests", "checks")
+        )
+        self._sums = file["sums"][:] if "sums" in file else None
         self._files = file["files"].asstr()[:].tolist() if "files" in file else [""] * len(self.ids)
         self._rows = {image_id: row for row, image_id in enumerate(self.ids)}
 
@@ -108,8 +153,18 @@ class FeatureStore:
         row = self._rows[image_id]
         return int(self._offsets[row + 1] - self._offsets[row])
 
-    def check(self, image_id: str) -> int:
-        return int(self._checks[self._rows[image_id]])
+    def content(self, image_id: str) -> Content:
+        row = self._rows[image_id]
+        return Content(int(self._digests[row]), int(self._checks[row]))
+
+    def verify(self) -> None:
+        """Read it whole, so that damage is found before any work."""
+        stat = self.path.stat()
+        if (state := (self.path.resolve(), stat.st_size, stat.st_ctime_ns)) not in _verified:
+            for image_id in tqdm(self.ids, f"checking {self.path.name}", unit="image", delay=5):
+                self.regions(image_id)
+            self.close()
+            _verified.add(state)
 
     def labelled_rows(self, ids: Collection[str]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """The features and labels of these images' regions, in large blocks and in file order."""
@@ -142,7 +197,7 @@ class FeatureStore:
     def regions(self, image_id: str) -> Regions:
         columns = {name: self._read(name, image_id, None) for name in self._open()}
         width, height = self._sizes[self._rows[image_id]].tolist()
-        return Regions(size=(width, height), check=self.check(image_id), **columns)
+        return Regions(size=(width, height), content=self.content(image_id), **columns)
 
     def close(self) -> None:
         if self._file is not None and self._pid == os.getpid():
@@ -152,12 +207,18 @@ class FeatureStore:
     def _open(self) -> dict[str, h5py.Dataset]:
         # A handle inherited through fork returns garbage.
         if self._pid != os.getpid():
-            self._file, self._pid = h5py.File(self.path, "r"), os.getpid()
-            names = ("features", "boxes", "scores", "labels")
-            self._datasets = {name: self._file[name] for name in names if name in self._file}
+            self._file, self._pid = open_hdf5(self.path), os.getpid()
+            self._datasets = {name: self._file[name] for name in COLUMNS if name in self._file}
         return self._datasets
 
     def _read(self, name: str, image_id: str, most: int | None) -> NDArray[Any]:
-        start, count = int(self._offsets[self._rows[image_id]]), self.count(image_id)
-        values: NDArray[Any] = self._open()[name][start : start + min(count, most or count)]
-        return values
+        row = self._rows[image_id]
+        with self._reading():
+            values: NDArray[Any] = self._open()[name][self._offsets[row] : self._offsets[row + 1]]
+            sum_ = None if self._sums is None else self._sums[row, list(COLUMNS).index(name)]
+            if zlib.crc32(values) != sum_:
+                if not np.isfinite(values).all():
+                    raise ValueError(f"the {name} of image {image_id} hold NaN or infinity")
+                if sum_ is not None:
+                    raise ValueError(f"the {name} of image {image_id} do not match their checksum")
+        return values[:most]

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,9 +19,8 @@ from ..errors import InputError
 from ..storage import limits
 from ..storage.locks import lock
 from ..storage.writing import atomic_write
-from .store import FORMAT, VERSION, FeatureStore, Provenance, Regions
+from .store import COLUMNS, FORMAT, VERSION, FeatureStore, Provenance, Regions, index_checksum
 
-_COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}
 _SHARD_BYTES = 128 << 20
 
 
@@ -68,9 +68,9 @@ class StoreWriter:
     def __contains__(self, image_id: str) -> bool:
         return image_id in self._homes or image_id in self._pending
 
-    def check(self, image_id: str) -> int:
-        """The checksum stored with a finished image; 0 if there is none."""
-        return self._homes[image_id].check(image_id) if image_id in self._homes else 0
+    def home(self, image_id: str) -> FeatureStore | None:
+        """The piece that holds a finished image."""
+        return self._homes.get(image_id)
 
     def add(self, image_id: str, regions: Regions) -> None:
         self.add_all({image_id: regions})
@@ -106,7 +106,10 @@ class StoreWriter:
     def finish(self, order: Sequence[str] = ()) -> None:
         """Merge the shards into the store. Of the new ids, those of `order` come first."""
         self.flush()
-        if any(home.path != self.path for home in self._homes.values()):
+        if any(
+            home.path != self.path or home.provenance.trained_on != self.provenance.trained_on
+            for home in set(self._homes.values())
+        ):
             # Old rows keep their places, since a training may be reading them.
             old = [i for i, home in self._homes.items() if home.path == self.path]
             ids = [i for i in dict.fromkeys([*old, *order, *self._homes]) if i in self._homes]
@@ -132,6 +135,8 @@ class StoreWriter:
                 f"({piece.provenance.description}) than this one ({self.provenance.description}), "
                 "or from other weights. Remove it, or choose another output folder."
             )
+        if self.provenance.trained_on is None:
+            self.provenance = replace(self.provenance, trained_on=piece.provenance.trained_on)
         self._homes.update(dict.fromkeys(piece.ids, piece))
         self.names.update(piece.photos())
 
@@ -189,20 +194,25 @@ def _write(
         if origin.trained_on is not None:
             file.create_dataset("trained_on", data=np.array(origin.trained_on, object), dtype=text)
         columns: dict[str, h5py.Dataset] = {}
-        sizes, checks = [], []
+        sizes, contents, sums = [], [], np.zeros((len(ids), len(COLUMNS)), np.uint32)
         for row, regions in enumerate(images):
             if sink.error:
                 return
             sizes.append(regions.size)
-            checks.append(regions.check)
-            for name, dtype in _COLUMNS.items():
+            contents.append(regions.content)
+            for column, (name, dtype) in enumerate(COLUMNS.items()):
                 if (values := getattr(regions, name)) is None:
                     continue
                 if name not in columns:
                     shape = (offsets[-1], *values.shape[1:])
                     columns[name] = file.create_dataset(name, shape, dtype)
+                values = np.ascontiguousarray(values, dtype)
                 columns[name][offsets[row] : offsets[row + 1]] = values
+                sums[row, column] = zlib.crc32(values)
         file["image_sizes"] = np.array(sizes, dtype=np.int32)
-        file["checks"] = np.array(checks, dtype=np.uint32)
+        file["digests"] = np.array([content.digest for content in contents], dtype=np.int64)
+        file["checks"] = np.array([content.check for content in contents], dtype=np.uint32)
+        file["sums"] = sums
         if any(files := [names.get(image_id, "") for image_id in ids]):
             file.create_dataset("files", data=np.array(files, dtype=object), dtype=text)
+        file.attrs["checksum"] = index_checksum(file)

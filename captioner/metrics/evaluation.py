@@ -19,6 +19,7 @@ from .diagnostics import diagnose
 from .java import MetricUnavailable
 from .meteor import Meteor
 from .rouge import rouge_l
+from .scripts import by_characters, is_unspaced
 from .spice import Spice
 from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 
@@ -112,11 +113,17 @@ def evaluate(
             _give_up(name, error, unavailable)
 
     results = dict(sorted(results.items()))
-    ours = _Text(results.values())
-    theirs = [_Text(references.get(image_id, ())) for image_id in results]
+    groups = [references.get(image_id, ()) for image_id in results]
+    sides = list(results.values()), list(itertools.chain(*groups))
+    characters = any(map(is_unspaced, sides))
+    ours, theirs = _Text(sides[0], characters), [_Text(group, characters) for group in groups]
     coder = _Coder()
     coded = coder(ours.words), [coder(group.words) for group in theirs]
-    signature = {"ciic": __version__, "tok": tokenizer.NAME, "images": str(len(results))}
+    signature = {
+        "ciic": __version__,
+        "tok": tokenizer.NAME + "+char" * characters,
+        "images": str(len(results)),
+    }
     signature["refs"] = _describe(theirs) if references else "none"
     tallies, checks = [], {}
     for name in metrics:
@@ -126,7 +133,7 @@ def evaluate(
             pairs = zip(ours.tokens, theirs, strict=True)
             tallies.append(ratio("ROUGE-L", [rouge_l(c, group.tokens) for c, group in pairs]))
         elif name == "cider":
-            corpus = [_Text(group) for group in (cider_corpus or {}).values() if group]
+            corpus = [_Text(group, characters) for group in (cider_corpus or {}).values() if group]
             _warn_if_few(len(corpus or results))
             scorer = CiderD(coded[1], [coder(group.words) for group in corpus])
             tallies.append(ratio("CIDEr", scorer.score(range(len(results)), coded[0])))
@@ -170,7 +177,8 @@ class _Text:
 
     __slots__ = ("lines", "tokens", "words")
 
-    def __init__(self, captions: Iterable[str]) -> None:
+    def __init__(self, captions: Iterable[str], characters: bool) -> None:
+        captions = map(by_characters, captions) if characters else captions
         self.tokens = [tokenizer.tokenize(caption) for caption in captions]
         self.lines = [" ".join(tokens) for tokens in self.tokens]
         # pycocoevalcap's BLEU and CIDEr cut "1 1/2" at its no-break space; its ROUGE-L does not.

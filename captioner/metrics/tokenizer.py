@@ -7,6 +7,8 @@ takes the longest token at each place, and so does this; docs/evaluation.md list
 import re
 import unicodedata
 
+from .scripts import plain_punctuation
+
 NAME = "ptb"
 
 
@@ -36,11 +38,11 @@ _OTHER_LETTER = "\xe9"
 _LETTER = f"[a-z{_OTHER_LETTER}]"
 _ALNUM = rf"[a-z{_OTHER_LETTER}\d]"
 _WORD = rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*"
-_QUOTE = "['\u2019]"
-_ANY_QUOTE = "['\u2019\u2018`]"
+_QUOTE = "'"
+_ANY_QUOTE = "['`]"
 _CLITIC = rf"{_QUOTE}(?:[smd]|re|ve|ll)"
 _ELIDED = rf"(?:[dlo]{_ANY_QUOTE}(?={_ALNUM}{{2}}))?{_ALNUM}+"
-_COMPOUND = rf"{_ELIDED}(?:[-_\u2010\u2011]{_ELIDED})*"
+_COMPOUND = rf"{_ELIDED}(?:[-_]{_ELIDED})*"
 _DOTTED = r"[a-z0-9][a-z0-9.,]{0,64}(?:-(?:(?:[a-z]\.){2,}|[a-z0-9]+))+"
 _SLASH_PART = r"[a-z0-9]+(?:-[a-z]+){0,2}"
 _TAG_NAME = r"[a-z][\w:.-]*"
@@ -93,12 +95,11 @@ _ENTITIES = {"&amp;": "&", "&apos;": "'", "&quot;": '"', "&nbsp;": " ", "&lt;": 
 _ENTITY = re.compile("|".join(_ENTITIES))
 # pycocoevalcap means to drop brackets, but lower-cases their names first, so they count as words.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-_RENAMED = _BRACKETS | {"€": "$", "¤": "$", "£": "#", "¢": "cents", "n\u2019t": "n't"}
+_RENAMED = _BRACKETS | {"€": "$", "¤": "$", "£": "#", "¢": "cents"}
 _RENAMED |= {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
-_RENAMED |= {f"\u2019{clitic}": f"'{clitic}" for clitic in ("s", "m", "d", "re", "ve", "ll")}
 _INSIDE = str.maketrans({" ": "\xa0", "(": "-lrb-", ")": "-rrb-"})
 _DROPPED = re.compile(
-    r"""\.+|-{1,4}|''|[?!,:;'"`«»\u2010-\u2015\u2018\u2019\u201b-\u201d\u2026\u2039\u203a]"""
+    r"""\.+|-{1,4}|''|[?!,:;'"`]"""
     # Control characters, zero-width ones, and emoji.
     r"|[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2060-\u206f\ud800-\uf8ff\ufe00-\ufe0f\ufeff\ufffd]"
     r"|[\U0001f000-\U0001faff]"
@@ -120,7 +121,7 @@ def tokenize(caption: str) -> list[str]:
 
 def _scan(caption: str) -> list[str]:
     plain = _ENTITY.sub(lambda found: _ENTITIES[found[0]], caption).replace("\xad", "")
-    plain = unicodedata.normalize("NFC", plain)
+    plain = plain_punctuation(unicodedata.normalize("NFC", plain))
     text = re.sub(r"\s", " ", plain.strip()) + " "
     end, tokens = len(text), []
     # The jar peeks into the next caption. A score should not depend on the order of captions, so

@@ -4,8 +4,11 @@ import contextlib
 import datetime
 import logging
 import os
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -18,6 +21,7 @@ T = TypeVar("T")
 
 # The others wait while the first process reads a whole store for D1.
 _PATIENCE = datetime.timedelta(hours=2)
+_NFS_SECONDS = 65
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,29 @@ def join_group(device_name: str, patience: datetime.timedelta = _PATIENCE) -> It
             dist.destroy_process_group()
     finally:
         logger.setLevel(level)
+
+
+def require_shared(folder: Path, gather: Callable[[Any], list[Any]], *, leads: bool) -> None:
+    """Refuse a folder that is not the same for every process, as on machines' own disks."""
+    names = gather(f".shared-{uuid.uuid4().hex}")
+    if len(names) == 1:
+        return
+    probe = folder / names[0]
+    try:
+        if leads:
+            folder.mkdir(parents=True, exist_ok=True)
+            probe.touch()
+        gather(None)
+        # NFS may take a minute to show a new file.
+        deadline = time.monotonic() + _NFS_SECONDS
+        while not probe.exists() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        found = gather(probe.exists())
+    finally:
+        if leads:
+            probe.unlink(missing_ok=True)
+    if not all(found):
+        raise InputError(
+            f"{folder}: process {found.index(False)} does not see what the first one writes there. "
+            "Choose a folder that all machines share."
+        )

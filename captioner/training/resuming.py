@@ -8,30 +8,46 @@ from pathlib import Path
 from ..checkpoint import FROM_XE, Checkpoint
 from ..config import ONLY_GROUNDED, Config, flatten
 from ..data.batches import Views
+from ..data.contents import Contents
 from ..data.overlap import Splits
 from ..errors import ChangedInputs
 from ..grounding.objects import TrainingObjects
+from ..storage.reading import read_json
 from ..storage.stage_records import StageRecord, file_digest, value_digest
 
+# In a stage's folder, from a divergence until the next checkpoint.
+DIVERGED = "diverged"
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "precision", "compile"}
-_FREE_IN_STAGE = {"epochs", "max_steps", "validate_epochs", "checkpoint_steps", "accumulate"}
-_FREE_IN_STAGE |= {"init", "skip"}
+_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile"}
+_FREE_IN_STAGE = {"checkpoint_steps", "accumulate", "init", "skip"}
+# With these changed, it goes on too, but ends otherwise than if it had had them from the start.
+_LENGTH = {"epochs", "max_steps", "validate_epochs"}
 
 
 def input_digests(
-    config: Config, stage: str, splits: Splits, views: Views | None, objects: TrainingObjects | None
+    config: Config,
+    stage: str,
+    splits: Splits,
+    contents: Contents,
+    objects: TrainingObjects | None,
+    views: Views | None = None,
 ) -> dict[str, str]:
-    """Hashes of the train and val splits' captions, features and boxes, and of the first model."""
+    """Hashes of train's and val's captions, photos, features and boxes, and of the first model."""
     captions, features = hashlib.sha256(), hashlib.sha256()
     for images in (splits["train"], splits["val"]):
         captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
         for store in views.stores.values() if views else ():
-            features.update(json.dumps([store.check(image.id) for image in images]).encode())
+            features.update(
+                json.dumps([store.content(image.id).check for image in images]).encode()
+            )
     digests = {"captions": captions.hexdigest()}
     if views:
         digests["features"] = features.hexdigest()
+    if all(photos := [contents[i.id].digest for i in (*splits["train"], *splits["val"])]):
+        digests["photos"] = value_digest(photos)
+    if config.model.words == "glove" and Path(config.data.glove).is_file():
+        digests["word vectors"] = file_digest(Path(config.data.glove))
     if objects:
         words = sorted(objects.rules.words.items())
         digests |= {"boxes": objects.digest(), "classes": value_digest([*objects.classes, words])}
@@ -67,10 +83,24 @@ def record_start(
         scst.save({FROM_XE: file_digest(best) if best.exists() else "removed"})
 
 
-def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, path: Path) -> None:
+def require_same_run(
+    config: Config,
+    digests: dict[str, str],
+    last: Checkpoint,
+    path: Path,
+    images: int,
+    *,
+    exact: bool = False,
+) -> None:
     """Refuse to go on from `last` with other data or settings than it was trained with."""
     other_stage = "scst." if last.stage == "xe" else "xe."
-    free = _FREE | {f"{last.stage}.{name}" for name in _FREE_IN_STAGE}
+    own = _FREE_IN_STAGE | (set() if exact else _LENGTH)
+    if path.with_name(DIVERGED).exists():
+        own |= {"lr", "clip_norm"}
+    free = _FREE | {f"{last.stage}.{name}" for name in own} | (set() if exact else {"precision"})
+    # These two follow from the boxes, and the user may not have touched them.
+    has_lost_boxes = last.config.data.instances and not config.data.instances
+    free |= {"grounded", "model.uft"} if has_lost_boxes else set()
     if not config.grounded:
         free |= ONLY_GROUNDED
     changed = [
@@ -88,17 +118,39 @@ def require_same_run(config: Config, digests: dict[str, str], last: Checkpoint, 
         changed.append(f"the model in {last.stage}.init")
     if "captions" in inputs:
         changed.append(f"the captions in {config.data.captions}")
-    elif "features" in inputs:
+    elif "features" in inputs or "photos" in inputs:
         changed.append("the images behind the feature stores")
     elif "grounded" not in changed and not {"boxes", "classes"}.isdisjoint(inputs):
         changed.append(
             f"the boxes in {config.data.instances}" if config.data.instances else "the objects"
+        )
+    if "word vectors" in inputs:
+        changed.append(f"the word vectors in {config.data.glove}")
+    if has_lost_boxes and (config.model.uft, config.grounded) != (
+        last.config.model.uft,
+        last.config.grounded,
+    ):
+        changed = [*(each for each in changed if each != "the objects"), "whether it has boxes"]
+    if not changed and last.step > (steps := getattr(config, last.stage).steps_for(images)):
+        raise ChangedInputs(
+            f"{path}: has trained for {last.step} steps, and {last.stage}.epochs and "
+            f"{last.stage}.max_steps now end it at {steps}. Raise them, or choose another folder."
         )
     if changed:
         raise ChangedInputs(
             f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
             f"Restore them, choose another output folder, or remove {path.parent} to start again."
         )
+
+
+def is_unfinished(folder: Path) -> bool:
+    """Whether the stage in this folder has saved work that it could go on from."""
+    if not (folder / "last.pt").exists():
+        return False
+    last, images = Checkpoint.load(folder / "last.pt"), read_json(folder.parent / "split.json")
+    validated = [record["step"] for record in (last.training or {}).get("history", ())]
+    steps: int = getattr(last.config, last.stage).steps_for(len(images["train"]))
+    return bool(max(validated, default=0) < steps)
 
 
 def changed_settings(ours: Config, theirs: Config) -> list[str]:

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checkpoint import Checkpoint, ViewInfo, scst_is_stale
-from ..config import Config
+from ..checkpoint import FROM_XE, Checkpoint, ViewInfo, scst_is_stale
+from ..config import Config, configured, load_config, merged
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
+from ..data.contents import Contents, marks_of
 from ..data.overlap import Splits, count_overlap, describe_overlap, every
 from ..data.precedents import Precedents
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
-from ..errors import InputError
+from ..errors import ChangedInputs, InputError
 from ..grounding.classifier_training import Earlier, fit_classifier
 from ..grounding.objects import TrainingObjects
 from ..modeling.model import CIIC
@@ -29,6 +30,7 @@ from .resuming import (
     record_start,
     require_same_run,
 )
+from .splitting import seen_by
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +72,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
             start.require_view(name, store.provenance, store.path)
         if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
             logger.warning("%s", leak)
+        group.from_leader(store.verify)
     views.require([*splits["train"], *splits["val"]])
     if config.model.whole and not views.stores["primary"].has_whole():
         raise InputError(
@@ -87,9 +90,10 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     if start and stage == "xe" and config.xe.adapt and not resuming:
         state = adapt(state, train, group)
     objects = _training_objects(config, splits, state.vocabulary)
-    digests = input_digests(config, stage, splits, views, objects)
+    contents = {i.id: views.stores["primary"].content(i.id) for i in (*train, *splits["val"])}
+    digests = input_digests(config, stage, splits, contents, objects, views)
     if start and resuming:
-        require_same_run(config, digests, start, last)
+        require_same_run(config, digests, start, last, len(train))
         state = dataclasses.replace(start, config=config)
     elif objects and (state.classifier is None or not has_same_objects(path, digests)):
         earlier = None
@@ -99,6 +103,8 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
             lambda: fit_classifier(train, views, objects, config.seed, earlier)
         )
         state.classifier_names = list(objects.classes)
+    before = seen_by(start, path) if start and path else None
+    state.seen = frozenset(marks_of(train, contents)) | (before or frozenset())
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):
@@ -109,8 +115,13 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     return Start(state, views, digests, objects)
 
 
-def check_stage(config: Config, stage: str, splits: Splits) -> None:
-    """Refuse now, before earlier stages write anything, what `open_stage` would refuse later."""
+def check_stage(
+    config: Config, stage: str, splits: Splits, contents: Contents, *, exact: bool = False
+) -> None:
+    """Refuse now, before earlier stages write anything, what `open_stage` would refuse later.
+
+    With `exact`, also what would go on, but not give the model that these settings describe.
+    """
     anew = stage == "scst" and not config.scst.init and not any(Path(config.out).glob("xe/*.pt"))
     if anew or _is_stale(config, stage):
         return
@@ -123,7 +134,10 @@ def check_stage(config: Config, stage: str, splits: Splits) -> None:
     if stage == "scst" or config.xe.init:
         config = inherit(config, last, path)
     objects = _training_objects(config, splits, last.vocabulary)
-    require_same_run(config, input_digests(config, stage, splits, None, objects), last, path)
+    digests = input_digests(config, stage, splits, contents, objects)
+    require_same_run(config, digests, last, path, len(splits["train"]), exact=exact)
+    if (best := path.with_name("best.pt")).exists():
+        Checkpoint.load(best)
 
 
 def _is_stale(config: Config, stage: str) -> bool:
@@ -133,9 +147,10 @@ def _is_stale(config: Config, stage: str) -> bool:
 def _has_begun(config: Config, stage: str) -> bool:
     last = Path(config.out, stage, "last.pt")
     if not last.exists() and last.with_name("best.pt").exists():
-        raise InputError(
-            f"{last}: missing, and training anew would overwrite best.pt. Restore it, or choose "
-            f"another output folder with {stage}.init={last.with_name('best.pt')}."
+        raise ChangedInputs(
+            f"{last}: missing, as after `ciic clean`, and training anew would overwrite best.pt. "
+            "Restore it, or choose another output folder with "
+            f"{stage}.init={last.with_name('best.pt')}."
         )
     return last.exists()
 
@@ -184,6 +199,26 @@ def initial_path(config: Config, stage: str) -> Path | None:
     if not best.is_file():
         raise InputError(f"{best}: missing, and SCST starts from it. Run --stage xe first.")
     return best
+
+
+def xe_score(config: Config) -> float | None:
+    """The CIDEr on val of the run's best XE model."""
+    best = Path(config.out, FROM_XE)
+    return Checkpoint.load(best).val_scores.get("CIDEr") if best.is_file() else None
+
+
+def stage_config(stage: str, name: str | Path | None, overrides: Sequence[str]) -> Config:
+    """The paper's settings, or for SCST those of the run, with a file's and then the overrides."""
+    told = merged(Config(), name, overrides)
+    last = Path(told.out, "scst", "last.pt")
+    source = last if last.exists() and not _is_stale(told, stage) else None
+    if stage == "xe" or not (source := source or initial_path(told, stage)):
+        return load_config(name or "paper", overrides)
+    config = Checkpoint.load(source).config
+    config.out = told.out
+    if source != last:
+        config.scst.init = told.scst.init
+    return configured(config, name, overrides)
 
 
 def inherit(config: Config, start: Checkpoint, path: Path) -> Config:

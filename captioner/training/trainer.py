@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 from collections.abc import Callable
@@ -13,24 +12,24 @@ import numpy as np
 import torch
 
 from ..config import Config, StageConfig
-from ..data.annotations import read_splits
 from ..data.batches import Batches, Targets, plan_batches
 from ..data.overlap import Splits
-from ..data.partial import done_part, merge_shards
 from ..errors import TrainingError
 from ..generation.inference import StoreCaptioner, caption_images
 from ..grounding.batches import GroundedBatches
 from ..metrics import evaluate
 from ..runtime.devices import choose_device
-from ..runtime.processes import Group, join_group
+from ..runtime.processes import Group, join_group, require_shared
 from ..runtime.signals import Stopped, deferred_stop
 from ..storage.locks import lock_folder
-from ..storage.writing import write_json
+from ..storage.writing import write_json, write_text
 from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
 from .progress import Progress
+from .resuming import DIVERGED
 from .reward import CiderReward, GroundedReward, Reward
-from .start import open_stage
+from .splitting import stored_splits
+from .start import open_stage, xe_score
 from .step import Stepper, divide_batch
 
 logger = logging.getLogger(__name__)
@@ -43,21 +42,10 @@ def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict
     Under torchrun, every process calls this.
     """
     with join_group(config.device) as group, contextlib.ExitStack() as stack:
-        splits = splits or read_splits(config.data.captions)
+        require_shared(Path(config.out), group.gather, leads=group.leads)
+        splits = splits or group.from_leader(lambda: stored_splits(config))
         group.from_leader(lambda: stack.enter_context(lock_folder(Path(config.out))))
-        if config.data.partial:
-            splits = group.from_leader(functools.partial(_extracted, config, splits))
         return Trainer(config, stage, splits, group).run()
-
-
-def _extracted(config: Config, splits: Splits) -> Splits:
-    needs_iod = config.model.uft or config.model.intervention != "none"
-    stores = [Path(path) for path in (config.data.primary, needs_iod and config.data.iod) if path]
-    has_begun = any(Path(config.out).glob("*/last.pt"))
-    part = done_part(splits, stores, Path(config.out, "split.json") if has_begun else None)
-    for store in stores:
-        merge_shards(store, part)
-    return part
 
 
 class Trainer:
@@ -81,8 +69,8 @@ class Trainer:
             self.stepper.load_state_dict(saved)
             self.history, self.state.training = saved["history"], None
         self.epoch_steps = math.ceil(len(splits["train"]) / self.settings.batch_size)
-        planned = self.settings.epochs_for(len(splits["train"])) * self.epoch_steps
-        self.total_steps = min(planned, self.settings.max_steps or planned)
+        self.total_steps = self.settings.steps_for(len(splits["train"]))
+        self.to_beat = xe_score(config) if stage == "scst" else None
 
     def run(self) -> list[dict[str, Any]]:
         state = self.state
@@ -102,10 +90,12 @@ class Trainer:
                     with deferred_stop() as stop_requested:
                         self._train_epoch(stop_requested)
         except FloatingPointError as error:
+            if self.group.leads:
+                write_text(self.folder / DIVERGED, f"{error}\n")
             raise TrainingError(
                 f"{state.stage.upper()}, by step {state.step}: {error} Checkpoints in "
                 f"{self.folder} are as they were. Lower {state.stage}.lr or set "
-                f"{state.stage}.clip_norm."
+                f"{state.stage}.clip_norm, and run again. If that fails too, remove that folder."
             ) from error
         finally:
             self.progress.close()
@@ -178,9 +168,9 @@ class Trainer:
         )
         shown = ("BLEU-4", "ROUGE-L", "CIDEr", "BadEndings")
         summary = ", ".join(f"{name} {values[name]:.1f}" for name in shown)
-        logger.info(
-            "%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, " (best)" * best
-        )
+        is_worse = self.to_beat is not None and scores["CIDEr"] < self.to_beat
+        verdict = f" (below XE's {self.to_beat:.1f})" if is_worse else " (best)" * best
+        logger.info("%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, verdict)
         self.progress.plot("val", values)
         with deferred_stop():
             if group.leads:
@@ -197,5 +187,6 @@ class Trainer:
         training = {**self.stepper.state_dict(), "history": self.history, **self.digests}
         if self.group.leads:
             dataclasses.replace(self.state, training=training).save(self.folder / "last.pt")
+            (self.folder / DIVERGED).unlink(missing_ok=True)
         # torchrun ends every process as soon as one has left.
         self.group.any(False)

@@ -10,7 +10,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, metavar="RUN", help="a run folder")
     add("--out", required=True, type=Path, metavar="F.safetensors", help="the file to write")
-    add("--no-captions", action="store_true", help="leave out the training captions")
+    captions = parser.add_mutually_exclusive_group().add_argument
+    captions(
+        "--with-captions", action="store_true", help="keep the training captions, for consensus"
+    )
+    captions("--no-captions", action="store_true", help="leave them out, which is the default")
     add("--half", action="store_true", help="the captioner in float16; a few captions may change")
     add("--with-encoder", action="store_true", help="hold the encoder too, to need no network")
 
@@ -21,5 +25,5 @@ def run(args: argparse.Namespace) -> None:
     from ..runs.export import export
 
     options = {"half": args.half, "with_encoder": args.with_encoder}
-    export(args.model, args.out, captions=not args.no_captions, **options)
+    export(args.model, args.out, captions=args.with_captions, **options)
     print(f"{args.out}: {args.out.stat().st_size / 1e6:.1f} MB")

@@ -68,10 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.shard is not None or "MASTER_ADDR" not in os.environ:
         return _extract(args)
-    from captioner.runtime.processes import join_group
+    from captioner.runtime.processes import join_group, require_shared
 
     # torchrun ends the others when one fails, so each waits with its status for the rest.
     with join_group("cpu", _PATIENCE) as group:
+        require_shared(args.out, group.gather, leads=group.leads)
         return max(group.gather(_extract(args)))
 
 
@@ -79,7 +80,7 @@ def _extract(args: argparse.Namespace) -> int:
     from captioner.data.store import FeatureStore
     from captioner.runtime.devices import local_device
 
-    from ..views.extraction import extract
+    from ..views.extraction import check_store, extract
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
@@ -89,6 +90,9 @@ def _extract(args: argparse.Namespace) -> int:
     shard = _shard(args.shard)
     folder, device = RunFolder(args.out), str(local_device(args.device))
     photos, views, status = _photos(args), _open_views(args, folder, device), 0
+    # Shards would each read all the photos and the whole store, and `extract` checks their own.
+    for name, view in views.items() if not shard else ():
+        check_store(view, name, photos, folder)
     _cache_tokens(args, views, folder)
     for name, view in views.items():
         # A photo's tokens go once it has both views. With both, the IOD view comes first.
@@ -119,22 +123,24 @@ def _extract(args: argparse.Namespace) -> int:
 
 def _photos(args: argparse.Namespace) -> dict[str, Path]:
     """By id: val and test first, and then the others in the order given."""
-    from captioner.data.annotations import make_splits, photo_folder, read_caption_file
+    from captioner.data.annotations import photo_folder, read_caption_file
+    from captioner.data.splits import make_splits
 
-    from ..views.photos import find_photos, locate_photos
+    from ..views.photos import contents_in, find_photos, locate_photos
 
     if args.images and not args.captions:
         return {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
     captions = args.captions or _COCO / "dataset_coco.json"
     read = read_caption_file(captions)
+    folder = photo_folder(read, captions, args.images or _COCO)
     splits = {image.id: image.split for image in read.images}
     # A file that cannot be trained on, such as a list of photos, has no splits to draw.
     with contextlib.suppress(InputError):
-        splits |= {
-            i.id: i.split for part in make_splits(read.images, captions).values() for i in part
-        }
+        if "val" not in splits.values() and any(image.captions for image in read.images):
+            drawn = make_splits(read.images, captions, contents_in(read.images, folder))
+            splits |= {image.id: name for name, part in drawn.items() for image in part}
     images = sorted(read.images, key=lambda i: (splits[i.id] != "val", splits[i.id] != "test"))
-    return locate_photos(images, photo_folder(read, captions, args.images or _COCO))
+    return locate_photos(images, folder)
 
 
 def _shard(text: str | None) -> "Shard | None":

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, type=Path, metavar="RUN", help="the run folder")
     add("--instances", metavar="F", help="boxes (COCO, YOLO or VOC) to train the detector on")
     add("--detector", metavar="PATH", help="a detector trained elsewhere: a run folder or weights")
-    add("--preset", choices=PRESETS, default="small", help="default: %(default)s")
+    add("--preset", choices=PRESETS, help="default: siglip, or that of a run that has begun")
     add(
         "--from",
         dest="from_model",
@@ -40,7 +40,9 @@ def run(args: argparse.Namespace) -> None:
     source = DetectorSource(
         args.instances, args.detector, args.detector_config, args.allow_pickle, args.trained_on
     )
-    preset, origin = choose_settings(args.preset, args.overrides, args.config, args.from_model)
+    preset, origin = choose_settings(
+        folder, args.preset, args.overrides, args.config, args.from_model
+    )
     run_stages(args.captions, args.images, folder, preset, source, origin=origin)
     metrics = read_json(folder.metrics)
     if args.json:

@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import signal
+from pathlib import Path
 
 from captioner.runtime.console import run_command
 from captioner.runtime.signals import on_signals
@@ -69,11 +70,15 @@ def _worker(args: argparse.Namespace) -> None:
 def _work(args: argparse.Namespace) -> None:
     from detectron2.utils import comm
 
+    from captioner.runtime.processes import require_shared
+
     from ..runs.detector import training
+    from ..runs.detector.data import register_data
     from ..views.detector import load_config
 
     cfg = load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
-    training.register_data(cfg)
+    require_shared(Path(cfg.OUTPUT_DIR), comm.all_gather, leads=comm.is_main_process())
+    register_data(cfg)
     if args.eval_only:
         scores = {"detector": training.score(cfg, allow_pickle=args.allow_pickle)}
     else:

@@ -4,30 +4,31 @@ import logging
 from pathlib import Path
 
 from captioner.config import Config
-from captioner.data.annotations import make_splits
 from captioner.data.captions.images import CaptionFile
 from captioner.data.overlap import Splits
 from captioner.data.partial import done_part
+from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import ChangedInputs, InputError, listing
 from captioner.storage.reading import read_json
 
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
+from ..views.photos import contents_in
 from .captions import inspect_data
 
 logger = logging.getLogger(__name__)
 
 
 def checked_splits(
-    read: CaptionFile, data: DatasetPaths, run: RunFolder, config: Config
+    read: CaptionFile, data: DatasetPaths, run: RunFolder, config: Config, seen: frozenset[int]
 ) -> tuple[Splits, str | None]:
     """The splits to train on, and the model that drew the boxes, if one did."""
     assert data.captions
     store = run.store("primary")
     decoded = set(FeatureStore(store).ids) if store.exists() else set()
     report, splits = inspect_data(
-        read, data.captions, data.images, data.instances, config.data, decoded
+        read, data.captions, data.images, data.instances, config.data, decoded, seen
     )
     for warning in report["warnings"]:
         logger.warning("%s: %s", data.captions, warning)
@@ -35,7 +36,11 @@ def checked_splits(
         raise InputError(
             f"{' '.join(report['problems'])} Nothing was trained. Mend that, and run again."
         )
-    splits = splits or make_splits(read.images, data.captions)
+    assert data.images
+    # If there are none, this raises the cause.
+    splits = splits or make_splits(
+        read.images, data.captions, contents_in(read.images, data.images), seen
+    )
     trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
     if config.data.partial:
         splits = done_part(splits, [store], run.split if trained else None)

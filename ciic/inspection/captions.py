@@ -2,23 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from captioner.config import DataConfig
-from captioner.data.annotations import CaptionedImage, make_splits, photo_folder, read_caption_file
+from captioner.data.annotations import CaptionedImage, photo_folder, read_caption_file
 from captioner.data.boxes.checks import WrongBoxes
 from captioner.data.boxes.images import RELATIVE
 from captioner.data.captions.images import UNSPACED, UNUSED, CaptionFile
 from captioner.data.instances import BoxedImage, read_instances
-from captioner.data.overlap import Splits, count_overlap, describe_overlap, every, read_image_names
+from captioner.data.overlap import Splits, count_overlap, describe_overlap, read_image_names
+from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 
-from ..views.photos import find_copies, load_small, photo_size, read_ahead
+from ..views.photos import contents_in, load_small, photo_size, read_ahead
 from .report import Report, spread
 
 # What UTF-8 becomes when it is read as Windows-1252, and the replacement character.
@@ -46,6 +47,7 @@ def inspect_captions(
     trained = {str(trained_on): read_image_names(trained_on)} if trained_on else {}
     sources: dict[str, Sequence[str] | None] = dict(trained)
     for store in map(FeatureStore, stores):
+        store.verify()
         lacking = [image.id for image in used if image.id not in store]
         problems += _some(lacking, f"images have no features in {store.path}")
         sources[str(store.path)] = store.provenance.trained_on
@@ -63,19 +65,19 @@ def inspect_data(
     instances: Path | None,
     settings: DataConfig,
     decoded: Collection[str] = (),
+    seen: frozenset[int] = frozenset(),
 ) -> Inspection:
     """The checks that `ciic fit` runs too. The photos of the ids `decoded` are known to open."""
     images, warnings = read.images, _caption_warnings(read.images)
     used = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    copies = find_copies({image.id: photos / image.file for image in used}) if photos else {}
+    contents = contents_in(used, photos) if photos else {}
     try:
-        splits = make_splits(images, path, copies)
+        splits = make_splits(images, path, contents, seen, warnings.append)
         if not any(image.split for image in used):
             read.notes.append("The file has no splits, so these were drawn from the ids.")
     except InputError as error:
         splits = {}
         warnings.append(f"It can serve as references, but not for training. {error}")
-    warnings += leak_warnings(splits, copies)
     report = {
         "format": read.format,
         "images": len(images),
@@ -105,15 +107,6 @@ def inspect_data(
     return Inspection(
         report | {"notes": read.notes, "warnings": warnings, "problems": problems}, splits
     )
-
-
-def leak_warnings(splits: Splits, copies: Mapping[str, str]) -> list[str]:
-    names = {image.id: image.file or image.id for image in every(splits)}
-    same = {i: names.get(copies.get(i, i)) for i in names}
-    seen = {same[image.id] for image in splits.get("train", ())}
-    held_out = [*splits.get("val", ()), *splits.get("test", ())]
-    leaked = [names[image.id] for image in held_out if same[image.id] in seen]
-    return _some(leaked, "val or test photos are in train too, so their scores are too good")
 
 
 def _some(items: Sequence[str], what: str) -> list[str]:

@@ -9,6 +9,7 @@ from .report import Report, spread
 
 def inspect_store(path: Path) -> Report:
     store = FeatureStore(path)
+    store.verify()
     counts, origin = [store.count(image_id) for image_id in store.ids], store.provenance
     return {
         "format": f"feature store, version {VERSION}",

@@ -23,11 +23,12 @@ class DatasetPaths:
     images: Path | None = None
     instances: Path | None = None
 
-    def save(self, run: RunFolder) -> None:
+    def save(self, run: RunFolder, preset: str) -> None:
         root, paths = run.root.resolve(), {k: p.resolve() for k, p in vars(self).items() if p}
         # Relative where they move with the run.
         saved = {k: p.relative_to(root) if p.is_relative_to(root) else p for k, p in paths.items()}
-        write_versioned_json(run.data, FORMAT, VERSION, {k: str(p) for k, p in saved.items()})
+        content = {k: str(p) for k, p in saved.items()} | {"preset": preset}
+        write_versioned_json(run.data, FORMAT, VERSION, content)
 
     def completed(self, model: Path, config: Config) -> Self:
         """Fill in the missing paths from the model's own record, where those files still exist."""

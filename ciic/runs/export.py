@@ -20,6 +20,7 @@ from .extractors import ENCODER_FILE, load_views
 from .folder import model_path
 from .loading import load_checkpoint
 from .portable import write_portable
+from .splits import photos_seen
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def export(
     model: str | Path,
     out: Path,
     *,
-    captions: bool = True,
+    captions: bool = False,
     half: bool = False,
     with_encoder: bool = False,
 ) -> None:
@@ -38,17 +39,20 @@ def export(
     if precedents := checkpoint.precedents:
         if not captions or config.decode.consensus == "samples":
             if config.decode.consensus != "samples":
-                logger.warning("Without neighbours, consensus uses samples, so captions change.")
+                logger.warning(
+                    "The training captions are left out, so consensus uses samples alone and some "
+                    "captions change. --with-captions keeps them, for anyone with the file to read."
+                )
             checkpoint.precedents, config.decode.consensus = (
                 precedents.without_captions(),
                 "samples",
             )
         else:
             logger.warning(
-                "%s holds the %d training captions, for consensus: whoever gets it can read them. "
-                "--no-captions leaves them out.",
+                "%s holds the %d training captions, for consensus: whoever gets it can read them.",
                 *(out, len(precedents.caption_ends) - 1),
             )
+    checkpoint.seen = photos_seen(path, checkpoint)
     _forget_paths(config)
     content: dict[str, Any] = _export_views(views, with_encoder=with_encoder)
     saved = content["captioner"] = checkpoint.payload()
@@ -69,6 +73,7 @@ def _forget_paths(config: Config) -> None:
         fresh.data.primary,
         fresh.data.glove,
     )
+    data.partial = False
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 
 

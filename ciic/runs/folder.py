@@ -79,6 +79,10 @@ class RunFolder:
         """The network that made a view's features, kept to caption new photos."""
         return self.root / EXTRACTORS / f"{view}.pt"
 
+    def models(self) -> list[Path]:
+        """The trained captioners in it. The paper's recipe puts several beside `captioner/`."""
+        return sorted(self.root.glob("*/*/best.pt"))
+
     def clear_token_cache(self) -> None:
         """Only our own files go, in case the folder held others."""
         for file in self.token_cache.glob(32 * "[0-9a-f]" + "*.npy"):

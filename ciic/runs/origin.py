@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from captioner.storage.stage_records import StageRecord, file_digest
 
 from .folder import STARTER, RunFolder
 from .loading import find_checkpoint, load_checkpoint
+from .splits import photos_seen
+
+logger = logging.getLogger(__name__)
 
 
 class Origin:
@@ -19,6 +23,13 @@ class Origin:
         # Also when a run of that name is here: it may be the one that is being made.
         self.path = STARTER if name == "starter" else Path(name)
         self.checkpoint: Checkpoint = load_checkpoint(self.path)
+        self.checkpoint.seen = photos_seen(self.path, self.checkpoint)
+        if self.checkpoint.seen is None:
+            logger.warning(
+                "%s does not record its training photos. Keep them out of val and test yourself, "
+                "or export its run again.",
+                self.path,
+            )
         self.inputs = {"model": file_digest(find_checkpoint(self.path))}
 
     def config(self, overrides: Sequence[str], recipe: str | Path | None) -> Config:

@@ -1,12 +1,13 @@
 """The portable file: a whole model as one safetensors file. docs/formats.md gives the layout."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, uint8
 
 from captioner.errors import InputError, check_format
 from captioner.storage.reading import first_bytes
@@ -31,13 +32,14 @@ def write_portable(path: Path, content: dict[str, Any]) -> None:
         if isinstance(value, Tensor):
             name = names.setdefault((value.data_ptr(), value.shape, value.dtype), place)
             tensors[name] = value.detach().cpu().contiguous().clone()
-            return {_TENSOR: name}
+            return {_TENSOR: name, "checksum": _checksum(tensors[name])}
         if isinstance(value, dict):
             return {key: packed(each, f"{place}/{key}".lstrip("/")) for key, each in value.items()}
         return value
 
     text = json.dumps(packed(content, ""), allow_nan=False)
     metadata = {"format": FORMAT, "version": str(VERSION), "content": text}
+    metadata["checksum"] = str(zlib.crc32(text.encode()))
     with atomic_write(path) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, metadata))
 
@@ -53,11 +55,14 @@ def read_portable(path: Path, *parts: str) -> dict[str, Any]:
 
             def unpacked(value: Any) -> Any:
                 if isinstance(value, dict) and _TENSOR in value:
-                    return file.get_tensor(value[_TENSOR]).clone()
+                    tensor = file.get_tensor(value[_TENSOR]).clone()
+                    _require(path, value.get("checksum"), _checksum(tensor))
+                    return tensor
                 return (
                     {k: unpacked(v) for k, v in value.items()} if isinstance(value, dict) else value
                 )
 
+            _require(path, metadata.get("checksum"), str(zlib.crc32(metadata["content"].encode())))
             content = json.loads(metadata["content"])
             return {part: unpacked(content[part]) for part in parts if part in content}
     except InputError:
@@ -73,3 +78,12 @@ def read_portable(path: Path, *parts: str) -> dict[str, Any]:
         raise InputError(
             f"{path}: cut off, or not a file from `ciic export` ({error}). Copy it again."
         ) from error
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(tensor.flatten().view(uint8).numpy()) if tensor.numel() else 0
+
+
+def _require(path: Path, stored: object, found: object) -> None:
+    if stored not in (None, found):
+        raise InputError(f"{path}: damaged, as it does not match its checksums. Copy it again.")

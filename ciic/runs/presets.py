@@ -6,8 +6,10 @@ from pathlib import Path
 
 from captioner.config import Config, apply_overrides, load_config
 from captioner.errors import InputError
+from captioner.storage.reading import read_json
 
 from ..views.settings import EDGES, PrimaryConfig
+from .folder import RunFolder
 
 _DETECTORS = {"tiny": "iod_tiny", "small": "iod_small", "siglip": "iod_siglip", "paper": "iod_R101"}
 
@@ -19,11 +21,19 @@ class _ViewSettings:
 
 @dataclass(frozen=True)
 class Preset:
+    name: str
     captioner: Config
     primary: PrimaryConfig
     # A detector config's name and `KEY VALUE` overrides. Loading it would need detectron2.
     detector: str
     detector_overrides: list[str]
+
+
+def default_preset(run: RunFolder) -> str:
+    """A run that has begun keeps its own. Without a record of it, that is the former default."""
+    if not run.data.is_file():
+        return "siglip"
+    return str(read_json(run.data).get("preset", "small"))
 
 
 def load_preset(
@@ -60,4 +70,4 @@ def load_preset(
         views.primary.size = None
     chosen = load_config(config or name, captioner)
     chosen.model.whole &= views.primary.whole
-    return Preset(chosen, views.primary, _DETECTORS[name], detector)
+    return Preset(name, chosen, views.primary, _DETECTORS[name], detector)

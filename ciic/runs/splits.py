@@ -6,19 +6,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from captioner.checkpoint import Checkpoint
 from captioner.config import Config
-from captioner.data.annotations import CaptionedImage, make_splits, read_images, read_splits
+from captioner.data.annotations import CaptionedImage, read_captions, read_images, read_splits
 from captioner.data.batches import Views
 from captioner.data.captions.images import SPLITS
+from captioner.data.contents import coco_mark, marks_of
 from captioner.data.fields import field
 from captioner.data.matching import Entry, identify, match_photos
 from captioner.data.overlap import every
+from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
-from captioner.storage.reading import read_json
+from captioner.storage.reading import read_json, read_text
+from captioner.training.splitting import seen_by
 
+from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
-from .folder import run_around
+from .folder import STARTER, run_around
+from .loading import find_checkpoint
+from .portable import is_portable
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +109,29 @@ class OwnPhotos:
                     "`ciic extract` or `ciic import-features` with their file as --captions."
                 )
             store.rename(own)
+
+
+def photos_seen(model: Path, checkpoint: Checkpoint) -> frozenset[int] | None:
+    """The marks of a model's training photos, if they are recorded or can still be found."""
+    if checkpoint.seen is not None:
+        return checkpoint.seen
+    if model == STARTER:
+        return frozenset(map(coco_mark, read_text(STARTER.with_name("coco_train_ids.txt")).split()))
+    if is_portable(model):
+        return None
+    own = OwnPhotos(file := find_checkpoint(model), checkpoint.config)
+    if (seen := seen_by(checkpoint, file, own.store)) is not None:
+        return seen
+    # After `ciic clean`, only the photos themselves are left.
+    train = [image for image in own.images if image.split == "train"]
+    folder = DatasetPaths().completed(file, checkpoint.config).images
+    return frozenset(marks_of(train, contents_in(train, folder) if folder else {})) or None
+
+
+def photo_splits(captions: str | Path, folder: Path) -> dict[str, list[CaptionedImage]]:
+    """A caption file's splits, with the copies among its photos kept together."""
+    images = read_captions(captions)
+    return make_splits(images, captions, contents_in(images, folder))
 
 
 def choose_images(

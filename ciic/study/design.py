@@ -119,4 +119,4 @@ class Design:
         if config.data.iod:
             changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
             settings["detector"] = " ".join([preset.detector, *changes])
-        return self.subject.identity() | settings
+        return self.subject.identity() | self.subject.inputs() | settings

@@ -67,18 +67,25 @@ class SharedStages:
         from ..runs.detector.training import prepare_detector
 
         subject, run = self.subject, self.folder(name)
-        self._share_plain_stage(run.detector / "plain")
         overrides = [*self.preset.detector_overrides, *DETECTORS[name]]
         preset = replace(self.preset, detector_overrides=overrides)
         data = subject.splits, subject.captions, subject.images
         source = DetectorSource(subject.instances)
-        return prepare_detector(source, preset, *data, run, self.device, self.primary.encoder)
-
-    def _share_plain_stage(self, wanted: Path) -> None:
+        options = self.device, self.primary.encoder
+        # Any other detector's plain stage becomes this one's, and is checked before it is copied.
         finished = sorted(self.root.glob("*/detector/plain/detector.pth"))
-        if finished and not wanted.exists():
-            with atomic_write(wanted) as partial:
-                partial.mkdir()
-                for name in ("detector.pth", "ap.json", "settings.json"):
-                    shutil.copy(finished[0].with_name(name), partial)
-                StageRecord(partial).save(StageRecord(finished[0].parent).read())
+        if finished and not (run.detector / "plain").exists():
+            owner = finished[0].parents[2].name
+            theirs = [*self.preset.detector_overrides, *DETECTORS[owner]]
+            other = replace(preset, detector_overrides=theirs)
+            prepare_detector(source, other, *data, self.folder(owner), *options, exact=True)
+            _copy_stage(finished[0].parent, run.detector / "plain")
+        return prepare_detector(source, preset, *data, run, *options, exact=True)
+
+
+def _copy_stage(source: Path, wanted: Path) -> None:
+    with atomic_write(wanted) as partial:
+        partial.mkdir()
+        for name in ("detector.pth", "ap.json", "settings.json"):
+            shutil.copy(source / name, partial)
+        StageRecord(partial).save(StageRecord(source).read())

@@ -1,5 +1,6 @@
 """A study's data set, generated scenes or photos, and the scoring of its captions."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -14,15 +15,18 @@ import numpy as np
 
 from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.instances import read_instances
-from captioner.data.overlap import Splits
+from captioner.data.overlap import Splits, every
 from captioner.errors import InputError
 from captioner.metrics import Chair, evaluate
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.reading import read_json
+from captioner.storage.stage_records import value_digest
 from captioner.storage.writing import write_json
 
+from ..runs.splits import photo_splits
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
+from ..views.photos import contents_in
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +41,10 @@ class Subject(ABC):
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """Values that identify the data set, and are the same on every machine."""
+
+    def inputs(self) -> dict[str, str]:
+        """Hashes of what else a model learns from, where it is at hand."""
+        return {}
 
     def prepare(self) -> None:  # noqa: B027
         """Make the files, if they are ours to make."""
@@ -135,6 +143,24 @@ class Dataset(Subject):
         )
         self.instances = find(instances, "--instances", "instances.json", "annotations")
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
+
+    @functools.cached_property
+    def splits(self) -> Splits:
+        return photo_splits(self.captions, self.images)
+
+    def inputs(self) -> dict[str, str]:
+        return self._inputs
+
+    @functools.cached_property
+    def _inputs(self) -> dict[str, str]:
+        images, found = every(self.splits), dict[str, object]()
+        if any(digests := [each.digest for each in contents_in(images, self.images).values()]):
+            found["the photos"] = digests
+        # A file of classes alone serves the variants without a detector.
+        with contextlib.suppress(InputError):
+            boxed = read_instances(self.instances).match(images)
+            found["the boxes"] = [sorted(box.xywh for box in each.boxes) for each in boxed.values()]
+        return {name: value_digest(values)[:16] for name, values in found.items()}
 
     @functools.cached_property
     def _chairs(self) -> list[Chair]:

@@ -19,11 +19,15 @@ from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import StoreCaptioner, caption_images, place_model
 from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
-from captioner.training.start import check_grounding
+from captioner.storage.stage_records import StageRecord
+from captioner.training.resuming import DIVERGED
+from captioner.training.start import check_grounding, check_stage
 from captioner.training.trainer import train
 
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.detector.source import require_detectron2
+from ..views.extraction import check_store
+from ..views.photos import photo_contents
 from .design import Design, Trial
 from .results import write_result
 from .variants import Variant
@@ -42,6 +46,11 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
         check_grounding(config)
     design.subject.prepare()
     design.subject.scored(design.split)
+    contents = photo_contents(design.stages().photos())
+    for run in runs:
+        config = design.captioner(Trial(run.variant.trained, run.seed))
+        if not Path(config.out, "xe", DIVERGED).exists():
+            check_stage(config, "xe", design.subject.splits, contents, exact=True)
     _extract(design, {run.variant for run in runs}, detectors)
     groups: dict[Path, list[Trial]] = {}
     for run in runs:
@@ -62,6 +71,7 @@ def _extract(design: Design, variants: Collection[Variant], detectors: Collectio
     for each in stages.values():
         # Opened now, so that an unknown encoder is refused before a detector trains.
         logger.info("Primary view: %s", each.primary.provenance.description)
+        check_store(each.primary, "primary", each.photos(), each.folder())
     for root, each in stages.items():
         each.extract(detectors if root == shared.root else ())
 
@@ -75,6 +85,9 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
     trained, subject = Trial(runs[0].variant.trained, runs[0].seed), design.subject
     config = design.captioner(trained)
     _link_views(design, trained, two_views=bool(config.data.iod))
+    if Path(config.out, "xe", DIVERGED).exists():
+        # A result names one rate, so its model may not have had two.
+        StageRecord(Path(config.out, "xe")).set_aside("it diverged")
     train(config, "xe", subject.splits)
     checkpoint = Checkpoint.load(Path(config.out, "xe", "best.pt"))
     place_model(checkpoint.model, choose_device(config.device))
@@ -89,7 +102,9 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
 def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
     """Link the shared stores into a trial's folder, so that it works as a run folder."""
     folder, stages, subject = design.folder(run), design.stages(), design.subject
-    DatasetPaths(subject.captions, subject.images, subject.instances).save(folder)
+    DatasetPaths(subject.captions, subject.images, subject.instances).save(
+        folder, design.preset_name
+    )
     sources = {"primary": design.primary_stages(run.variant).folder()}
     if two_views:
         sources["iod"] = stages.folder(run.variant.detector)

@@ -31,7 +31,7 @@ from iod.stages import (
 
 from .detector_backbone import pin_encoder
 from .extraction import fingerprint
-from .photos import Pixels, load_photo
+from .photos import Pixels, load_photo, photo_contents
 
 
 @contextlib.contextmanager
@@ -64,8 +64,13 @@ def _load_in_loader(path: str) -> Pixels:
     return load_photo(path)
 
 
+def _photo_digests(files: list[str]) -> list[int]:
+    contents = photo_contents({file: Path(file) for file in files})
+    return [contents[file].digest for file in files]
+
+
 _shield_once = functools.cache(shield_worker)
-HOST = Host(_load_in_loader, atomic_write, deferred_stop)
+HOST = Host(_load_in_loader, _photo_digests, atomic_write, deferred_stop)
 
 
 class DetectorView:

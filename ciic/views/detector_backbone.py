@@ -31,6 +31,11 @@ class BothMaps:
 def build_encoder_pyramid(cfg: CfgNode, input_shape: ShapeSpec) -> SimplePyramid:
     encoder = pin_encoder(cfg)
     assert encoder is not None
+    if cfg.MODEL.META_ARCHITECTURE != "IODRCNN":
+        raise InputError(
+            "A detector on an encoder needs MODEL.META_ARCHITECTURE IODRCNN, which gives the "
+            "encoder photos of its own size. Set that."
+        )
     width = encoder.width + encoder.earlier_width
     return SimplePyramid(
         BothMaps(encoder), width, cfg.MODEL.FPN.OUT_CHANNELS, cfg.IOD.ENCODER.DROPOUT

@@ -15,14 +15,15 @@ from typing import NamedTuple, Protocol, TypeVar
 from torch import Tensor
 from tqdm import tqdm
 
+from captioner.checkpoint import Checkpoint
 from captioner.data.store import Provenance, Regions
-from captioner.data.store_writer import StoreWriter, lock_shard, lock_store
+from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
 from captioner.errors import InputError, listing
 from captioner.runtime.signals import deferred_stop
 from captioner.storage.locks import Busy
 
 from .encoders.encoder import Encoder
-from .photos import Pixels, load_ahead, photo_check
+from .photos import Pixels, load_ahead, photo_content, photo_contents
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class Destination(Protocol):
     def store(self, view: str) -> Path: ...
 
     def extractor(self, view: str) -> Path: ...
+
+    def models(self) -> list[Path]: ...
 
 
 class Shard(NamedTuple):
@@ -93,10 +96,9 @@ def extract(
     """
     store, (number, total) = run.store(name), shard or (0, 1)
     with lock_shard(store, *shard) if shard else lock_store(store):
-        writer = StoreWriter(store, view.provenance)
         # Whole batches are dealt out, so that features do not depend on the number of processes.
         batches = list(batched(photos, batch_size))[number::total]
-        _require_unchanged(writer, {i: photos[i] for batch in batches for i in batch})
+        writer = _checked_writer(view, name, {i: photos[i] for b in batches for i in b}, run)
         batches = [todo for batch in batches if (todo := [i for i in batch if i not in writer])]
         if number == 0 and (batches or not run.extractor(name).exists()):
             view.save(run.extractor(name))
@@ -127,21 +129,31 @@ def extract_all(view: View, name: str, photos: Mapping[str, Path], run: Destinat
         )
 
 
-def check_store(view: View, name: str, photos: Mapping[str, Path], run: Destination) -> set[str]:
-    """Refuse now what `extract` would, and return the ids that are done."""
+def check_store(view: View, name: str, photos: Mapping[str, Path], run: Destination) -> None:
+    """Refuse now what `extract` would, and a store that is damaged."""
+    _checked_writer(view, name, photos, run)
+    for piece in store_pieces(run.store(name)):
+        piece.verify()
+
+
+def _checked_writer(
+    view: View, name: str, photos: Mapping[str, Path], run: Destination
+) -> StoreWriter:
     writer = StoreWriter(run.store(name), view.provenance)
-    _require_unchanged(writer, photos)
-    return {image_id for image_id in photos if image_id in writer}
-
-
-def _require_unchanged(writer: StoreWriter, photos: Mapping[str, Path]) -> None:
-    stored = {image_id: check for image_id in photos if (check := writer.check(image_id))}
-    checks = tqdm(stored.items(), desc="checking photos", unit="photo", delay=5)
-    if changed := [str(photos[i]) for i, check in checks if photo_check(photos[i]) != check]:
+    stored = {i: home.content(i) for i in photos if (home := writer.home(i))}
+    now = photo_contents({i: photos[i] for i in stored})
+    if changed := [str(photos[i]) for i, content in stored.items() if content.differs(now[i])]:
         raise InputError(
             f"{writer.path}: {len(changed)} photos changed after their features were extracted: "
             f"{listing(changed, 3)}. Restore them, or choose another output folder."
         )
+    # Without a store to say which extractor the run has, its models do.
+    for path in run.models() if run.extractor(name).exists() and not writer.path.exists() else ():
+        model = Checkpoint.load(path)
+        store = Path(getattr(model.config.data, name) or "")
+        if name in model.views and store.parts[-2:] == writer.path.parts[-2:]:
+            model.require_view(name, view.provenance, writer.path)
+    return writer
 
 
 def _add(
@@ -181,7 +193,7 @@ def _add(
             # A batch is saved whole: with other batch mates, its rest could round differently.
             writer.add_all(
                 {
-                    image_id: replace(regions, check=photo_check(photos[image_id]))
+                    image_id: replace(regions, content=photo_content(photos[image_id]))
                     for image_id, regions in zip(readable, found, strict=True)
                 }
             )

@@ -1,10 +1,11 @@
 """The one photo loader, for training, extraction, captioning and reports."""
 
 import contextlib
-import filecmp
+import functools
+import hashlib
 import warnings
 import zlib
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from tqdm import tqdm
 from captioner.data.annotations import CaptionedImage
 from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.data.contents import UNKNOWN, Content, short_digest
 from captioner.data.matching import Entry, Photo, identify
 from captioner.errors import InputError, listing
 from captioner.storage import limits
@@ -65,18 +67,37 @@ def photo_size(path: str | Path) -> tuple[int, int]:
         return (height, width) if sideways else (width, height)
 
 
-def photo_check(path: Path) -> int:
-    """A checksum of a file's length, start, middle and end, to notice that it was replaced."""
+def photo_content(path: Path) -> Content:
     try:
-        size = path.stat().st_size
-        with path.open("rb", buffering=0) as file:
-            check = zlib.crc32(str(size).encode())
-            for start in (0, size // 2, max(0, size - 4096)):
-                file.seek(start)
-                check = zlib.crc32(file.read(4096), check)
+        stat = path.stat()
+        if not path.is_file():
+            return UNKNOWN
+        return _content(str(path.absolute()), stat.st_ino, stat.st_size, stat.st_ctime_ns)
     except OSError:
-        return 0
-    return check
+        return UNKNOWN
+
+
+@functools.cache
+def _content(path: str, *_: int) -> Content:
+    """A file is read once, unless it has been written to since."""
+    with Path(path).open("rb", buffering=0) as file:
+        digest, size = hashlib.file_digest(file, "sha256").digest(), file.tell()
+        check = zlib.crc32(str(size).encode())
+        for start in (0, size // 2, max(0, size - 4096)):
+            file.seek(start)
+            check = zlib.crc32(file.read(4096), check)
+    return Content(short_digest(digest), check)
+
+
+def photo_contents(photos: Mapping[str, Path]) -> dict[str, Content]:
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(photo_content, photos.values())
+        bar = tqdm(found, "reading photos", len(photos), unit="photo", delay=5)
+        return dict(zip(photos, bar, strict=True))
+
+
+def contents_in(images: Iterable[CaptionedImage], folder: Path) -> dict[str, Content]:
+    return photo_contents({image.id: folder / image.file for image in images})
 
 
 @contextlib.contextmanager
@@ -174,19 +195,6 @@ def photos_for(entries: Sequence[Entry], folder: Path) -> list[Path | None]:
     names = [path.relative_to(folder).as_posix() for path in each_photo(folder, quiet=True)]
     found = identify(entries, [Photo(name, name) for name in names], folder)
     return [folder / name if name else None for name in found]
-
-
-def find_copies(photos: Mapping[str, Path]) -> dict[str, str]:
-    """For each id whose file has the very bytes of an earlier one's, that one's id."""
-    alike: dict[int, list[str]] = defaultdict(list)
-    for image_id in tqdm(sorted(photos), desc="comparing photos", unit="photo", delay=5):
-        alike[photo_check(photos[image_id])].append(image_id)
-    return {
-        other: first
-        for check, (first, *others) in alike.items()
-        for other in others
-        if check and filecmp.cmp(photos[first], photos[other], shallow=False)
-    }
 
 
 def locate_photos(images: Sequence[CaptionedImage], folder: Path) -> dict[str, Path]:

@@ -15,7 +15,7 @@ from iod import DetectorInputError, load_config
 from iod.building import build_detector
 from iod.config import fit_schedule, plain_stage
 from iod.detector import Detector
-from iod.dictionary import class_means
+from iod.dictionary import class_means, class_sums
 from iod.pyramid import likeness
 from iod.regions import box_features, choose_regions, detect_regions
 from iod.weights import load_initial_weights, read_checkpoint
@@ -115,7 +115,8 @@ def test_z_is_the_mean_feature_of_each_class(caplog):
         samples.append([{"image": picture(), "instances": truth}])
         maps = model.backbone(model.preprocess_image(samples[-1]).tensor)
         features += box_features(model, maps, [boxes]).detach()
-    z, counts = class_means(model, samples, ["cake", "fork", "cup"])
+    sums, counts = class_sums(model, samples, 3)
+    z = class_means(sums, counts, ["cake", "fork", "cup"])
     cake = (features[0] + features[2] + features[3]) / 3
     torch.testing.assert_close(z, torch.stack([cake, torch.zeros(256), features[1]]))
     assert counts.tolist() == [3, 0, 1]

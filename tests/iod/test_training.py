@@ -129,6 +129,7 @@ def test_the_three_scripts_chain_through_their_defaults_at_the_papers_size(scene
     shutil.copy(scenes.instances, coco / "annotations" / "instances_train.json")
     (coco / "dataset_coco.json").write_text(json.dumps(karpathy))
     detector = ["MODEL.WEIGHTS", "", "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 1]
+    detector += ["DATA.UNCAPTIONED", False]
     detector += ["INPUT.MIN_SIZE_TRAIN", "(128,)", "INPUT.MIN_SIZE_TEST", 128]
     for script, *arguments in (
         ["tools/train_iod.py", "--config-file", ROOT / "configs/iod_R101.yaml", *detector],

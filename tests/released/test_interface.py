@@ -9,6 +9,10 @@ from . import interface
 
 RECORDS = {p.parent.name: p for p in sorted(Path(__file__).parent.glob("*/interface.json"))}
 
+# The defaults that have changed on purpose. CHANGELOG.md has each upgrade step.
+NEW_DEFAULTS = {"keyword preset='small'": "keyword preset=None"}
+NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None"}
+
 
 @pytest.fixture(params=RECORDS)
 def released(request):
@@ -45,7 +49,7 @@ def test_the_comparison_of_parameters(new, accepts):
 def test_every_name_takes_its_old_arguments(released):
     assert {"ciic.fit", "iod.add_iod_config"} < released["names"].keys()
     for name, old in released["names"].items():
-        new = interface.parameters(name)
+        old, new = old and [NEW_DEFAULTS.get(p, p) for p in old], interface.parameters(name)
         assert old is None or accepts_every_call(old, new), (
             f"{name} took {old}, and now takes {new}"
         )
@@ -56,7 +60,8 @@ def test_every_command_takes_its_old_flags(released):
         now = interface.flags()[command]
         for flag, old in flags.items():
             new, place = now[flag], f"{command} {flag}"
-            assert (new["nargs"], new["default"]) == (old["nargs"], old["default"]), place
+            default = NEW_FLAG_DEFAULTS.get(place, old["default"])
+            assert (new["nargs"], new["default"]) == (old["nargs"], default), place
             assert new["required"] <= old["required"], place
             assert not new["choices"] or set(old["choices"]) <= set(new["choices"]), place
         assert [flag for flag in now.keys() - flags.keys() if now[flag]["required"]] == []

@@ -13,15 +13,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from ...errors import InputError, listing
 from ...runtime.signals import deferred_stop
 from ..annotations import CaptionedImage
 from ..captions.images import coco_number
+from ..contents import Content, short_digest
 from ..matching import Photo, identify
-from ..store import IMPORTED, FeatureStore, Provenance, Regions
-from ..store_writer import StoreWriter, lock_store
+from ..store import COLUMNS, IMPORTED, FeatureStore, Provenance, Regions
+from ..store_writer import StoreWriter, lock_store, store_pieces
 from .arrays import to_regions
 from .layouts import Entry, open_source
 
@@ -73,6 +75,8 @@ def import_features(
         except InputError as error:
             hint = f"If they do come from one extractor, add --like {out}." * out.exists()
             raise InputError(f"{error} {hint}") from error
+        if next(store_pieces(out), None):
+            _require_same(_entries(sources, boxes, _Ids(images), ImportReport(), stack), writer)
         with (
             deferred_stop() as stop_requested,
             tqdm(entries, desc="importing", unit="image") as bar,
@@ -119,6 +123,33 @@ class _Image(NamedTuple):
 
 # An image's id, its place, and the call that reads it.
 _Found = tuple[str, str, Callable[[], _Image]]
+
+
+def _require_same(entries: Iterator[_Found], writer: StoreWriter) -> None:
+    """Refuse, before anything is added, sources that now give other regions for a stored image."""
+    # For each stored image, whether its first good copy is what was stored, and where that is.
+    verdicts: dict[str, tuple[bool | None, str]] = {}
+    for image_id, where, read in tqdm(entries, desc="comparing", unit="image", delay=5):
+        if (home := writer.home(image_id)) and verdicts.get(image_id, [None])[0] is None:
+            old, verdicts[image_id] = home.regions(image_id), (None, where)
+            with contextlib.suppress(*_DAMAGE):
+                shape = home.width, len(home.provenance.class_names)
+                verdicts[image_id] = _are_equal(old, read().require(shape)), where
+            if home.path != writer.path:
+                home.close()
+    if changed := [where for same, where in verdicts.values() if not same]:
+        raise InputError(
+            f"{writer.path}: holds other features or boxes for {len(changed)} images than the "
+            f"sources give now: {listing(changed, 3)}. Remove it, or choose another --out."
+        )
+
+
+def _are_equal(old: Regions, new: Regions) -> bool:
+    def stored(regions: Regions) -> list[object]:
+        columns = ((getattr(regions, name), dtype) for name, dtype in COLUMNS.items())
+        return [*regions.size, *(v is None or np.asarray(v, t).tobytes() for v, t in columns)]
+
+    return stored(old) == stored(new)
 
 
 class _Ids:
@@ -192,7 +223,9 @@ def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image
             arrays["boxes"] = found["boxes"] if "boxes" in found else found["features"]
         regions = to_regions(arrays)
         classes = arrays["cls_prob"].shape[1] - 1 if "cls_prob" in arrays else 0
-        return _Image(replace(regions, check=zlib.crc32(regions.features.tobytes())), classes)
+        values = regions.features.tobytes()
+        content = Content(short_digest(hashlib.sha256(values).digest()), zlib.crc32(values))
+        return _Image(replace(regions, content=content), classes)
 
     return read
 

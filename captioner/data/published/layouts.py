@@ -15,7 +15,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...storage import limits
-from ..store import FORMAT
+from ..store import FORMAT, open_hdf5
 from .arrays import Arrays, check_array, read_numpy
 
 _NUMPY_SUFFIXES = (".npz", ".npy")
@@ -139,7 +139,7 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
 
     with contextlib.ExitStack() as stack:
         try:
-            file = stack.enter_context(h5py.File(path, "r"))
+            file = stack.enter_context(open_hdf5(path))
             names = list(file)
         except (OSError, RuntimeError) as error:
             raise InputError(f"{path}: not a whole HDF5 file ({error}). Copy it again.") from error

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from captioner.data.batches import Views
 from captioner.errors import InputError
 
@@ -54,16 +52,10 @@ def stored_case(views: Views, image_id: str, file: str, objects: list[Object]) -
                 "out of it. Import features that come with their boxes and the photos' sizes."
             )
 
-    whole = views.stores["primary"].has_whole()
-
-    def one_without(view: str, gone: Collection[int]) -> Array:
-        if view == "iod" or not whole:
-            return drop(features[view], places[view], objects, gone)
-        # The model needs the whole photo's region, and needs it last.
-        cells = drop(features[view][:-1], places[view][:-1], objects, gone)
-        return np.concatenate([cells, features[view][-1:]])
-
     def without(sets: Sequence[Collection[int]]) -> list[Features]:
-        return [{view: one_without(view, gone) for view in places} for gone in sets]
+        return [
+            {view: drop(features[view], places[view], objects, gone) for view in places}
+            for gone in sets
+        ]
 
     return Case(file, objects, features, without)

@@ -78,7 +78,22 @@ def audit_split(
     known = known_objects(instances, images, data.instances, listed)
     located = locate_photos(images, data.images) if data.images else {}
     names = {image.id: image.file or image.id for image in images}
-    captioner = _photo_captioner(checkpoint, model, device) if located and not stored else None
+    # No object can be taken out of the region of the whole photo.
+    needs_photos = (
+        checkpoint.config.model.whole or "whole photo" in checkpoint.views["primary"].description
+    )
+    if needs_photos and not located:
+        raise InputError(
+            f"{model}: its features describe the whole photo, so no object can be taken out of "
+            "them. Give the photos as --images."
+        )
+    captioner = None
+    if needs_photos:
+        if stored:
+            logger.info("Auditing the photos, as each stored one has a region for the whole of it.")
+        captioner = PhotoCaptioner.with_extractors(checkpoint, model, device)
+    elif located and not stored:
+        captioner = _photo_captioner(checkpoint, model, device)
     cases: Iterable[Case | Record]
     if captioner:
         cases = _photo_cases(captioner, [(names[i], located[i], known[i]) for i in names])
@@ -86,11 +101,6 @@ def audit_split(
         from_stores = with_stores(checkpoint, model)
         own.join_stores(from_stores.views, listed, images)
         from_stores.require(images)
-        if from_stores.views.stores["primary"].has_whole():
-            logger.warning(
-                "No object can be taken out of the whole photo's region, so an audit of stored "
-                "features understates every effect. Audit the photos themselves, with --images."
-            )
         place_model(checkpoint.model, choose_device(device))
         cases = (stored_case(from_stores.views, i, names[i], known[i]) for i in names)
     auditor = Auditor(checkpoint, words, instances.class_names)

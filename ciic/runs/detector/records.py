@@ -14,6 +14,7 @@ from captioner.storage.writing import write_json
 from iod.detector import Detector
 from iod.stages import DETECTOR_FILE, Scores, score_detector
 
+from ...views.detector import HOST
 from ...views.photos import load_photo
 
 _STAGES = ("plain", "interventional")
@@ -35,11 +36,14 @@ def current_scores(cfg: CfgNode, finished_before: list[str]) -> dict[str, Scores
     """Each stage's AP, measured again if it is not known to be on the present val boxes."""
     val = [record for name in cfg.DATASETS.TEST[:1] for record in DatasetCatalog.get(name)]
     boxes = [[r.get("source_id"), r.get("annotations")] for r in val]
-    inputs, scores = {"val boxes": value_digest(boxes)}, dict[str, Any]()
+    photos = {"val photos": value_digest(HOST.photo_digests([r["file_name"] for r in val]))}
+    inputs, scores = {"val boxes": value_digest(boxes)} | photos, dict[str, Any]()
     for name in _STAGES:
         folder = Path(cfg.OUTPUT_DIR, name)
         record, path = StageRecord(folder), folder / "ap.json"
-        is_old = name in finished_before and record.read().get("val boxes") != inputs["val boxes"]
+        is_old = name in finished_before and (
+            record.read().get("val boxes") != inputs["val boxes"] or record.changed(photos)
+        )
         comm.synchronize()
         if is_old:
             measured = score_detector(

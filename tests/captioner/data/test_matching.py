@@ -5,10 +5,11 @@ import random
 import pytest
 
 import ciic
-from captioner.data.annotations import make_splits, read_captions, read_splits
+from captioner.data.annotations import read_captions, read_splits
 from captioner.data.captions.images import captioned
 from captioner.data.instances import read_instances
 from captioner.data.matching import Photo, match_photos
+from captioner.data.splits import make_splits
 from captioner.errors import InputError
 from tests.support import boxes_of, save_json
 

@@ -53,12 +53,9 @@ def test_a_local_encoder_travels_in_the_file_and_captions_only_on_request(
     )
     photos = sorted(scenes.images.glob("test_*"))
     expected, by_samples = model.describe(photos), model.caption(photos, consensus="samples")
-    assert cli("export", "--model", run, "--out", out).status == 0
-    assert "training captions" in caplog.text
-    assert (
-        cli("export", "--model", run, "--out", tmp_path / "n.safetensors", "--no-captions").status
-        == 0
-    )
+    assert cli("export", "--model", run, "--out", out, "--with-captions").status == 0
+    assert "whoever gets it can read them" in caplog.text
+    assert cli("export", "--model", run, "--out", tmp_path / "n.safetensors").status == 0
     del model
     gc.collect()
     for gone in (run, folder):

@@ -9,11 +9,7 @@ import pytest
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.data.annotations import read_captions
 from captioner.training.trainer import train
-from tests.support import QUICK_CAPTIONER, save_json
-
-
-def contents(run):
-    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+from tests.support import QUICK_CAPTIONER, contents, save_json
 
 
 def cards(page):
@@ -111,7 +107,7 @@ def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
         if then == "a background class":
             first_release.setattr("captioner.data.instances.only_objects", lambda found, _: found)
         else:
-            first_release.setattr("captioner.data.annotations._HELD_OUT_SHARE", 0.2)
+            first_release.setattr("captioner.data.splits._HELD_OUT_SHARE", 0.2)
         assert fit(*options, *own).status == 0
     for path in list(run.rglob("made_from.json")):
         path.unlink()

@@ -83,11 +83,16 @@ def test_a_new_photo_passes_once_and_gets_its_stored_caption(trained, scenes, mo
 
 
 @pytest.mark.parametrize("more", [[], ["--stored"]])
-def test_audits_work_and_say_when_the_whole_photo_stays(trained, cli, more):
+def test_an_audit_uses_the_photos_as_no_object_leaves_the_whole_region(
+    trained, cli, more, tmp_path
+):
     done = cli("audit", "--model", trained[0].root, "--limit", 2, "--json", *more)
-    assert done.status == 0
+    assert (done.status, done.json["removed_from"]) == (0, "photos")
     assert all(image["caption"] for image in done.json["photos"])
-    assert ("understates" in done.err) == bool(more)
+    run = RunFolder(shutil.copytree(trained[0].root, tmp_path / "run"))
+    save_json(run.data, json.loads(run.data.read_text()) | {"images": "gone"})
+    done = cli("audit", "--model", run.root, "--limit", 2, "--json", *more)
+    assert (done.status, done.out, "Give the photos as --images" in done.err) == (2, "", True)
 
 
 def test_train_iod_and_extract_share_one_pass(scenes, cli, tmp_path, monkeypatch):
@@ -111,13 +116,14 @@ def test_train_iod_and_extract_share_one_pass(scenes, cli, tmp_path, monkeypatch
     assert "IOD.ENCODER.FINGERPRINT changed" in done.err
 
 
-def test_without_boxes_the_preset_is_grounded_in_the_captions(scenes, cli, tmp_path):
+def test_without_boxes_the_default_preset_is_grounded_in_the_captions(scenes, cli, tmp_path):
     save_encoder(tmp_path / "eye")
-    fit = ["fit", *data_of(scenes), "--preset", "siglip", "--out", tmp_path / "run"]
+    fit = ["fit", *data_of(scenes), "--out", tmp_path / "run"]
     settings = [each for each in SMALL if not each.isupper()]
     assert cli(*fit, f"primary.backbone={tmp_path / 'eye'}", *settings).status == 0
     saved = torch.load(tmp_path / "run/captioner/xe/best.pt", weights_only=True)
     assert saved["weights"]["evidence.weight"].shape == (80, 24)
+    assert saved["config"]["decode"]["consensus"] == "both"
 
 
 def test_tokens_wait_for_the_detector_and_go_photo_by_photo(scenes, cli, tmp_path, monkeypatch):
