@@ -1,7 +1,7 @@
 """Time a whole `ciic demo` or `ciic fit`, and print its memory and scores as JSON.
 
 python benchmarks/end_to_end.py demo --out runs/demo
-python benchmarks/end_to_end.py fit --captions F --instances F --images DIR --out runs/small
+python benchmarks/end_to_end.py fit --captions F --instances F --images DIR --out runs/siglip
 """
 
 import argparse

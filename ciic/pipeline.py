@@ -107,13 +107,13 @@ def run_stages(
     device = str(choose_device(config.device))
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
-    photos = locate_photos(every(make_splits(read.images, captions, warn=logger.debug)), images)
+    locate_photos(every(make_splits(read.images, captions, warn=logger.debug)), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
     seen = origin.checkpoint.seen or frozenset() if origin else seen_before(config)
     with _offering_from(run):
         splits, labelled_by = checked_splits(read, data, run, config, seen)
-        photos = {image.id: photos[image.id] for image in held_out_first(splits)}
+        photos = locate_photos(held_out_first(splits), images)
         # Before its first stage, a fine-tuning has no copy of its starting model yet.
         for stage in config.stages() if not origin or run.models() or run.start.exists() else ():
             check_stage(config, stage, splits, photo_contents(photos))

@@ -68,7 +68,7 @@ def model_input(photo: Pixels, channel_order: str) -> Tensor:
 
 
 def augmentations(cfg: CfgNode, *, is_train: bool) -> list[T.Augmentation]:
-    """detectron2's resize, and any crop and flip. An encoder gets the same square as in the primary view."""
+    """detectron2's resize, crop and flip. An encoder gets the same square as the primary view."""
     chosen: list[T.Augmentation] = detection_utils.build_augmentation(cfg, is_train)
     if cfg.IOD.ENCODER.NAME:
         chosen[0] = T.Resize(cfg.IOD.ENCODER.SIZE, cfg.IOD.ENCODER.RESAMPLE)

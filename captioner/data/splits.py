@@ -75,7 +75,7 @@ def _photos(images: Sequence[CaptionedImage], contents: Contents) -> dict[str, s
     photos, first = {}, dict[int, str]()
     for image in sorted(images, key=lambda image: image.id):
         name = name_of(image) or image.id
-        name, digest = coco_number(name) or name, contents.get(image.id, UNKNOWN).digest
+        digest = contents.get(image.id, UNKNOWN).digest
         photos[image.id] = first.setdefault(digest, name) if digest else name
     return photos
 
@@ -93,13 +93,15 @@ def _hold_out(
         (image.id for image in images if image.split == source),
         key=lambda i: hashlib.sha256(i.encode(errors="surrogatepass")).digest(),
     )
-    # Some systems do not tell letter cases apart.
-    count = round(len({photos[i].lower() for i in ids}) * _HELD_OUT_SHARE)
-    order = list(dict.fromkeys(photos[i].lower() for i in ids if photos[i] not in barred))
+    # Names that may be one photo's stay together too, which costs nothing if they are not.
+    groups = {i: coco_number(name) or name.lower() for i, name in photos.items()}
+    count = round(len({groups[i] for i in ids}) * _HELD_OUT_SHARE)
+    closed = {groups[i] for i in ids if photos[i] in barred}
+    order = list(dict.fromkeys(groups[i] for i in ids if groups[i] not in closed))
     count = max(1, min(_HELD_OUT_MOST, count, len(order) // len(splits)))
     held_out = {i: name for k, name in enumerate(splits) for i in order[k * count :][:count]}
     return [
-        replace(image, split=held_out.get(photos[image.id].lower(), "train"))
+        replace(image, split=held_out.get(groups[image.id], "train"))
         if image.split == source
         else image
         for image in images

@@ -215,10 +215,10 @@ class FeatureStore:
         row = self._rows[image_id]
         with self._reading():
             values: NDArray[Any] = self._open()[name][self._offsets[row] : self._offsets[row + 1]]
-            sum_ = None if self._sums is None else self._sums[row, list(COLUMNS).index(name)]
-            if zlib.crc32(values) != sum_:
+            sums = None if self._sums is None else self._sums[row]
+            if sums is None or zlib.crc32(values) != sums[list(COLUMNS).index(name)]:
                 if not np.isfinite(values).all():
                     raise ValueError(f"the {name} of image {image_id} hold NaN or infinity")
-                if sum_ is not None:
+                if sums is not None:
                     raise ValueError(f"the {name} of image {image_id} do not match their checksum")
         return values[:most]

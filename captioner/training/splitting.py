@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checkpoint import STAGES, Checkpoint
+from ..checkpoint import FROM_XE, STAGES, Checkpoint
 from ..config import Config
 from ..data.annotations import CaptionedImage, read_captions
 from ..data.contents import Content, marks_of
@@ -18,11 +18,13 @@ from ..errors import InputError
 from ..storage.reading import read_json
 
 
-def stored_splits(config: Config) -> Splits:
+def stored_splits(config: Config, stage: str) -> Splits:
     """By the same rule as in `ciic fit`. With `data.partial`, only the photos that are done."""
     data, out = config.data, Path(config.out)
-    contents = stored_contents(Path(data.primary))
-    splits = make_splits(read_captions(data.captions), data.captions, contents, seen_before(config))
+    contents, seen = stored_contents(Path(data.primary)), seen_before(config)
+    if stage == "scst" and not config.scst.init and (out / FROM_XE).is_file():
+        seen |= Checkpoint.load(out / FROM_XE).seen or frozenset()
+    splits = make_splits(read_captions(data.captions), data.captions, contents, seen)
     if not data.partial:
         return splits
     needs_iod = config.model.uft or config.model.intervention != "none"

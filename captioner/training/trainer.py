@@ -43,7 +43,7 @@ def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict
     """
     with join_group(config.device) as group, contextlib.ExitStack() as stack:
         require_shared(Path(config.out), group.gather, leads=group.leads)
-        splits = splits or group.from_leader(lambda: stored_splits(config))
+        splits = splits or group.from_leader(lambda: stored_splits(config, stage))
         group.from_leader(lambda: stack.enter_context(lock_folder(Path(config.out))))
         return Trainer(config, stage, splits, group).run()
 

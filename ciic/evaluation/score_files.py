@@ -7,7 +7,6 @@ from typing import Any
 
 from captioner.data.annotations import CaptionedImage, read_captions
 from captioner.data.captions.folders import walk_photos
-from captioner.data.captions.images import UNSPACED
 from captioner.data.instances import read_instances
 from captioner.data.matching import Photo
 from captioner.data.results import by_image, read_results
@@ -98,14 +97,6 @@ class Scorer:
         return results
 
     def score(self, results: Mapping[str, str]) -> Evaluation:
-        theirs = (text for image_id in results for text in self.references.get(image_id, ()))
-        for what, texts in (("results", results.values()), ("references", theirs)):
-            if count := sum(map(bool, map(UNSPACED.search, texts))):
-                logger.warning(
-                    "%d of the %s have no spaces between their words, so their scores mean "
-                    "nothing. Put results and references through one word segmenter first.",
-                    *(count, what),
-                )
         return evaluate(
             results,
             self.references,

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-import ciic
 from captioner.config import load_config
 from captioner.data.annotations import photo_folder, read_caption_file, read_images
 from captioner.errors import InputError
@@ -85,11 +84,6 @@ def test_what_is_left_out_is_counted(tmp_path, caplog):
     table(tmp_path, "image,caption\n# a.jpg,A\nb.jpg,#REF!\nb.jpg,NaN\n")
     assert "Left out 1 lines that start with '# '" in caplog.text
     assert "Left out 2 missing values" in caplog.text
-
-
-def test_text_without_spaces_is_not_scored_in_silence(caplog):
-    ciic.score({1: "\u767d\u3044\u72ac" * 3}, {1: ["\u767d\u3044 \u72ac"]})
-    assert "1 of the results have no spaces" in caplog.text
 
 
 def test_textcaps_gives_each_caption_once(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import ciic
 from captioner.data.annotations import read_captions, read_splits
 from captioner.data.captions.images import captioned
+from captioner.data.contents import Content
 from captioner.data.instances import read_instances
 from captioner.data.matching import Photo, match_photos
 from captioner.data.splits import make_splits
@@ -101,7 +102,7 @@ def test_a_name_listed_twice_keeps_all_its_boxes_or_is_refused(tmp_path):
 
 def test_a_drawn_split_keeps_a_photo_and_its_copies_together():
     images = [captioned(str(n), f"{n % 30}.jpg", "", ["a dog"]) for n in range(90)]
-    splits = make_splits(images, "f", {str(n): str(n - 15) for n in range(90) if n % 30 >= 15})
+    splits = make_splits(images, "f", {str(n): Content(1 + n % 15, 0) for n in range(90)})
     photos = [{int(image.id) % 15 for image in part} for part in splits.values()]
     assert list(map(len, photos)) == [11, 2, 2]
 

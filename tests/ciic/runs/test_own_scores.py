@@ -11,6 +11,7 @@ import torch
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_captions
+from captioner.data.captions.images import captioned
 from captioner.data.splits import make_splits
 from captioner.training.resuming import changed_settings
 from ciic.runs.folder import STARTER, RunFolder
@@ -118,6 +119,12 @@ def as_earlier_release(store):
         del file["digests"], file["sums"], file.attrs["checksum"]
 
 
+def test_equal_numbers_in_two_folders_are_two_photos():
+    names = [f"{split}/{n:012}.jpg" for split in ("train", "val", "test") for n in range(3)]
+    images = [captioned(name, name, name.partition("/")[0], ["a dog"]) for name in names]
+    assert list(map(len, make_splits(images, "c").values())) == [3, 3, 3]
+
+
 def test_a_files_own_splits_lose_the_training_copies_of_held_out_photos(cli, copies, tmp_path):
     names = ["test", "val", *["train"] * 28]
     rows = "".join(f"{n}.png,a thing,{name}\n" for n, name in enumerate(names))
@@ -174,6 +181,9 @@ def test_a_start_from_a_checkpoint_is_not_validated_on_its_photos(cli, scenes, t
     train = ["train", "--stage", "xe", "--config", "tiny", *SHORT, init, f"data.captions={moved}"]
     train += [f"data.primary={tmp_path}/a/features/primary.h5", "data.iod=null", "model.uft=false"]
     assert cli(*train, f"out={tmp_path}/c").status == 0
+    scst = ["train", "--stage", "scst", f"out={tmp_path}/a/captioner", "scst.max_steps=1"]
+    assert cli(*scst, f"data.captions={moved}").status == 0
+    assert split_of(tmp_path / "a/captioner")["val"] == split_of(tmp_path / "a")["val"]
     for name in ("val", "test"):
         assert (
             split_of(tmp_path / "a")[name]
