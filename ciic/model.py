@@ -15,7 +15,8 @@ from .hallucination.audit.cases import photo_case
 from .hallucination.audit.objects import given_objects
 from .hallucination.audit.words import Auditor
 from .views.extraction import BATCH_SIZE, batched
-from .views.photos import Pixels, load_photo, to_pixels
+from .views.photos import Pixels, load_photo
+from .views.pixels import to_pixels
 
 Photo = str | Path | Image.Image
 

@@ -1,4 +1,4 @@
-"""Caption files in any format, recognised by content."""
+"""The one reader of captions, references and results. A format is recognised by content."""
 
 import re
 from collections import Counter
@@ -9,12 +9,15 @@ from typing import Any
 
 from ..errors import InputError, listing
 from ..storage.reading import first_bytes, json_records, read_text
-from .captions.cells import LeftOut
 from .captions.datasets import read_dataset, read_textcaps
-from .captions.folders import read_text_files
+from .captions.folders import files_ending
 from .captions.images import CaptionedImage, CaptionFile, known_split
-from .captions.parquet import parquet_files, read_parquet, unpack_photos
-from .captions.records import find_fields, gather
+from .captions.keys import USUAL, Keys, NoFields
+from .captions.nested import records_in
+from .captions.packed import Keep, unpack
+from .captions.parquet import read_parquet
+from .captions.records import read_records
+from .captions.sidecars import read_beside, read_shards
 from .captions.spreadsheets import read_workbook
 from .captions.tables import read_table
 from .splits import make_splits
@@ -22,42 +25,51 @@ from .splits import make_splits
 _METADATA = ("metadata.jsonl", "metadata.csv")
 
 
-def read_captions(path: str | Path) -> list[CaptionedImage]:
+def read_captions(path: str | Path, keys: Keys = USUAL) -> list[CaptionedImage]:
     """The images of a caption file, in file order."""
-    images = read_images(path)
+    images = read_images(path, keys)
     if not any(image.captions for image in images):
         raise InputError(f"{path}: holds no captions. Check that it is the caption file.")
     return images
 
 
-def read_images(path: str | Path) -> list[CaptionedImage]:
+def read_images(path: str | Path, keys: Keys = USUAL) -> list[CaptionedImage]:
     """As `read_captions`, but the file may list images alone, as COCO's image-info files do."""
-    return read_caption_file(Path(path)).images
+    return read_caption_file(Path(path), keys).images
 
 
-def read_caption_file(path: Path) -> CaptionFile:
+def read_caption_file(path: Path, keys: Keys = USUAL, keep: Keep | None = None) -> CaptionFile:
+    """`keep` is given each photo that lies inside."""
+    # A pipe can be read only once.
+    start = first_bytes(path, 262) if path.is_file() else b""
     if path.is_dir():
-        found = _read_folder(path)
-    elif (start := first_bytes(path, 4)) == b"PAR1":
-        found = read_parquet([path])
-    elif start == b"PK\3\4":
-        found = read_workbook(path)
-    elif re.match(r'\s*(\{\s*["}]|\[\s*[]["{\d]|[{[]\s*$)', text := read_text(path)):
+        found = _read_folder(path, keys, keep)
+    elif start.startswith(b"PAR1"):
+        found = read_parquet([path], keys, keep)
+    elif start.startswith(b"PK\3\4"):
+        found = read_workbook(path, keys)
+    elif start[257:] == b"ustar":
+        found = read_shards([path], keys, keep)
+    elif re.match(r"""\s*(\{\s*['"}]|\[\s*[]["{\d]|[{[]\s*$)""", text := read_text(path)):
         records = json_records(text, path)
         del text
-        found = _read_json(records, path)
+        found = _read_json(records, path, keys)
     else:
-        found = read_table(text, path)
+        found = read_table(text, path, keys) if text.strip() else CaptionFile("table", [])
+    if keys.role == "results":
+        return found
     refuse_repeats([image.id for image in found.images], path)
     if not found.images:
         raise InputError(f"{path}: holds no captions and no images. Check the path.")
     return _with_folder_splits(found)
 
 
-def photo_folder(read: CaptionFile, path: Path, given: Path | None) -> Path:
+def photo_folder(read: CaptionFile, path: Path, given: Path | None, keys: Keys = USUAL) -> Path:
     """Where a caption file's photos lie. Those inside it are unpacked to the cache."""
     if read.holds_photos:
-        return unpack_photos(parquet_files(path))
+        suffix = ".parquet" if read.format == "Parquet" else ".tar"
+        files = files_ending(path, suffix) if path.is_dir() else [path]
+        return unpack(files, lambda keep: read_caption_file(path, keys, keep))
     if given is None and not path.is_dir():
         raise InputError(f"{path}: holds no photos. Give their folder as --images.")
     return given or path
@@ -73,43 +85,58 @@ def refuse_repeats(ids: Sequence[str], path: str | Path) -> None:
         raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
 
 
-def _read_json(records: list[tuple[str, Any]], path: Path) -> CaptionFile:
+def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> CaptionFile:
     whole = records[0][1] if len(records) == 1 else None
-    if isinstance(whole, dict) and ("images" in whole or "annotations" in whole):
-        return read_dataset(whole, path)
-    if isinstance(whole, dict) and isinstance(whole.get("data"), list):
-        if any(isinstance(entry, dict) and "caption_str" in entry for entry in whole["data"][:1]):
+    if isinstance(whole, dict):
+        names = ("images", "annotations", "data")
+        image, note, entry = (_first(whole.get(name)) for name in names)
+        is_coco = "annotations" in whole and ("images" in whole or "image_id" in note)
+        is_listing = "images" in whole and ("filename" in image or not _has_captions(whole, image))
+        if (is_coco or is_listing) and not (keys.photo and is_coco and "images" not in whole):
+            return read_dataset(whole, path, keys)
+        if "caption_str" in entry and not keys.caption:
             return read_textcaps(whole, path)
-        whole = whole["data"]
-    if isinstance(whole, list):
-        records = [(f"{path}, record {number}", entry) for number, entry in enumerate(whole)]
-    names = {name: None for _, record in records if isinstance(record, dict) for name in record}
-    if not (fields := find_fields(list(names), str(path))):
-        raise InputError(
-            f"{path}: neither Karpathy nor COCO captions, nor records with 'file_name' and "
-            "'caption' or 'text'. docs/data.md shows the formats."
-        )
-    images = gather(records, fields, left_out := LeftOut())
-    return CaptionFile(
-        "JSON records", images, [f"Read {fields.describe()}.", *left_out.notes(path)]
+        if image:
+            records = [(str(path), whole["images"])]
+    return read_records("JSON records", records_in(records, path, keys), path, keys)
+
+
+def _first(value: Any) -> dict[str, Any]:
+    return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
+
+
+def _has_captions(whole: dict[str, Any], image: dict[str, Any]) -> bool:
+    """Whether "images" lists records with captions, or is one record's photos."""
+    return not {"caption", "captions", "messages", "conversations"}.isdisjoint({*image, *whole})
+
+
+def _read_folder(folder: Path, keys: Keys, keep: Keep | None) -> CaptionFile:
+    files = [file for name in _METADATA for part in ("", "*/") for file in folder.glob(part + name)]
+    if files:
+        return _read_metadata(folder, files, keys)
+    # A downloader leaves a Parquet log beside its photos or shards.
+    fault = None
+    try:
+        if tables := files_ending(folder, ".parquet"):
+            return read_parquet(tables, keys, keep)
+    except NoFields as error:
+        fault = error
+    if found := read_beside(folder, keys):
+        return found
+    if shards := files_ending(folder, ".tar"):
+        return read_shards(shards, keys, keep)
+    raise fault or InputError(
+        f"{folder}: holds no {' or '.join(_METADATA)}, no Parquet files or tar shards, and no .txt "
+        "beside a photo. Give the caption file."
     )
 
 
-def _read_folder(folder: Path) -> CaptionFile:
+def _read_metadata(folder: Path, files: list[Path], keys: Keys) -> CaptionFile:
     """Hugging Face's layout: a metadata file in the folder, or one in each split's subfolder."""
-    files = [file for name in _METADATA for part in ("", "*/") for file in folder.glob(part + name)]
-    if not files:
-        tables = parquet_files(folder)
-        if found := read_parquet(tables) if tables else read_text_files(folder):
-            return found
-        raise InputError(
-            f"{folder}: holds no {' or '.join(_METADATA)}, no Parquet files, and no .txt beside a "
-            "photo. Give the caption file."
-        )
     images = []
     for file in sorted(files):
         prefix = "" if file.parent == folder else f"{file.parent.name}/"
-        for image in read_images(file):
+        for image in read_images(file, keys):
             image_id = prefix + image.id if image.id == image.file else image.id
             split = image.split or known_split(prefix[:-1]) or ""
             images.append(replace(image, id=image_id, file=prefix + image.file, split=split))

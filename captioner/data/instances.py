@@ -12,6 +12,7 @@ from .boxes.coco import read_coco
 from .boxes.images import BoxedImage, BoxFile
 from .boxes.voc import read_voc
 from .boxes.yolo import find_class_list, read_yolo
+from .captions.folders import files_ending
 from .matching import match_photos, name_of
 
 logger = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def _joined(entries: Sequence[BoxedImage]) -> BoxedImage:
 def read_instances(path: str | Path, *, boxes: bool = True) -> Instances:
     """Read a COCO file or a folder of `instances_*.json`, or a YOLO or Pascal VOC data set.
 
-    Without `boxes` only the classes are read, so a COCO file needs no boxes, sizes or file names.
+    Without `boxes` only the classes are read, so a COCO file needs no boxes or sizes.
     """
     found = only_objects(_read(Path(path), boxes), path)
     return Instances(found.class_names, found.images, str(path), found.labelled_by)
@@ -103,7 +104,7 @@ def _read(path: Path, boxes: bool) -> BoxFile:
                 raise InputError(f"{file}: its categories differ from those of {files[0]}.")
         models = ", ".join(sorted({part.labelled_by for part in parts} - {""}))
         return parts[0]._replace(images=[i for p in parts for i in p.images], labelled_by=models)
-    if files := sorted(path.rglob("[!.]*.[xX][mM][lL]")) if path.is_dir() else [path]:
+    if files := files_ending(path, ".xml") if path.is_dir() else [path]:
         return _checked(read_voc(files, path if path.is_dir() else path.parent, boxes), path, boxes)
     if class_list := find_class_list(path):
         return read_yolo(path, class_list)

@@ -10,10 +10,24 @@ from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from ..errors import InputError, listing
-from .captions.images import PHOTO_SUFFIXES, coco_number, known_split, photo_key, relative_path
+from .captions.images import (
+    PHOTO_SUFFIXES,
+    coco_number,
+    known_split,
+    named_split,
+    photo_key,
+    relative_path,
+)
 
 _LABEL_STUDIO = re.compile(r"^[0-9a-f]{8}-")
 _ROBOFLOW = re.compile(r"_([a-z]{3,4})\.rf\.[0-9a-z]+\.[a-z]+$")
+
+# Folders that only hold the photos, and say nothing of which they are.
+_HOLDER = re.compile(
+    r".*(image|img|photo|pic(ture)?s?$|dataset|upload|download).*|data|files?|media|raw|tmp|\.+|.:|"
+)
+# More names than this, each of which could be any other, are refused unseen.
+_MOST_PAIRS = 1_000_000
 
 Key = Callable[[str], str | None]
 
@@ -92,20 +106,37 @@ def _pair_ids(ours: Sequence[Entry], theirs: Sequence[Entry], source: object) ->
         lambda entry: coco_number(entry.file or entry.id) or (None if name_of(entry) else entry.id),
         lambda entry: re.sub(r"^0+(?=\d+$)", "", photo_key(name_of(entry) or entry.id)),
     ]
-    results = []
-    for read in readings:
+
+    def pair(read: Callable[[Entry], str | None]) -> list[list[int]]:
         keys = list(map(read, theirs))
         places = _group(range(len(theirs)), keys.__getitem__)
-        results.append([places.get(read(entry) or "", []) for entry in ours])
+        return [places.get(read(entry) or "", []) for entry in ours]
+
+    results = list(map(pair, readings))
+    numbered = any(getattr(entry, "number", "") for side in (ours, theirs) for entry in side)
+    if numbered:
+        results.append(pair(lambda entry: getattr(entry, "number", "") or entry.id))
+    if not any(map(any, results)):
+        return pair(_last_number)
     fits = [sum(map(bool, result)) for result in results]
-    if fits[0] == fits[1] == max(fits):
-        for entry, by_id, by_number in zip(ours, *results[:2], strict=True):
-            if by_id and by_number and set(by_id).isdisjoint(by_number):
-                raise InputError(
-                    f"{source}: {entry.id} is one photo's id, and the number in another's COCO "
-                    "file name. Give file names in both files."
-                )
+    rivals = [(0, 1, "one photo's id, and the number in another's COCO file name")]
+    rivals += [(2, 3, "one photo's running number, such as imgid, and another's name")] * numbered
+    for one, other, what in rivals:
+        if fits[one] == fits[other] == max(fits):
+            for entry, a, b in zip(ours, results[one], results[other], strict=True):
+                if a and b and set(a).isdisjoint(b):
+                    remedy = ", or say --reference-photo-key imgid or filename" * (one > 0)
+                    raise InputError(
+                        f"{source}: {entry.id} is {what}. Give file names in both files{remedy}."
+                    )
     return results[fits.index(max(fits))]
+
+
+def _last_number(entry: Entry) -> str | None:
+    """139 for IMG_0139.jpg, and for the id 139."""
+    name = name_of(entry)
+    found = re.search(r"\d+$", photo_key(name)) if name else re.fullmatch(r"\d+", entry.id)
+    return found[0].lstrip("0") or "0" if found else None
 
 
 def _pair_names(ours: set[str], theirs: set[str], source: object) -> dict[str, str]:
@@ -122,8 +153,8 @@ def _pair_names(ours: set[str], theirs: set[str], source: object) -> dict[str, s
                 groups[key(name)][side].append(name)
         groups.pop(None, None)
         for left, right in groups.values():
-            fitting = [(a, b) for a in left for b in right if not _elsewhere(a, b, *folders)]
-            if any(len(set(side)) < len(fitting) for side in zip(*fitting, strict=True)):
+            fitting = _one_to_one(left, right, folders)
+            if fitting is None:
                 raise InputError(
                     f"{source}: cannot tell which of {listing(right, 3)} goes with which of "
                     f"{listing(left, 3)}. Give each photo the same path in both files."
@@ -133,6 +164,37 @@ def _pair_names(ours: set[str], theirs: set[str], source: object) -> dict[str, s
                 ours.remove(a)
                 theirs.remove(b)
     return pairs
+
+
+def _one_to_one(
+    ours: list[str], theirs: list[str], folders: list[set[str]]
+) -> list[tuple[str, str]] | None:
+    """The pairs among names that compare equal. None if a name has two partners."""
+    if not (ours and theirs):
+        return []
+    homes = _group(range(len(theirs)), lambda k: _home(theirs[k]))
+    pairs, tried = dict[int, str](), 0
+    for name in ours:
+        home = _home(name)
+        places = [*homes.get(home, ()), *homes.get("", ())] if home else range(len(theirs))
+        found = [k for k in places if not _elsewhere(name, theirs[k], *folders)]
+        tried += len(places)
+        if found[1:] or (found and found[0] in pairs) or tried > _MOST_PAIRS + len(ours):
+            return None
+        pairs |= dict.fromkeys(found, name)
+    return [(name, theirs[k]) for k, name in pairs.items()]
+
+
+def _home(name: str) -> str:
+    """The folder that is part of a photo's name, as cats/ is of cats/1.jpg, or ""."""
+    *_, folder, last = f"/{name}".split("/")
+    # No two photos share such a name, wherever they lie.
+    is_unique = coco_number(last) or re.search(
+        r"[1-9]\d{8}|(?=[a-f]*\d)(?=\d*[a-f])[\da-f]{8}", last
+    )
+    if is_unique or _HOLDER.fullmatch(folder := _plain(folder)):
+        return ""
+    return named_split(folder) or folder
 
 
 def _ways_to_compare(depth: int, any_paired: Callable[[], bool]) -> Iterator[tuple[Key, Key]]:
@@ -185,6 +247,6 @@ def _elsewhere(ours: str, theirs: str, our_folders: set[str], their_folders: set
         if all(splits):
             if splits[0] != splits[1]:
                 return True
-        elif a != b:
+        elif _plain(a) != _plain(b):
             return a in their_folders or b in our_folders
     return False

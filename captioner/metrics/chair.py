@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, listing
-from ..objects.classes import coco_classes
+from ..objects.classes import coco_classes, coco_words, wider_classes
 from ..objects.finder import MentionFinder
 from ..objects.words import Mention
 from .chair_original import OriginalRules
@@ -25,10 +25,12 @@ class ObjectCheck(NamedTuple):
     mentioned: list[Mention]
     # The image's instance classes, and the objects that its references name.
     present: frozenset[str]
+    # Classes that are no invention either, as "person" where a man is present.
+    implied: frozenset[str] = frozenset()
 
     @property
     def hallucinated(self) -> list[Mention]:
-        return [mention for mention in self.mentioned if mention.name not in self.present]
+        return [each for each in self.mentioned if each.name not in self.present | self.implied]
 
 
 class Chair:
@@ -54,6 +56,9 @@ class Chair:
                 listing(self.rules.unlisted),
             )
         labelled = set(map(self.rules.class_of, class_names))
+        self._has_kinds = (rules, synonyms) == ("corrected", None) and any(
+            wider_classes(name) & labelled for name in labelled
+        )
         # Those that only their own name can name.
         self._bare = labelled - set(coco_classes()) if synonyms is None else set()
         if class_names and (unlabelled := sorted(set(self.rules.words.values()) - labelled)):
@@ -78,7 +83,12 @@ class Chair:
     def check(self, image_id: str, caption: str, references: Sequence[str]) -> ObjectCheck:
         present = {self.rules.class_of(name) for name in self.objects[image_id]}
         present.update(found.name for text in references for found in self.rules.mentions(text))
-        return ObjectCheck(self.rules.mentions(caption), frozenset(present))
+        mentions, implied = self.rules.mentions(caption), set[str]()
+        if self._has_kinds:
+            implied.update(*map(wider_classes, present))
+            # Such sets box many a man only as a person.
+            implied |= {each.name for each in mentions if coco_words().get(each.name) in present}
+        return ObjectCheck(mentions, frozenset(present), frozenset(implied))
 
 
 def tally_objects(checks: Sequence[ObjectCheck]) -> list[Tally]:

@@ -32,6 +32,42 @@ _OTHER_NAMES |= {"computer mouse": "mouse", "computer keyboard": "keyboard", "sk
 _OTHER_NAMES |= {"remote control": "remote", "microwave oven": "microwave", "cattle": "cow"}
 
 
+# These labels do not name COCO's class of that word.
+_OTHER_SENSES = {("orange", "color"), ("orange", "colour"), ("kite", "bird"), ("mouse", "animal")}
+_OTHER_SENSES |= {("keyboard", "musical"), ("keyboard", "instrument"), ("chicken", "food")}
+
+_GROUPS = {
+    "animal": (
+        "bird",
+        "cat",
+        "dog",
+        "horse",
+        "sheep",
+        "cow",
+        "elephant",
+        "bear",
+        "zebra",
+        "giraffe",
+    ),
+    "vehicle": ("bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat"),
+    "furniture": ("chair", "couch", "bed", "dining table", "bench"),
+    "fruit": ("banana", "apple", "orange"),
+    "vegetable": ("broccoli", "carrot"),
+    "food": (
+        "banana",
+        "apple",
+        "orange",
+        "broccoli",
+        "carrot",
+        "sandwich",
+        "hot dog",
+        "pizza",
+        "donut",
+        "cake",
+    ),
+}
+
+
 def read_classes(path: Path) -> WordList:
     return read_word_list(path, lambda line: list(map(plain, re.split("[,;\t]", line))))
 
@@ -51,6 +87,25 @@ def everyday_things() -> dict[str, bool]:
     lines = read_text(_HERE / "other_objects.txt").splitlines()
     names = (name for line in lines if not line.startswith("#") for name in line.split(", "))
     return {name.lstrip("*"): name[0] == "*" for name in names}
+
+
+def names_of(label: str) -> list[str]:
+    """What a class is called, the main name first, out of a label as large data sets write it.
+
+    Such as car_(automobile), Monitor/TV, "tabby, tabby cat" or dog.n.01.
+    """
+    label = re.sub(r"^n\d{8}[ _]+|\.[nav]\.\d+$", "", label.strip())
+    sense = re.fullmatch(r"(.+?)[ _]*\((.*)\)", label)
+    names = list(filter(None, map(plain, re.split("[/,;]", sense[1] if sense else label))))
+    if sense and (names[0], plain(sense[2])) in _OTHER_SENSES:
+        return [plain(f"{sense[2]} {names[0]}")]
+    return names or [plain(label)]
+
+
+def wider_classes(name: str) -> set[str]:
+    """What a thing of this class is too: a man is a person, and a taxi a car and a vehicle."""
+    coco = "person" if name.startswith("human ") else coco_words().get(name, name)
+    return {coco, *(group for group, members in _GROUPS.items() if coco in members)} - {name}
 
 
 def own_words(names: set[str]) -> WordList:

@@ -9,6 +9,7 @@ from .classes import (
     coco_classes,
     everyday_things,
     fixed_phrases,
+    names_of,
     own_words,
     read_classes,
     with_plurals,
@@ -56,8 +57,19 @@ class _Terms(dict[str, list[tuple[list[str], str]]]):
 
 class MentionFinder:
     def __init__(self, class_names: Iterable[str], synonyms: Path | None = None) -> None:
-        names = {plain(name) for name in class_names} - {""}
-        self.words = own_words(names) if synonyms is None else read_classes(synonyms)
+        self.words = read_classes(synonyms) if synonyms else {}
+        # A word list may have a label just as it is written.
+        known = {n: [plain(n)] if plain(n) in self.words else names_of(n) for n in class_names}
+        # Of Monitor/TV, the name that COCO has.
+        self._main = {
+            label: min(each, key=lambda name: name not in coco_classes())
+            for label, each in known.items()
+        }
+        names = set(self._main.values()) - {""}
+        if synonyms is None:
+            own = own_words(names)
+            others = {w: own[self._main[n]] for n, each in known.items() for w in each if w}
+            self.words = others | own
         self.unlisted = sorted(names - self.words.keys())
         self.words |= {name: name for name in self.unlisted}
         self._terms = _Terms(fixed_phrases(self.words) | self.words)
@@ -72,7 +84,7 @@ class MentionFinder:
         return finder
 
     def class_of(self, name: str) -> str:
-        return self.words.get(plain(name), name)
+        return self.words.get(self._main.get(name) or plain(name), name)
 
     def terms(self) -> Iterator[tuple[list[str], str]]:
         """Each word or phrase with its class, which is "" for a phrase that names nothing."""

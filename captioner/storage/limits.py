@@ -3,6 +3,8 @@
 PIXELS = 150_000_000
 CAPTION_CHARACTERS = 10_000
 UPLOAD_BYTES = 50_000_000
+# Requests that the endpoint holds at once, and how long an upload may pause.
+OPEN_REQUESTS, STALL_SECONDS = 64, 30
 REGIONS = 4096
 FEATURE_WIDTH = 16_384
 WEIGHTS = 1_000_000_000

@@ -1,6 +1,5 @@
 """Reading users' text and JSON files."""
 
-import contextlib
 import json
 import logging
 import re
@@ -31,10 +30,18 @@ def encoding_of(content: bytes) -> str:
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line ending as a newline."""
-    content = first_bytes(path, -1)
+    return decode(first_bytes(path, -1), path)
+
+
+def decode(content: bytes, path: Path) -> str:
     try:
         text = content.decode(encoding := encoding_of(content))
     except UnicodeDecodeError as error:
+        if b"\0" in content[:4096]:
+            raise InputError(
+                f"{path}: is a binary file, and no text. If it is an archive, unpack it. "
+                "docs/data.md shows the formats."
+            ) from error
         raise InputError(
             f"{path}: not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8; from a "
             "spreadsheet, as CSV UTF-8."
@@ -103,14 +110,21 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
 
 def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
     """Parse JSON or JSON Lines into (location, value) pairs. Plain JSON gives one pair."""
-    # A first line that is a whole object, with more to come.
-    if not re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\S", text):
+    try:
         return [(str(path), _parse(text, path))]
-    with contextlib.suppress(InputError):
-        return [(str(path), _parse(text, path))]
+    except InputError as error:
+        if getattr(error.__cause__, "msg", "") != "Extra data" or text.lstrip()[0] != "{":
+            raise
+    # Objects on a line each or, if they are indented, each from the start of a line.
+    is_indented = not re.match(r"\s*\{[^\n]*\}[ \t]*\n", text)
+    records, line = [], 1
     # Not `splitlines`: a JSON string may hold U+2028.
-    lines = enumerate(text.split("\n"), 1)
-    return [(f"{path}, line {n}", _parse(line, path, n)) for n, line in lines if line.strip()]
+    for part in re.split(r"(?<=\})(?=\s*\n\{)|(?<=\n\})(?=\{)" if is_indented else "(?<=\n)", text):
+        if part.strip():
+            start = line + part[: part.index(part.lstrip()[0])].count("\n")
+            records.append((f"{path}, line {start}", _parse(part.rstrip(), path, line)))
+        line += part.count("\n")
+    return records
 
 
 def _parse(

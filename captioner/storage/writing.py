@@ -1,6 +1,7 @@
 """Atomic writes: a kill or a full disk leaves the old file intact."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..errors import InputError
+from .outputs import replacing, require_own
 
 
 class WriteError(OSError):
@@ -21,7 +23,10 @@ def atomic_write(path: Path, *, sync: bool = True, shared: bool = False) -> Iter
     Without `sync` it is faster, but a power cut may empty the file. With `shared`, other processes
     may write the same one meanwhile.
     """
-    partial = path.with_name(f"{path.name}{f'.{os.getpid()}' * shared}.partial")
+    # A name that is near the longest allowed has no room for more.
+    name = os.fsencode(path.name)
+    stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    partial = path.with_name(f"{stem}{f'.{os.getpid()}' * shared}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove(partial)
@@ -29,7 +34,8 @@ def atomic_write(path: Path, *, sync: bool = True, shared: bool = False) -> Iter
         if sync and partial.is_file():
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        with replacing(path, partial):
+            partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch and HDF5 wrap the system's error in their own.
         cause: BaseException = error
@@ -51,7 +57,12 @@ def _remove(path: Path) -> None:
 
 
 def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Before any work, refuse an output that is a folder or one of the command's inputs."""
+    """Before any work, refuse an output that is a folder, an input, or someone's work."""
+    refuse_input(out, inputs)
+    require_own(out)
+
+
+def refuse_input(out: Path, inputs: Iterable[str | Path | None]) -> None:
     if out.is_dir():
         raise InputError(f"{out}: is a folder. Give a file's name.")
     if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):

@@ -5,17 +5,31 @@ import dataclasses
 import hashlib
 import logging
 import os
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.storage.job_files import JobFile
 from captioner.storage.writing import write_text
 
 from ..views.extraction import fingerprint
+from ..views.photos import read_digest
 from .describing import COLUMNS, Describer, Row
 
 logger = logging.getLogger(__name__)
+
+
+class _Done(NamedTuple):
+    """A photo when it got its row, and checksums of what the row said."""
+
+    stamp: int
+    digest: int
+    caption: int = -1
+    text: int = -1
+    rest: int = -1
 
 
 class Job(contextlib.ExitStack):
@@ -26,9 +40,15 @@ class Job(contextlib.ExitStack):
         self.describer, self.txt, self.overwrite = describer, txt, overwrite
         # Rows that are "earlier", "new" or "errors"; photos "passed" over; text files "kept".
         self.counts: Counter[str] = Counter()
-        # Hashes, since a million paths would take much more memory.
+        # By `_key`, since a million paths would take much more memory.
+        self._done: dict[int, _Done] = {}
         self._seen: set[int] = set()
-        self._written: set[int] = set()
+        # The text of each earlier row, with --txt, and of each row that was removed as stale.
+        self._texts: dict[int, str] = {}
+        self._stale: dict[int, str] = {}
+        # The rows whose photos are gone, by digest, and the new names of those that were found.
+        self._gone: dict[int, list[int]] = defaultdict(list)
+        self._moved: dict[int, str] = {}
         self.file = None
         if out:
             columns = [*COLUMNS, *["alternatives"] * describer.alternatives]
@@ -37,51 +57,121 @@ class Job(contextlib.ExitStack):
     def run(self, files: Iterable[str]) -> Iterator[Row]:
         """The new rows."""
         if self.file:
-            for row in self.enter_context(self.file).earlier_rows():
-                self._seen.add(_key(str(self.file.began_in / row.get("file", ""))))
-                self.counts.update(earlier=1, errors=bool(row.get("error")))
+            notes = self.enter_context(self.file).notes()
+            self._done = {note["key"]: _Done(*note["photo"]) for note in notes if "key" in note}
+            self.file.revise(self._review)
         for row in self.describer.files(filter(self._is_new, files)):
+            photo = Path(row["file"])
             if self.txt and "text" in row:
-                self._write_beside(Path(row["file"]), row["text"])
+                self._write_beside(photo, row["text"])
             if self.file:
-                # Relative paths in the file all start from where the job began.
-                is_there = self.file.began_in == Path.cwd()
-                self.file.add(
-                    row if is_there else row | {"file": str(Path(row["file"]).absolute())}
-                )
+                done = _Done(_stamp(photo), read_digest(photo), *_said(row))
+                note = {"key": _key(row["file"]), "photo": done}
+                self.file.add(row | {"file": self._spelt(row["file"])}, note)
             self.counts.update(new=1, errors="error" in row)
             yield row
+        if self.file and self._moved:
+            self.file.revise(self._follow)
         if kept := self.counts["kept"]:
             logger.warning("Kept %d .txt files that were there. --overwrite replaces them.", kept)
 
+    def _photo(self, row: Row) -> Path:
+        assert self.file
+        return self.file.began_in / str(row.get("file", ""))
+
+    def _spelt(self, file: str) -> str:
+        """Relative paths in the file all start from where the job began."""
+        assert self.file
+        return file if self.file.began_in == Path.cwd() else str(Path(file).absolute())
+
+    def _review(self, row: Row) -> Row | None:
+        """An earlier row, or None if its photo has been replaced."""
+        assert self.file
+        key, stamp = _key(str(photo := self._photo(row))), _stamp(photo)
+        done, said = self._done.get(key), _said(row)
+        if done and not stamp:
+            self._gone[done.digest].append(key)
+        elif stamp and (not done or done.stamp != stamp):
+            digest = read_digest(photo)
+            if done and done.digest != digest:
+                if self.overwrite or said == done[2:]:
+                    self._stale[key] = row.get("text", "")
+                    return None
+                logger.warning(
+                    "%s has changed, but its row was edited and is kept. --overwrite replaces it.",
+                    photo,
+                )
+            else:
+                now = done._replace(stamp=stamp) if done else _Done(stamp, digest)
+                self.file.note({"key": key, "photo": now})
+        if self.txt and not row.get("error"):
+            # Whichever of the two the user has edited.
+            is_edited = done and said[0] != done.caption and said[1] == done.text
+            self._texts[key] = str(row.get("caption" if is_edited else "text") or "")
+        self._seen.add(key)
+        self.counts.update(earlier=1, errors=bool(row.get("error")))
+        return row
+
+    def _follow(self, row: Row) -> Row:
+        """The row under its photo's new name."""
+        assert self.file
+        if not (file := self._moved.get(key := _key(str(self._photo(row))))):
+            return row
+        self.file.note({"key": _key(file), "photo": self._done[key]._replace(stamp=0)})
+        return row | {"file": self._spelt(file)}
+
     def _is_new(self, file: str) -> bool:
-        if self.file:
-            is_new = (key := _key(file)) not in self._seen
-            self._seen.add(key)
-            self.counts["passed"] += not is_new
-            return is_new
-        has_text = self.txt and not self.overwrite and _beside(Path(file)).exists()
-        self.counts.update(kept=has_text, passed=has_text)
-        return not has_text
+        if not self.file:
+            has_text = self.txt and not self.overwrite and _beside(Path(file)).exists()
+            self.counts.update(kept=has_text, passed=has_text)
+            return not has_text
+        is_new = (key := _key(file)) not in self._seen
+        self._seen.add(key)
+        digest = read_digest(Path(file)) if is_new and self._gone else 0
+        if digest and self._gone.get(digest):
+            key, is_new = self._gone[digest].pop(0), False
+            self._moved[key] = file
+        if text := self._texts.pop(key, ""):
+            self._write_beside(Path(file), text)
+        self.counts["passed"] += not is_new
+        return is_new
 
     def _write_beside(self, photo: Path, text: str) -> None:
-        path = _beside(photo)
-        if _key(str(path)) in self._written:
-            logger.warning("%s: already holds another photo's caption, and not %s's.", path, photo)
-        elif os.path.lexists(path) and not self.overwrite:
+        path, stale = _beside(photo), self._stale.get(_key(str(photo)))
+        there = path.read_text("utf-8", "replace") if path.is_file() else None
+        if there == text + "\n":
+            return
+        if os.path.lexists(path) and not self.overwrite and (not stale or there != stale + "\n"):
             self.counts["kept"] += 1
         else:
             write_text(path, text + "\n")
-            self._written.add(_key(str(path)))
+
+
+def _stamp(photo: Path) -> int:
+    """It changes whenever the file is written to. 0 if there is no file."""
+    try:
+        state = photo.stat()
+    except (OSError, ValueError):
+        return 0
+    return zlib.crc32(f"{state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}".encode()) or 1
+
+
+def _said(row: Row) -> tuple[int, ...]:
+    """Its caption, its text and a user's own cells. A spreadsheet rewrites the others by itself."""
+    own = [row[name] for name in sorted(row.keys() - {*COLUMNS, "alternatives"}) if row[name]]
+    parts = (row.get("caption") or "", row.get("text") or "", own)
+    return tuple(zlib.crc32(ascii(part).encode()) for part in parts)
 
 
 def _beside(photo: Path) -> Path:
-    # A photo may have any name, and must never be its own text file.
-    return (
-        photo.with_name(photo.name + ".txt")
-        if photo.suffix.lower() == ".txt"
-        else photo.with_suffix(".txt")
-    )
+    """a.txt, or a.png.txt if there is an a.jpg too. It is never the photo itself."""
+    whole = photo.with_name(photo.name + ".txt")
+    endings = (each for suffix in PHOTO_SUFFIXES for each in (suffix, suffix.upper()))
+    before = (photo.with_suffix(each) for each in endings if each < photo.suffix)
+    # os.path.exists takes a name that is too long for one that is not there.
+    is_taken = photo.exists() and any(os.path.exists(p) and not p.samefile(photo) for p in before)  # noqa: PTH110
+    has_own = is_taken or os.path.lexists(whole) or photo.suffix.lower() == ".txt"
+    return whole if has_own else photo.with_suffix(".txt")
 
 
 def _key(file: str) -> int:

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
-from .options import add_detector, add_device, add_json, expand_photos, print_json, require_page
+from .options import (
+    add_detector,
+    add_device,
+    add_json,
+    add_overwrite,
+    expand_photos,
+    print_json,
+    require_page,
+)
 
 if TYPE_CHECKING:
     from ..hallucination.audit.run_audit import Audit
@@ -40,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_detector(parser)
     add_device(parser)
     add_json(parser)
+    add_overwrite(parser, "html")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--limit must be 1 or more, not {args.limit}.")
 
     from ..captioning.foreign import is_foreign
-    from ..hallucination.audit.display import pairs_table, photos_text, write_audit
+    from ..hallucination.audit.display import audited, pairs_table, photos_text, write_audit
     from ..hallucination.audit.run_audit import audit_photos, audit_split
     from ..runs.dataset_paths import DatasetPaths
     from ..runs.folder import model_path
@@ -83,19 +92,15 @@ def run(args: argparse.Namespace) -> int:
     errors = [photo["error"] for photo in summary["photos"] if "error" in photo]
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    ranked = not files or len(files) >= summary["least_photos"]
+    ranked = not files or audited(summary) >= summary["least_photos"]
     if args.json:
         print_json(summary)
     else:
         parts = [photos_text(summary)] if files else []
         print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
     if args.html:
-        write_audit(
-            args.html,
-            args.model.resolve().name,
-            audit,
-            ranked=not files or ("note" in summary and ranked),
-        )
+        name = args.model.resolve().name
+        write_audit(args.html, name, audit, ranked=ranked, each_photo=bool(files))
     return int(bool(errors))
 
 

@@ -23,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write rows as they come; run again to go on",
     )
     add("--txt", action="store_true", help="write a .txt file beside each photo that has none")
-    add("--overwrite", action="store_true", help="with --txt, replace those that are there")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace those too, and a replaced photo's edited row",
+    )
     add_decoding(parser, n_best=True)
     add_device(parser)
     add_int8(parser)
@@ -35,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
 
     from captioner.storage.job_files import SUFFIXES
 
-    if args.overwrite and not args.txt:
-        raise InputError("--overwrite is for --txt. To start --out anew, remove that file.")
+    if args.overwrite and not (args.txt or args.out):
+        raise InputError("--overwrite is for --txt and --out.")
     if args.out:
         refuse_overwrite(args.out, [args.model, *args.photos])
         if args.out.suffix.lower() not in SUFFIXES:

@@ -7,7 +7,7 @@ from captioner.errors import InputError
 from captioner.storage.writing import refuse_overwrite, write_json, write_text
 
 from .metric_options import add_scorer_arguments, open_scorer, system_names
-from .options import print_json
+from .options import add_overwrite, print_json
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "text"}
 
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--results", required=True, nargs="+", metavar="F", help="a result file for each system")
     add_scorer_arguments(parser)
     add("--per-image", type=Path, metavar="F", help=f"a file to write: {', '.join(_SUFFIXES)}")
+    add_overwrite(parser, "per_image")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from captioner.errors import InputError
 
+from .options import add_overwrite
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     captions("--no-captions", action="store_true", help="leave them out, which is the default")
     add("--half", action="store_true", help="the captioner in float16; a few captions may change")
     add("--with-encoder", action="store_true", help="hold the encoder too, to need no network")
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,6 +4,9 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
+from captioner.storage.writing import refuse_overwrite
+
+from .options import add_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cuda", help="cuda (the default), or cpu to try the checks themselves")
     add("--out", type=Path, default=Path("gpu-check.txt"), metavar="F", help="default: %(default)s")
     add("--quick", action="store_true", help="a few steps of each, too few to judge learning")
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
     from ..checkup.report import run_checks
 
+    refuse_overwrite(args.out, [])
     if args.device.startswith("cuda") and not torch.cuda.is_available():
         cause = "sees no GPU. Check nvidia-smi" if torch.version.cuda else "is a CPU build"
         raise InputError(

@@ -47,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
         counts = {
             "failed": len(report.failed),
             "repeats passed over": report.repeats,
+            "entries that are no image": report.others,
             "not in the caption file": report.unlisted,
             "of the caption file not found": max(0, len(images) - report.images),
         }

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 from captioner.errors import InputError
+from captioner.storage.writing import refuse_overwrite
 
-from .options import add_json, add_trained_on, print_json
+from .options import add_json, add_keys, add_overwrite, add_trained_on, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,24 +16,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", type=Path, metavar="DIR", help="check that each photo is there and decodes")
     add("--instances", type=Path, metavar="F", help="check these boxes against the captions")
     add("--features", type=Path, action="append", default=[], metavar="F.h5", help="check a store")
+    add("--out", type=Path, metavar="F.jsonl", help="also write the captions as a plain file")
+    add_keys(parser, results=False)
     add_trained_on(parser)
     add_json(parser)
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> int:
     import h5py
 
+    from captioner.data.captions.keys import Keys
+
     from ..inspection import inspect_captions, inspect_store
 
     others = (args.images, args.instances, args.features, args.trained_on)
     if args.path.suffix in (".h5", ".hdf5") or h5py.is_hdf5(args.path):
-        if any(others):
+        if any(others) or args.out:
             raise InputError(
                 f"{args.path}: to check a store, inspect the captions with --features."
             )
         report = inspect_store(args.path)
     else:
-        report = inspect_captions(args.path, *others)
+        if args.out:
+            refuse_overwrite(args.out, [args.path, args.instances, *args.features])
+        keys = Keys(args.photo_key, args.caption_key)
+        report = inspect_captions(args.path, *others, keys, args.out)
     if args.json:
         print_json(report)
         return int(bool(report["problems"]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.storage.writing import refuse_overwrite, write_json
 
-from .options import add_detector, add_device
+from .options import add_detector, add_device, add_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, default=0.15, help="a box's least score (default: %(default)s)")
     add_detector(parser)
     add_device(parser)
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.instances import read_instances
-
     refuse_overwrite(args.out, [args.captions])
-    if args.out.exists() and not read_instances(args.out, boxes=False).labelled_by:
-        raise InputError(f"{args.out}: holds boxes that no model drew. Choose another --out.")
     if not 0.05 <= args.threshold <= 1:
         raise InputError(f"--threshold must be from 0.05 to 1, not {args.threshold}.")
     from ..hallucination.labelling import captioned_photos, label, photos_in

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 
-from .options import add_caption_key, add_device
+from .options import add_device, add_keys, keys_of
 
 if TYPE_CHECKING:
     from ..evaluation.score_files import Scorer
@@ -28,7 +28,7 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--images", metavar="DIR", help="the photos, for the image-text score")
     add("--image-text-model", metavar="NAME", help="a CLIP or SigLIP model (default: SigLIP base)")
-    add_caption_key(parser)
+    add_keys(parser, references=True)
     add_device(parser)
     add(
         "--chair-rules",
@@ -61,8 +61,8 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
         args.cider_frequencies,
         photos=args.images,
         model=args.image_text_model,
-        key=args.caption_key,
         device=args.device,
+        **keys_of(args),
     )
 
 

@@ -4,15 +4,23 @@ import argparse
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import require_own
+from captioner.storage.writing import refuse_input
 
 PRESETS = ("tiny", "small", "paper", "siglip")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
+
+
+def add_overwrite(parser: argparse.ArgumentParser, *outputs: str) -> None:
+    """`outputs` are the options whose files are kept if a user has made or changed them."""
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that was changed")
+    parser.set_defaults(outputs=outputs)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +31,27 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_caption_key(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--caption-key", metavar="KEY", help="where a result has two that could be")
+def add_keys(
+    parser: argparse.ArgumentParser, *, results: bool = True, references: bool = False
+) -> None:
+    add = parser.add_argument
+    add("--caption-key", metavar="KEY", help="the caption's key or column; a.b for a nested one")
+    add("--photo-key", metavar="KEY", help="that of the photo's name or id")
+    if results:
+        add("--questions", type=Path, metavar="F", help="names the photo of each question_id")
+    if references:
+        add("--reference-key", metavar="KEY", help="as --caption-key, for the references")
+        add("--reference-photo-key", metavar="KEY", help="as --photo-key, for the references")
+
+
+def keys_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of results and references, as a `Scorer` takes them."""
+    from captioner.data.captions.keys import Keys
+
+    return {
+        "keys": Keys(args.photo_key, args.caption_key, questions=args.questions),
+        "reference_keys": Keys(args.reference_photo_key, args.reference_key),
+    }
 
 
 def add_detector(parser: argparse.ArgumentParser) -> None:
@@ -80,9 +107,10 @@ def expand_photos(names: Sequence[str]) -> list[str]:
 
 
 def require_page(path: Path, inputs: Iterable[str | Path | None]) -> None:
-    refuse_overwrite(path, inputs)
+    refuse_input(path, inputs)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a page's name must end in .html.")
+    require_own(path)
 
 
 def print_json(value: object) -> None:

@@ -8,7 +8,7 @@ from captioner.storage import limits
 from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, require_count
+from .options import add_device, add_int8, add_overwrite, require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_decoding(parser)
     add_device(parser)
     add_int8(parser)
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from captioner.errors import InputError
 
 from .metric_options import system_names
-from .options import add_device, require_page
+from .options import add_device, add_keys, add_overwrite, keys_of, require_page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", type=Path, metavar="DIR", help="its photos (default: the run's)")
     add("--instances", type=Path, metavar="F", help="its objects, to mark hallucinated words")
     add("--split", choices=("train", "val", "test"), help="what a run captions (default: test)")
+    add_keys(parser, references=True)
     add_device(parser)
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--results needs --references, the captions to score them against.")
     if args.results and args.split:
         raise InputError("--split is for a run. A result file names its own images.")
+    if args.model and any(value for name, value in vars(args).items() if name.endswith("_key")):
+        raise InputError("The options that name a key are for --results.")
     require_page(args.out, [*paths, args.references, args.instances])
 
     from ..report.sources import report_results, report_runs
@@ -40,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     )
     data = DatasetPaths(args.references, args.images, args.instances)
     if args.results:
-        report_results(args.out, systems, data)
+        report_results(args.out, systems, data, **keys_of(args))
     else:
         report_runs(args.out, systems, data, args.split or "test", args.device)
     print(f"Report: {args.out}")

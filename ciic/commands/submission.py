@@ -5,6 +5,8 @@ from pathlib import Path
 
 from captioner.storage.writing import refuse_overwrite
 
+from .options import add_overwrite
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -14,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", default="ciic", help="the method's name in the zip (default: %(default)s)")
     add("--val-images", type=Path, metavar="F", help="captions_val2014.json, to check every id")
     add("--test-images", type=Path, metavar="F", help="image_info_test2014.json, likewise")
+    add_overwrite(parser, "out")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from captioner.storage.writing import refuse_overwrite, write_text
 
-from .options import add_caption_key, add_detector, add_device, add_json, print_json, require_page
+from .options import (
+    add_detector,
+    add_device,
+    add_json,
+    add_keys,
+    add_overwrite,
+    print_json,
+    require_page,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--csv", type=Path, metavar="F", help="also write a row for each doubtful object")
     add("--objects", default="", metavar="A,B", help="further things to look for")
     add_detector(parser)
-    add_caption_key(parser)
+    add_keys(parser)
     add_device(parser)
     add_json(parser)
+    add_overwrite(parser, "html", "csv")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     from ..hallucination.display import doubts_table
     from ..hallucination.verify import verify
 
-    options = {name: vars(args)[name] for name in ("detector", "objects", "caption_key", "html")}
+    names = ("detector", "objects", "caption_key", "photo_key", "questions", "html")
+    options = {name: vars(args)[name] for name in names}
     summary = verify(args.results, args.images, device=args.device, **options)
     for record in (record for record in summary["photos"] if "error" in record):
         print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)

@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from captioner.data.annotations import CaptionedImage, read_captions
+from captioner.data.captions.cells import LeftOut
 from captioner.data.captions.folders import walk_photos
+from captioner.data.captions.keys import USUAL, Keys
 from captioner.data.instances import read_instances
 from captioner.data.matching import Photo
 from captioner.data.results import by_image, read_results
@@ -31,9 +34,14 @@ def score(
     images: File | None = None,
     image_text_model: str | None = None,
     caption_key: str | None = None,
+    photo_key: str | None = None,
+    reference_key: str | None = None,
+    reference_photo_key: str | None = None,
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
-    more: dict[str, Any] = {"photos": images, "model": image_text_model, "key": caption_key}
+    more: dict[str, Any] = {"photos": images, "model": image_text_model}
+    more["keys"] = Keys(photo_key, caption_key)
+    more["reference_keys"] = Keys(reference_photo_key, reference_key)
     scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms, **more)
     if not isinstance(results, Mapping):
         return scorer.summary(scorer.score(scorer.read(results)))
@@ -43,7 +51,10 @@ def score(
 def as_entries(results: Mapping[Any, str]) -> list[tuple[Photo, str]]:
     if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
         raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
-    return [(Photo(str(key)), caption) for key, caption in results.items()]
+    left_out = LeftOut()
+    entries = [(Photo(str(key)), left_out.marks(caption)) for key, caption in results.items()]
+    left_out.notes("The results")
+    return entries
 
 
 class Scorer:
@@ -58,11 +69,12 @@ class Scorer:
         *,
         photos: File | None = None,
         model: str | None = None,
-        key: str | None = None,
+        keys: Keys = USUAL,
+        reference_keys: Keys = USUAL,
         device: str = "auto",
     ) -> None:
-        """With `photos`, the image-text score of `model` is added. `key` names a caption."""
-        self.metrics, self.key = [metrics] if isinstance(metrics, str) else metrics, key
+        """With `photos`, the image-text score of `model` is added. `keys` are the results'."""
+        self.metrics, self.keys = [metrics] if isinstance(metrics, str) else metrics, keys
         matches = IMAGE_TEXT in self.metrics if self.metrics is not None else bool(photos or model)
         if matches and not photos:
             raise InputError("The image-text score needs the photos. Give them as --images.")
@@ -71,8 +83,10 @@ class Scorer:
         if isinstance(references, Mapping):
             self.images = [_image(key, captions) for key, captions in references.items()]
             self.sources = ["the references"]
+        elif references:
+            self.images = read_captions(references, replace(reference_keys, role="references"))
         else:
-            self.images = read_captions(references) if references else _listed(instances, photos)
+            self.images = _listed(instances, photos)
         self.references = {image.id: image.captions for image in self.images if image.captions}
         if references is not None and not self.references:
             raise InputError("No reference captions were given. Give some, or None.")
@@ -89,7 +103,7 @@ class Scorer:
 
     def read(self, path: File) -> dict[str, str]:
         """A result file, all of whose images can be scored."""
-        results = read_results(path, self.images, self.key)
+        results = read_results(path, self.images, self.keys)
         try:
             check_ids(results, self.references, self.chair)
         except InputError as error:
@@ -136,7 +150,11 @@ def chair_if_complete(
 def _listed(instances: File | None, photos: File | None) -> list[CaptionedImage]:
     """Without references: the images that have boxes, or else those of the folder."""
     if instances:
-        boxed = read_instances(instances, boxes=False).images
+        found = read_instances(instances, boxes=False)
+        boxed = found.images
+        if found.labelled_by and all(i.id == str(n) for n, i in enumerate(boxed, 1)):
+            # Such ids may only count the photos.
+            return [CaptionedImage(i.file or i.id, i.file, "", (), (), i.id) for i in boxed]
         # A name that is listed twice is one photo.
         named = {image.file or image.id: image for image in reversed(boxed)}
         return [CaptionedImage(image.id, image.file, "", (), ()) for image in named.values()]

@@ -1,6 +1,9 @@
 """Model-labelled boxes in COCO format, for users who have none."""
 
+import hashlib
 import logging
+import os
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +15,7 @@ from tqdm import tqdm
 
 from captioner.data.annotations import photo_folder, read_caption_file
 from captioner.data.boxes.coco import MODEL_LABELLED
-from captioner.data.captions.images import UNUSED
+from captioner.data.captions.images import UNUSED, photo_key
 from captioner.data.results import is_integer
 from captioner.errors import InputError, listing
 from captioner.objects.finder import MentionFinder
@@ -34,15 +37,27 @@ class ToLabel(NamedTuple):
 
 
 def photos_in(folder: Path) -> list[ToLabel]:
-    found = enumerate(find_photos(folder), 1)
-    return [ToLabel(str(number), path.relative_to(folder).as_posix()) for number, path in found]
+    files = [path.relative_to(folder).as_posix() for path in find_photos(folder)]
+    return list(map(ToLabel, _ids_for(files), files))
+
+
+def _ids_for(files: Sequence[str]) -> list[str]:
+    """The number that a photo is called by, or else one too large to be taken for another's."""
+    numbers = [re.sub(r"^0+(?=\d+$)", "", photo_key(file)) for file in files]
+    counts = Counter(numbers)
+    return [
+        number
+        if is_integer(number) and counts[number] == 1
+        else str(10**14 + int(hashlib.sha256(os.fsencode(file)).hexdigest(), 16) % (9 * 10**14))
+        for file, number in zip(files, numbers, strict=True)
+    ]
 
 
 def captioned_photos(captions: Path, folder: Path | None) -> tuple[list[ToLabel], list[str], Path]:
     """Its photos, the classes that its captions name, and the photos' folder."""
     read, finder = read_caption_file(captions), MentionFinder.of_everything()
     images = [image for image in read.images if image.split != UNUSED]
-    locate_photos(images, folder := photo_folder(read, captions, folder))
+    paths = locate_photos(images, folder := photo_folder(read, captions, folder))
     named = [
         {each.name for text in image.captions for each in finder.named(text)} for image in images
     ]
@@ -51,12 +66,9 @@ def captioned_photos(captions: Path, folder: Path | None) -> tuple[list[ToLabel]
     classes = sorted(name for name, count in counts.items() if count >= len(images) / 200)
     if not classes:
         raise InputError(f"{captions}: names no object that is known here. Give --classes.")
-    numbered = all(is_integer(image.id) for image in images)
-    photos = [
-        ToLabel(image.id if numbered else str(number), image.file, names)
-        for number, (image, names) in enumerate(zip(images, named, strict=True), 1)
-    ]
-    return photos, classes, folder
+    files = [paths[image.id].relative_to(folder).as_posix() for image in images]
+    ids = list(paths) if all(map(is_integer, paths)) else _ids_for(files)
+    return list(map(ToLabel, ids, files, named)), classes, folder
 
 
 def label(

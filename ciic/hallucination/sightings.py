@@ -16,7 +16,8 @@ from captioner.storage.cache import cache_folder
 from captioner.storage.memo import Memo
 from captioner.storage.stage_records import file_digest, value_digest
 
-from ..views.photos import UnreadablePhoto, load_photo, to_pixels
+from ..views.photos import UnreadablePhoto, load_photo
+from ..views.pixels import to_pixels
 from .detectors import DEFAULT, DEFAULT_SIDE, Candidates, find_detector, open_detector
 
 Photo = str | Path | Image.Image

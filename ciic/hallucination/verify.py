@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from captioner.data.captions.keys import Keys
 from captioner.data.matching import Photo
 from captioner.data.results import is_integer, read_entries
 from captioner.errors import InputError
@@ -31,6 +32,8 @@ def verify(
     detector: str | None = None,
     objects: Iterable[str] = (),
     caption_key: str | None = None,
+    photo_key: str | None = None,
+    questions: str | Path | None = None,
     html: str | Path | None = None,
     device: str = "auto",
 ) -> Record:
@@ -38,10 +41,9 @@ def verify(
 
     `objects` are further things to look for, and `html` is a page to write.
     """
+    keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     entries = (
-        as_entries(results)
-        if isinstance(results, Mapping)
-        else read_entries(Path(results), caption_key)
+        as_entries(results) if isinstance(results, Mapping) else read_entries(Path(results), keys)
     )
     if not entries:
         raise InputError("There are no results to verify.")

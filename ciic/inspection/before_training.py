@@ -5,16 +5,18 @@ from pathlib import Path
 
 from captioner.config import Config
 from captioner.data.captions.images import CaptionFile
-from captioner.data.overlap import Splits
+from captioner.data.overlap import Splits, every
 from captioner.data.partial import done_part
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import ChangedInputs, InputError, listing
 from captioner.storage.reading import read_json
+from captioner.training.splitting import stored_contents
 
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
-from ..views.photos import contents_in
+from ..views.extraction import require_unchanged
+from ..views.photos import contents_in, photo_paths
 from .captions import inspect_data
 
 logger = logging.getLogger(__name__)
@@ -45,6 +47,8 @@ def checked_splits(
     if config.data.partial:
         splits = done_part(splits, [store], run.split if trained else None)
     if trained and run.split.exists():
+        # A replaced photo may be another's copy, and so change the split.
+        require_unchanged(stored_contents(store), photo_paths(every(splits), data.images), store)
         _require_same_split(splits, run, data.captions)
     return splits, report.get("model_labelled")
 

@@ -1,5 +1,6 @@
 """Checks of a caption file, and of the photos, boxes and features that go with it."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -13,13 +14,15 @@ from captioner.data.annotations import CaptionedImage, photo_folder, read_captio
 from captioner.data.boxes.checks import WrongBoxes
 from captioner.data.boxes.images import RELATIVE
 from captioner.data.captions.images import UNSPACED, UNUSED, CaptionFile
+from captioner.data.captions.keys import USUAL, Keys
 from captioner.data.instances import BoxedImage, read_instances
 from captioner.data.overlap import Splits, count_overlap, describe_overlap, read_image_names
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
+from captioner.storage.writing import write_text
 
-from ..views.photos import contents_in, load_small, photo_size, read_ahead
+from ..views.photos import contents_in, load_small, photo_paths, photo_size, read_ahead
 from .report import Report, spread
 
 # What UTF-8 becomes when it is read as Windows-1252, and the replacement character.
@@ -38,9 +41,15 @@ def inspect_captions(
     instances: Path | None = None,
     stores: Sequence[Path] = (),
     trained_on: Path | None = None,
+    keys: Keys = USUAL,
+    out: Path | None = None,
 ) -> Report:
-    read = read_caption_file(path)
-    photos = photo_folder(read, path, photos) if photos or read.holds_photos else None
+    """`out` is a plain copy to write, which every command reads without options."""
+    read = read_caption_file(path, keys)
+    photos = photo_folder(read, path, photos, keys) if photos or read.holds_photos else None
+    if out:
+        write_text(out, "".join(map(_plain_line, read.images)))
+        read.notes.append(f"Wrote {out}" + f", for --images {photos}" * read.holds_photos + ".")
     report, splits = inspect_data(read, path, photos, instances, DataConfig())
     used = [image for image in read.images if any(image.tokenized) and image.split != UNUSED]
     warnings, problems = report["warnings"], report["problems"]
@@ -56,6 +65,11 @@ def inspect_captions(
         warnings += filter(None, (describe_overlap(v, k) for k, v in report["overlap"].items()))
     last = {key: report.pop(key) for key in ("notes", "warnings", "problems")}
     return report | last
+
+
+def _plain_line(image: CaptionedImage) -> str:
+    record = {"image_id": image.id, "file_name": image.file, "split": image.split}
+    return json.dumps(record | {"captions": image.captions}) + "\n"
 
 
 def inspect_data(
@@ -162,18 +176,19 @@ def _photo_problems(
     boxed: dict[str, BoxedImage],
     decoded: Collection[str],
 ) -> list[str]:
-    there = [image for image in images if (folder / image.file).is_file()]
+    paths = photo_paths(images, folder)
+    there = [image for image in images if paths[image.id].is_file()]
     found = {image.id for image in there}
     missing = [image.file or f"(id {image.id})" for image in images if image.id not in found]
     unreadable, resized = [], []
-    known = {folder / image.file for image in there if image.id in decoded}
+    known = {paths[image.id] for image in there if image.id in decoded}
 
     def measure(path: Path) -> tuple[int, int]:
         if path not in known:
             load_small(path, 64)
         return photo_size(path)
 
-    loaded = zip(there, read_ahead((folder / image.file for image in there), measure), strict=True)
+    loaded = zip(there, read_ahead((paths[image.id] for image in there), measure), strict=True)
     for image, size in tqdm(loaded, desc="photos", total=len(there), unit="photo", delay=5):
         if isinstance(size, InputError):
             unreadable.append(str(size).rstrip("."))

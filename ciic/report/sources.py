@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from captioner.data.annotations import CaptionedImage
 from captioner.errors import InputError
@@ -24,10 +25,10 @@ from .page import System, write_report
 logger = logging.getLogger(__name__)
 
 
-def report_results(out: Path, files: Mapping[str, Path], data: DatasetPaths) -> None:
+def report_results(out: Path, files: Mapping[str, Path], data: DatasetPaths, **keys: Any) -> None:
     """`files` are by system name. Two are scored on the images that both have."""
     assert data.captions
-    scorer = Scorer(data.captions, data.instances)
+    scorer = Scorer(data.captions, data.instances, **keys)
     results = {name: scorer.read(path) for name, path in files.items()}
     images = [i for i in scorer.images if all(i.id in each for each in results.values())]
     if not images:

@@ -105,8 +105,8 @@ def _export_views(views: Mapping[str, Any], *, with_encoder: bool) -> dict[str, 
         primary["encoder"]["name"] = primary["config"]["backbone"] = name
     if "iod" in views:
         cfg = yaml.safe_load((detector := views["iod"].detector.payload())["config"])
-        cfg["DATA"], cfg["OUTPUT_DIR"] = dict.fromkeys(cfg["DATA"], ""), ""
-        cfg["MODEL"]["WEIGHTS"] = ""
+        cfg["DATA"] |= {key: "" for key, value in cfg["DATA"].items() if isinstance(value, str)}
+        cfg["MODEL"]["WEIGHTS"] = cfg["OUTPUT_DIR"] = ""
         if not (encoder := cfg["IOD"]["ENCODER"])["REVISION"]:
             encoder["NAME"] = Path(encoder["NAME"]).name
         parts["iod"] = detector | {"config": yaml.safe_dump(cfg), "trained_on": None}

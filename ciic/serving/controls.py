@@ -9,6 +9,12 @@ from captioner.errors import InputError
 from captioner.generation.decoding import CONSENSUS, Decoding
 
 
+class BadValue(InputError):
+    def __init__(self, message: str, control: str) -> None:
+        super().__init__(message)
+        self.control = control
+
+
 def decoding_controls(checkpoint: Checkpoint) -> dict[str, Any]:
     """They start at the model's own settings, as `ciic caption` does."""
     own, can_check = checkpoint.config.decode, checkpoint.classifier is not None
@@ -63,12 +69,29 @@ def decoding_from(controls: dict[str, Any], values: dict[str, Any]) -> Decoding:
                 not isinstance(value, int | float)
                 or not control.minimum <= value <= control.maximum
             ):
-                raise InputError(
-                    f"{control.label} must be from {control.minimum:g} to {control.maximum:g}."
+                raise BadValue(
+                    f"{control.label} must be from {control.minimum:g} to {control.maximum:g}.",
+                    name,
                 )
     values = values | {"top_k": values["top_k"] or None, "banned": str(values["banned"] or "")}
     if not values.pop("samples"):
         values |= dict.fromkeys(("top_k", "top_p", "temperature"))
     else:
         values["consensus"] = "none"
-    return Decoding.of(**values | {"seed": values["seed"] or 0})
+    try:
+        return Decoding.of(**values | {"seed": values["seed"] or 0})
+    except InputError as error:
+        named = (name for name in controls if name.replace("_", "-") in str(error))
+        raise BadValue(str(error), next(named, "banned")) from error
+
+
+def marked(controls: dict[str, Any], error: InputError | None) -> dict[Any, Any]:
+    """The error as the label of its control. A label is shown as plain text."""
+    wrong = error.control if isinstance(error, BadValue) else None
+    return {
+        control: gr.update(
+            label=f"Error: {error}" if name == wrong else control.label,
+            elem_classes=["refused"] * (name == wrong),
+        )
+        for name, control in controls.items()
+    }

@@ -78,12 +78,18 @@ class Upload:
 
 
 def caption_uploads(
-    captioner: PhotoCaptioner, paths: Sequence[str], decoding: Decoding, cache: Path
+    captioner: PhotoCaptioner,
+    paths: Sequence[str],
+    names: Sequence[str],
+    decoding: Decoding,
+    cache: Path,
 ) -> tuple[list[Row], str]:
     """Their rows under their own names, and the path of those as CSV."""
-    rows = list(Describer(captioner, decoding).files(paths))
-    for row, path in zip(rows, paths, strict=True):
-        row["file"] = Path(path).name
+    # What a seed draws depends on the batch, and the page shows each photo alone.
+    batches = [[path] for path in paths] if decoding.samples else [list(paths)]
+    rows = [row for batch in batches for row in Describer(captioner, decoding).files(batch)]
+    for row, path, name in zip(rows, paths, names, strict=True):
+        row["file"] = name
         if "error" in row:
             row["error"] = row["error"].replace(path, row["file"])
     cells = [[row.get(name, "") for name in COLUMNS] for row in rows]

@@ -115,7 +115,16 @@ def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
         ):
             link.parent.mkdir(parents=True, exist_ok=True)
             if not link.is_symlink() and not link.exists():
-                link.symlink_to(os.path.relpath(target, link.parent))
+                _link(link, target)
+
+
+def _link(link: Path, target: Path) -> None:
+    """Windows lets only some users make symbolic links, but all of them hard ones."""
+    try:
+        link.symlink_to(os.path.relpath(target, link.parent))
+    except OSError:
+        if target.exists():
+            link.hardlink_to(target)
 
 
 def _run_side_by_side(design: Design, groups: list[list[Trial]], jobs: int) -> None:

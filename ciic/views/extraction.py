@@ -16,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
+from captioner.data.contents import Contents
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
 from captioner.errors import InputError, listing
@@ -136,17 +137,22 @@ def check_store(view: View, name: str, photos: Mapping[str, Path], run: Destinat
         piece.verify()
 
 
+def require_unchanged(stored: Contents, photos: Mapping[str, Path], store: Path) -> None:
+    now = photo_contents({i: photos[i] for i in stored if i in photos})
+    if changed := [str(photos[i]) for i, content in now.items() if stored[i].differs(content)]:
+        raise InputError(
+            f"{store}: {len(changed)} photos changed after their features were extracted: "
+            f"{listing(changed, 3)}. Restore them, or choose another output folder."
+        )
+
+
 def _checked_writer(
     view: View, name: str, photos: Mapping[str, Path], run: Destination
 ) -> StoreWriter:
     writer = StoreWriter(run.store(name), view.provenance)
-    stored = {i: home.content(i) for i in photos if (home := writer.home(i))}
-    now = photo_contents({i: photos[i] for i in stored})
-    if changed := [str(photos[i]) for i, content in stored.items() if content.differs(now[i])]:
-        raise InputError(
-            f"{writer.path}: {len(changed)} photos changed after their features were extracted: "
-            f"{listing(changed, 3)}. Restore them, or choose another output folder."
-        )
+    require_unchanged(
+        {i: home.content(i) for i in photos if (home := writer.home(i))}, photos, writer.path
+    )
     # Without a store to say which extractor the run has, its models do.
     for path in run.models() if run.extractor(name).exists() and not writer.path.exists() else ():
         model = Checkpoint.load(path)

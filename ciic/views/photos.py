@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import stat
 import warnings
 import zlib
 from collections import deque
@@ -12,9 +13,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import pillow_avif  # noqa: F401 (some builds of Pillow lack AVIF)
 import pillow_heif
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from captioner.data.annotations import CaptionedImage
@@ -25,11 +26,11 @@ from captioner.data.matching import Entry, Photo, identify
 from captioner.errors import InputError, listing
 from captioner.storage import limits
 
-Pixels = NDArray[np.uint8]
+from .pixels import ORIENTATION, to_pixels
+from .pixels import Pixels as Pixels
 
 # By content, not by name. Pillow would otherwise hand an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
-_ORIENTATION, _STRIP = 0x0112, 512
 # The most decoded pixels that wait for the caller, beside one photo.
 AHEAD_BYTES = 100 << 20
 T = TypeVar("T")
@@ -63,18 +64,26 @@ def photo_size(path: str | Path) -> tuple[int, int]:
     with _opened(path) as image:
         width, height = image.size
         # Pillow turns a TIFF by itself.
-        sideways = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+        sideways = image.format != "TIFF" and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
         return (height, width) if sideways else (width, height)
 
 
 def photo_content(path: Path) -> Content:
     try:
-        stat = path.stat()
+        state = path.stat()
         if not path.is_file():
             return UNKNOWN
-        return _content(str(path.absolute()), stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        return _content(str(path.absolute()), state.st_ino, state.st_size, state.st_ctime_ns)
     except OSError:
         return UNKNOWN
+
+
+def read_digest(path: Path) -> int:
+    """That of `photo_content`, for more photos than could be remembered. 0 if there is none."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return _content.__wrapped__(str(path)).digest
+    return 0
 
 
 @functools.cache
@@ -97,13 +106,16 @@ def photo_contents(photos: Mapping[str, Path]) -> dict[str, Content]:
 
 
 def contents_in(images: Iterable[CaptionedImage], folder: Path) -> dict[str, Content]:
-    return photo_contents({image.id: folder / image.file for image in images})
+    return photo_contents(photo_paths(list(images), folder))
 
 
 @contextlib.contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     Image.init()
     try:
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            raise OSError("it is no regular file")
         with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             if image.width * image.height > limits.PIXELS:
                 raise Image.DecompressionBombError
@@ -119,27 +131,6 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except (OSError, RuntimeError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UnreadablePhoto(f"{path}: cannot be read as a photo ({cause}).") from error
-
-
-def to_pixels(image: Image.Image) -> Pixels:
-    """Any Pillow image as upright RGB, with transparent parts white."""
-    image.load()
-    # Each step that is left out saves a copy, which for a large photo is hundreds of megabytes.
-    if image.getexif().get(_ORIENTATION, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips at 255, which turns 16-bit grey white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        peak = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray((values * (255 / peak)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    pixels = np.empty((image.height, image.width, 3), np.uint8)
-    for top in range(0, image.height, _STRIP):
-        strip = image.crop((0, top, image.width, min(top + _STRIP, image.height)))
-        pixels[top : top + _STRIP] = np.asarray(strip.convert("RGB"))
-    return pixels
 
 
 def load_ahead(paths: Iterable[Path], ahead: int = 16) -> Iterator[Pixels | InputError]:
@@ -197,11 +188,21 @@ def photos_for(entries: Sequence[Entry], folder: Path) -> list[Path | None]:
     return [folder / name if name else None for name in found]
 
 
+def photo_paths(images: Sequence[CaptionedImage], folder: Path) -> dict[str, Path]:
+    """Where each image's photo should be, by id. One that has only an id is looked for."""
+    paths = {image.id: folder / image.file for image in images}
+    bare = [i for i in images if not Path(i.file).suffix and not paths[i.id].is_file()]
+    if bare and folder.is_dir() and any(walk_photos(folder, quiet=True)):
+        found = zip(bare, photos_for(bare, folder), strict=True)
+        paths |= {image.id: path for image, path in found if path}
+    return paths
+
+
 def locate_photos(images: Sequence[CaptionedImage], folder: Path) -> dict[str, Path]:
     """The path of each captioned image, by id. All must exist."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of photos. Check the path.")
-    paths = {image.id: folder / image.file for image in images}
+    paths = photo_paths(images, folder)
     if missing := [i.file or f"(id {i.id})" for i in images if not paths[i.id].is_file()]:
         raise InputError(
             f"{folder}: {len(missing)} of {len(images)} captioned photos are not there: "

@@ -130,7 +130,7 @@ def test_extract_skips_a_corrupt_photo_and_adds_only_that_later(tmp_path, monkey
     Image.new("RGB", (20, 30)).save(photos / "a.2.jpg")
     assert ciic_command(*command) == 0
     assert seen == [2, 1]
-    assert FeatureStore(tmp_path / "features/primary.h5").ids == [
+    assert sorted(FeatureStore(tmp_path / "features/primary.h5").ids) == [
         "a.1.jpg",
         "a.2.jpg",
         "sub/a.1.jpg",

@@ -39,7 +39,7 @@ def read_coco(path: Path, boxes: bool) -> BoxFile:
         image_id = id_field(entry, "id", where)
         if image_id in images:
             raise InputError(f"{where}: id {image_id} is repeated. Keep one entry.")
-        file = field(entry, "file_name", str, where) if boxes or "file_name" in entry else ""
+        file = field(entry, "file_name", str, where) if "file_name" in entry else ""
         size = _size(entry, where) if boxes else (0, 0)
         images[image_id] = BoxedImage(image_id, file.replace("\\", "/"), size, [], str(path))
     for where, entry in _entries(data, "annotations", path):

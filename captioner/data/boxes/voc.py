@@ -23,7 +23,7 @@ def read_voc(files: Sequence[Path], root: Path, boxes: bool) -> BoxFile:
         if boxes and min(width, height) < 1:
             raise InputError(f"{file}: {width:g} x {height:g} is not a photo's size. Correct it.")
         found = [
-            Box(_box(thing, file) if boxes else (), labels[_name(thing, file)], False)
+            Box(_box(thing, file) if boxes else (), labels[_name(thing, file)], _is_hard(thing))
             for thing in tree.findall("object")
         ]
         size = int(width), int(height)
@@ -45,6 +45,11 @@ def _name(thing: Element, file: Path) -> str:
     if not (name := (thing.findtext("name") or "").strip()):
         raise InputError(f"{file}: an <object> has no <name>. Add its class.")
     return name
+
+
+def _is_hard(thing: Element) -> bool:
+    """Like a crowd in COCO, such a box is neither a hit nor a miss."""
+    return (thing.findtext("difficult") or "").strip().lower() in ("1", "true")
 
 
 def _numbers(node: Element, parent: str, tags: str, file: Path) -> list[float]:

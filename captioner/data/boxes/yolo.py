@@ -1,13 +1,16 @@
 """Boxes in YOLO's form: a text file for each photo, and a list of the classes."""
 
+import re
 from pathlib import Path
 
 from ...errors import InputError
 from ...storage.reading import read_text, read_yaml
+from ..captions.folders import walk_files
 from ..captions.images import PHOTO_SUFFIXES
 from .images import RELATIVE, Box, BoxedImage, BoxFile
 
 _LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "*.y*ml", "*.names")
+_LABEL = re.compile(r"\s*\d+(\.0*)?([ \t]+[\d.eE+-]+){4}")
 _OTHER_TEXT = ("classes", "readme", "license", "train", "val", "valid", "test")
 
 
@@ -22,19 +25,32 @@ def find_class_list(folder: Path) -> Path | None:
 
 
 def read_yolo(folder: Path, class_list: Path) -> BoxFile:
-    classes, files = _classes(class_list), sorted(folder.rglob("[!.]*"))
-    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    classes, files = _classes(class_list), list(walk_files(folder))
+    texts = [file for file in files if file.suffix.lower() == ".txt" and file.is_file()]
     # Beside a folder of labels, other text files are captions or lists.
     labels = [file for file in texts if "labels" in file.relative_to(folder).parts] or texts
-    images = {}
+    settings = read_yaml(class_list) if class_list.suffix in (".yaml", ".yml") else {}
+    # None until a line shows whether the points after a box are a pose's.
+    images, is_pose = {}, True if "kpt_shape" in settings else None
     for file in labels:
-        if file.name.lower().partition(".")[0] not in _OTHER_TEXT:
-            lines = enumerate(read_text(file).split("\n"), 1)
-            boxes = [_box(line, classes, f"{file}, line {n}") for n, line in lines if line.strip()]
+        text = read_text(file)
+        # A photo may be called test.jpg, so what the file holds counts too.
+        if file.name.lower().partition(".")[0] not in _OTHER_TEXT or _LABEL.match(text):
+            boxes = []
+            for number, line in enumerate(text.split("\n"), 1):
+                if words := line.split()[: 5 if is_pose else None]:
+                    boxes.append(_box(words, classes, f"{file}, line {number}"))
+                    if is_pose is None and not _may_be_pose(list(map(float, words[1:]))):
+                        is_pose = False
             name = _name(file, folder)
             images[name] = BoxedImage(f"{name}.txt", name, RELATIVE, boxes, str(file))
     if not images:
         raise InputError(f"{folder}: holds no .txt files of boxes. Give the data set's folder.")
+    if is_pose is None and any(image.boxes for image in images.values()):
+        raise InputError(
+            f"{folder}: these look like pose labels, a box and then points inside it. Give a "
+            "data.yaml with kpt_shape."
+        )
     # In YOLO's form, a photo without objects needs no file.
     for file in (file for file in files if file.suffix.lower() in PHOTO_SUFFIXES):
         name = _name(file, folder)
@@ -61,13 +77,31 @@ def _classes(path: Path) -> list[str]:
     return list(map(str, names))
 
 
-def _box(line: str, classes: list[str], where: str) -> Box:
+def _may_be_pose(values: list[float]) -> bool:
+    """Eight numbers are a turned box. A point that is not seen is at 0, 0."""
+    x, y, width, height, *rest = values
+    points = zip(rest[::2], rest[1::2], strict=False)
+    fits = min(x, 1 - x) >= width / 2 - 0.01 and min(y, 1 - y) >= height / 2 - 0.01
+    return (
+        len(rest) > 4
+        and fits
+        and all(
+            a == b == 0 or (abs(a - x) <= width / 2 + 0.02 and abs(b - y) <= height / 2 + 0.02)
+            for a, b in points
+        )
+    )
+
+
+def _box(words: list[str], classes: list[str], where: str) -> Box:
     try:
-        label, *values = map(float, line.split())
+        label, *values = map(float, words)
     except ValueError:
         label, values = 0, []
     if len(values) < 4 or (len(values) > 5 and len(values) % 2):
-        raise InputError(f"{where}: expected `class x y width height`, found {line!r:.60}.")
+        raise InputError(
+            f"{where}: expected `class x y width height`, found {' '.join(words)!r:.60}. "
+            "Pose labels need kpt_shape in data.yaml."
+        )
     if not (0 <= label < len(classes) and label == int(label)):
         raise InputError(f"{where}: no class {label:g} among the {len(classes)} listed, from 0.")
     if not all(-0.05 <= value <= 1.05 for value in values):

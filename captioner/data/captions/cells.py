@@ -12,7 +12,8 @@ from typing import Any
 
 from ...errors import InputError
 from ..fields import field
-from .images import checked_caption
+from .images import UNUSED, checked_caption, named_split
+from .model_text import without_marks
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ _MISSING = re.compile(
     r"(?i:nan|null|n/a)|None|NA|<NA>|NaT|\\N|Err:\d{3}"
     r"|#[¡¿]?[A-ZÀ-Ý][A-ZÀ-Ý/0]*[!?]|#(N/[ADBV]|NV|NA)|#{3,}"
 )
+MISSING = "missing values or errors, such as NaN, #N/A or a formula without a stored value"
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = rf"(?:np\.str_\()?({_STRING})\)?|(nan|None|NaN|null|<NA>)"
 _LIST = re.compile(r"(?:array\()?\[(.*)\](?:,\s*dtype=\S+\))?|\((\s*['\"].*['\"],?\s*)\)", re.S)
@@ -31,10 +33,23 @@ class LeftOut(Counter[str]):
 
     def notes(self, source: object) -> list[str]:
         """Each is also a warning, so that no command drops them in silence."""
-        notes = [f"Left out {count} {what}." for what, count in self.items()]
+        notes = [f"Left out {count} {what}." for what, count in self.items() if count]
         for note in notes:
             logger.warning("%s: %s", source, note)
         return notes
+
+    def marks(self, text: str, prompt: object = None) -> str:
+        """The caption in a model's raw text."""
+        bare = without_marks(text, prompt)
+        self["captions' reasoning, special tokens or echoed prompts"] += bare != text
+        return bare
+
+
+def split_name(value: object, left_out: LeftOut) -> str:
+    text = "" if value is None else str(value)
+    if (name := named_split(text)) is None:
+        left_out[f"records of the unknown split {text!r:.30} from training"] += 1
+    return UNUSED if name is None else name
 
 
 def is_missing(value: object) -> bool:
@@ -59,14 +74,22 @@ def caption_key(record: Mapping[str, Any], name: str) -> str:
     return "tokenized_caption" if name == "caption" and is_there else name
 
 
-def captions_in(record: Mapping[str, Any], name: str, where: str, left_out: LeftOut) -> list[str]:
+def captions_in(
+    record: Mapping[str, Any], name: str, where: str, left_out: LeftOut, *, is_result: bool = False
+) -> list[str]:
+    """A result may be the word "None", but one that was never computed is refused."""
     name = caption_key(record, name)
-    value = [None] if is_missing(record.get(name, "")) else field(record, name, (str, list), where)
-    found = []
+    is_none = is_missing(record.get(name, "")) and not is_result
+    value = [None] if is_none else field(record, name, (str, list), where)
+    prompt, found = record.get("prompt", record.get("question")), []
     for item in _listed(value, where) if isinstance(value, str) else value:
-        if is_missing(item):
-            left_out["missing values or errors, such as NaN or #N/A"] += 1
-        elif text := checked_caption(field({name: item}, name, str, where), where).strip():
+        if is_missing(item) and not is_result:
+            left_out[MISSING] += 1
+            continue
+        text = left_out.marks(field({name: item}, name, str, where), prompt)
+        if text.startswith("#") and is_missing(text):
+            raise InputError(f"{where}: has {text} in place of a caption. Mend or remove it.")
+        if text := checked_caption(text, where).strip():
             found.append(text)
     return found
 

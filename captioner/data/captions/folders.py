@@ -1,28 +1,20 @@
-"""A folder's photos, and captions in a text file beside each."""
+"""Walking a user's folders, linked ones too."""
 
 import logging
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import InputError, listing
-from ...storage.reading import read_text
-from .cells import LeftOut, captions_in
-from .images import PHOTO_SUFFIXES, CaptionFile, captioned
+from .images import PHOTO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
 
-def walk_photos(
-    folder: Path, expected: Collection[str] = (), *, quiet: bool = False
-) -> Iterator[Path]:
-    """The photos in a folder and below it, by name.
-
-    At the end it says how many files it passed over, but for those with an `expected` ending.
-    """
-    passed: Counter[str] = Counter()
+def walk_files(folder: Path, passed: Counter[str] | None = None) -> Iterator[Path]:
+    """The files in a folder and below it, by name. `passed` counts those that it passes over."""
+    counts = Counter[str]() if passed is None else passed
 
     def walk(place: Path, above: frozenset[Path]) -> Iterator[Path]:
         try:
@@ -32,44 +24,31 @@ def walk_photos(
         for name in names:
             path = place / name
             if name.startswith("."):
-                passed["hidden"] += 1
-            elif path.is_dir():
-                if path.resolve() in above:
-                    passed["links that lead back up"] += 1
-                else:
-                    yield from walk(path, above | {path.resolve()})
-            elif path.suffix.lower() in PHOTO_SUFFIXES:
+                counts["hidden"] += 1
+            elif not path.is_dir():
                 yield path
-            elif path.suffix.lower() not in expected:
-                passed[f"not named as photos ({path.suffix.lower() or 'no ending'})"] += 1
+            elif path.resolve() in above:
+                counts["links that lead back up"] += 1
+            else:
+                yield from walk(path, above | {path.resolve()})
 
-    yield from walk(folder, frozenset([folder.resolve()]))
+    return walk(folder, frozenset([folder.resolve()]))
+
+
+def files_ending(folder: Path, suffix: str) -> list[Path]:
+    return [path for path in walk_files(folder) if path.suffix.lower() == suffix and path.is_file()]
+
+
+def walk_photos(
+    folder: Path, expected: str | None = None, *, quiet: bool = False
+) -> Iterator[Path]:
+    """At the end it counts the files passed over, but for those with the `expected` ending."""
+    passed: Counter[str] = Counter()
+    for path in walk_files(folder, passed):
+        if path.suffix.lower() in PHOTO_SUFFIXES:
+            yield path
+        elif path.suffix.lower() != expected:
+            passed[f"not named as photos ({path.suffix.lower() or 'no ending'})"] += 1
     if passed and not quiet:
         causes = listing([f"{count} {cause}" for cause, count in passed.most_common()], 5)
         logger.warning("%s: passed over %d files: %s.", folder, passed.total(), causes)
-
-
-def read_text_files(folder: Path) -> CaptionFile | None:
-    """Each line of a.txt or a.jpg.txt is a caption of a.jpg. None if there is no such file."""
-    texts = {p.with_suffix(""): p for p in folder.rglob("[!.]*") if p.suffix.lower() == ".txt"}
-    images, owners, left_out = [], dict[Path, Path](), LeftOut()
-    for photo in walk_photos(folder, [".txt"]) if texts else ():
-        captions: list[str] = []
-        if file := texts.get(photo) or texts.get(photo.with_suffix("")):
-            if owners.setdefault(file, photo) != photo:
-                raise InputError(
-                    f"{file}: could describe {owners[file].name} or {photo.name}. Name it after "
-                    f"the whole of one, as in {photo.name}.txt."
-                )
-            lines = read_text(file).split("\n")
-            if re.fullmatch(r"\d+(\s+[\d.e-]+){4,}\s*", lines[0]):
-                raise InputError(f"{file}: holds YOLO boxes. Give that folder as --instances.")
-            captions = captions_in({"line": lines}, "line", str(file), left_out)
-        name = photo.relative_to(folder).as_posix()
-        images.append(captioned(name, name, "", captions))
-    if not owners:
-        return None
-    if strays := len(texts) - len(owners):
-        left_out["text files without a photo of their name"] = strays
-    notes = ["Read each line of a photo's .txt file as a caption.", *left_out.notes(folder)]
-    return CaptionFile("text files", images, notes)

@@ -35,6 +35,8 @@ class CaptionedImage:
     captions: tuple[str, ...]
     # As the model learns them: lower-case words joined by spaces.
     tokenized: tuple[str, ...]
+    # A running number by which results may name it instead, such as Karpathy's `imgid`.
+    number: str = field(default="", compare=False)
 
 
 @dataclass
@@ -61,10 +63,9 @@ def checked_caption(caption: str, where: str) -> str:
     return uncoloured(caption)
 
 
-def split_name(text: str, where: str) -> str:
-    if (name := known_split(text)) is None:
-        raise InputError(f"{where}: unknown split {text!r:.60}. Use train, restval, val or test.")
-    return name
+def named_split(text: str) -> str | None:
+    """As `known_split`, with a year or a shard's number: train2017."""
+    return known_split(re.sub(r"(?<=[A-Za-z])[-_ ]?\d+\s*$", "", text))
 
 
 def known_split(text: str) -> str | None:

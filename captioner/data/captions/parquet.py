@@ -2,43 +2,37 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, listing
-from ...storage.cache import cache_folder
-from ...storage.reading import first_bytes
-from ...storage.writing import atomic_write
 from .cells import LeftOut
-from .images import PHOTO_SUFFIXES, CaptionFile, known_split
-from .records import Fields, find_fields, gather
+from .images import PHOTO_SUFFIXES, CaptionedImage, CaptionFile
+from .keys import Fields, Keys, find_fields
+from .nested import flat
+from .packed import Keep, safe_name, split_of
+from .records import gather
 
 _ROWS_AT_ONCE = 64
 
-# Takes each photo's name and content.
-Keep = Callable[[str, bytes], None]
 
-
-def parquet_files(path: Path) -> list[Path]:
-    """The file if it is one, or those in a folder."""
-    if path.is_dir():
-        return sorted(file for file in path.rglob("[!.]*.parquet") if file.is_file())
-    return [path] if first_bytes(path, 4) == b"PAR1" else []
-
-
-def read_parquet(files: Sequence[Path], keep: Keep | None = None) -> CaptionFile:
+def read_parquet(
+    files: Sequence[Path], keys: Keys, keep: Keep | None = None, shared: Collection[str] = ()
+) -> CaptionFile:
+    """`shared` are the paths that are known to stand for several photos."""
     import pyarrow
 
-    names, left_out = _Names(keep), LeftOut()
+    names, left_out = _Names(keep, shared), LeftOut()
     try:
-        own, photo = _columns(files[0])
+        own, photo = _columns(files[0], keys)
         # One file alone has no splits, whatever it is called.
-        splits = [_split_of(file) if files[1:] else "" for file in files]
-        fields = replace(own, file=own.file or photo, split=own.split or "split")
+        splits = [split_of(file) if files[1:] else "" for file in files]
+        fields = replace(own, files=own.files or [photo][: bool(photo)], split=own.split or "split")
         records = (
-            (where, {"split": split} | record)
+            (where, flat({"split": split} | record, keys))
             for file, split in zip(files, splits, strict=True)
             for where, record in _records(file, fields, photo, names)
         )
@@ -47,62 +41,69 @@ def read_parquet(files: Sequence[Path], keep: Keep | None = None) -> CaptionFile
         raise InputError(
             f"{listing(list(map(str, files)), 3)}: cut off, or not Parquet ({error}). Copy again."
         ) from error
+    if names.clashes and not shared:
+        return read_parquet(files, keys, keep, names.clashes)
     notes = [f"Read {own.describe()}.", *left_out.notes(files[0])]
-    return CaptionFile("Parquet", images, notes, holds_photos=bool(names.digests))
+    holds_photos = bool(names.digests)
+    return CaptionFile(
+        "Parquet", _short_ids(images) if holds_photos else images, notes, holds_photos
+    )
 
 
-def unpack_photos(files: Sequence[Path]) -> Path:
-    """Write the files' photos to the cache, once, and return their folder."""
-    states = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    folder = cache_folder("photos") / hashlib.sha256(repr(states).encode()).hexdigest()[:16]
-
-    def keep(name: str, content: bytes) -> None:
-        if not (folder / name).exists():
-            with atomic_write(folder / name, shared=True) as partial:
-                partial.write_bytes(content)
-
-    read_parquet(files, keep)
-    return folder
+def _short_ids(images: list[CaptionedImage]) -> list[CaptionedImage]:
+    """The last part is the id if no other photo has it. The rest is often another machine's."""
+    last = {image.file: image.file.rpartition("/")[2] for image in images}
+    counts = Counter(map(str.lower, last.values()))
+    return [
+        replace(i, id=last[i.file]) if i.id == i.file and counts[last[i.file].lower()] == 1 else i
+        for i in images
+    ]
 
 
-def _split_of(file: Path) -> str:
-    words = [*re.split(r"[-_.]", file.stem), file.parent.name]
-    return next(filter(None, map(known_split, words)), "")
-
-
-def _columns(file: Path) -> tuple[Fields, str | None]:
+def _columns(file: Path, keys: Keys) -> tuple[Fields, Any]:
     """The columns' roles, and the column that holds photos themselves."""
     from pyarrow import parquet
 
-    schema = parquet.read_schema(file)
+    with parquet.ParquetFile(file) as table:
+        schema = table.schema_arrow
+        first = next(table.iter_batches(1), None)
     photos = [each.name for each in schema if re.match(r"struct<.*bytes|\w*binary", str(each.type))]
-    if len(photos) > 1 and "image" not in photos:
-        raise InputError(f"{file}: {listing(photos)} could each hold the photo. Call one 'image'.")
-    photo = "image" if "image" in photos else next(iter(photos), None)
-    rest = [name for name in schema.names if name not in photos]
-    fields = find_fields([*rest, *["image"] * bool(photo)], str(file))
-    if fields is None:
+    if len(photos) > 1 and not {"image", keys.photo} & set(photos):
         raise InputError(
-            f"{file}: of its columns ({listing(schema.names)}), none is a caption or none a "
-            "photo. docs/data.md lists their names."
+            f"{file}: {listing(photos)} could each hold the photo. Say which, with "
+            f"{keys.remedy('photo')}."
         )
-    return (replace(fields, file=photo) if photo and fields.file == "image" else fields), photo
+    photo = next((name for name in (keys.photo, "image", *photos) if name in photos), None)
+    row = first.to_pylist()[0] if first else dict.fromkeys(schema.names)
+    rest = list(flat({name: value for name, value in row.items() if name not in photos}, keys))
+    # The photos' own column counts only where no other names them.
+    named = replace(keys, photo=None) if keys.photo == photo else keys
+    fields = find_fields(rest, str(file), named)
+    if not fields or (not fields.files and photo):
+        fields = find_fields([*rest, *["image"] * bool(photo)], str(file), named)
+    if fields is None:
+        raise keys.lacking(file, [*rest, *photos])
+    return (replace(fields, files=[photo]) if photo and "image" in fields.files else fields), photo
 
 
 class _Names:
-    """Names each photo inside a file. The same content gets one name, and no two share one."""
+    """Names each photo inside a file by its path. No two photos share a name."""
 
-    def __init__(self, keep: Keep | None) -> None:
-        self.keep, self.digests = keep, dict[str, str]()
+    def __init__(self, keep: Keep | None, shared: Collection[str]) -> None:
+        self.keep, self.shared = keep, shared
+        self.digests, self.clashes = dict[str, str](), set[str]()
 
     def __call__(self, given: object, content: bytes) -> str:
-        digest = hashlib.sha256(content).hexdigest()[:16]
-        # Only the last part, so that a name cannot lead out of the folder.
-        name = re.split(r"[/\\]", str(given or ""))[-1]
-        usable = name.lower().endswith(PHOTO_SUFFIXES) and name.isprintable() and len(name) < 80
-        if not usable or self.digests.setdefault(name.lower(), digest) != digest:
+        digest, name = hashlib.sha256(content).hexdigest()[:16], safe_name(str(given or ""))
+        parts = name.encode(errors="replace").split(b"/")
+        fits = not re.search(r"[\x00-\x1f]", name) and max(map(len, parts)) <= 255
+        if not (fits and len(name) < 1000 and name.lower().endswith(PHOTO_SUFFIXES)):
             name = f"{digest}.jpg"
-            self.digests[name] = digest
+        elif name.lower() in self.shared:
+            name = f"{digest}/{name}"
+        if self.digests.setdefault(name.lower(), digest) != digest:
+            self.clashes.add(name.lower())
+            name = f"{digest}/{name}"
         if self.keep:
             self.keep(name, content)
         return name
@@ -116,9 +117,9 @@ def _records(
     with parquet.ParquetFile(file) as table:
         rows = (row for batch in table.iter_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            if photo and fields.file:
-                cell = row.get(photo)
+            if photo:
+                cell, key = row.pop(photo, None), fields.files[0]
                 cell = cell if isinstance(cell, dict) else {"bytes": cell}
-                given = cell.get("path") if fields.file == photo else row.get(fields.file)
-                row[fields.file] = names(given, cell["bytes"]) if cell.get("bytes") else given
+                given = cell.get("path") if key == photo else row.get(key)
+                row[key] = names(given, cell["bytes"]) if cell.get("bytes") else given
             yield f"{file}, row {number}", row

@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import InputError
+from ...storage.job_files import unguard_cell
 from ...storage.reading import read_text
 from .cells import LeftOut
 from .images import PHOTO_SUFFIXES, SPLITS, UNUSED, CaptionFile, checked_caption
-from .records import Fields, find_fields, gather
+from .keys import Fields, Keys, find_fields
+from .records import gather
 
 logger = logging.getLogger(__name__)
 
@@ -25,32 +27,27 @@ _FLICKR8K_LISTS = [f"Flickr_8k.{name}Images.txt" for name in ("train", "dev", "t
 Row = tuple[str, list[str]]
 
 
-class NoTable(InputError):
-    """The text has no header that we know, and no photo's name in its first column."""
-
-
-def read_table(text: str, path: Path) -> CaptionFile:
+def read_table(text: str, path: Path, keys: Keys) -> CaptionFile:
     lines, left_out = text.replace("\0", "").split("\n"), LeftOut()
     for start, line in enumerate(lines[:TITLE_LINES]):
         where = f"{path}, line {start + 1}"
-        if row := _ROW.match(line):
+        if (row := _ROW.match(line)) and not (keys.photo or keys.caption):
             rows = _rows(lines, start, row[2], path, left_out)
-            table = _without_header(rows, row[2], left_out)
+            table = _without_header(rows, row[2], keys, left_out)
             if row[1]:
                 table = _with_flickr8k_splits(table, path)
             return _with_notes(table, lines[:start], path, left_out)
         for separator in _SEPARATORS:
             header = [name.strip() for name in _cells(line, separator) or line.split(separator)]
-            if fields := find_fields(header, where):
-                key = header.index(fields.file or fields.id or "")
+            if fields := find_fields(header, where, keys):
+                key = header.index((fields.files or fields.ids)[0])
                 rows = _rows(lines, start + 1, separator, path, left_out, key)
                 images = gather(_records(rows, header, fields, separator), fields, left_out)
                 table = CaptionFile("table", images, [f"Read {fields.describe()}."])
                 return _with_notes(table, lines[:start], path, left_out)
-    raise NoTable(
-        f"{path}: neither Karpathy nor COCO captions, nor a table with a header such as "
-        "image,caption or a photo's name in its first column. docs/data.md shows the formats."
-    )
+    first = next((line for line in lines if line.strip()), "")[:9999]
+    header = first.split(max(_SEPARATORS, key=first.count))
+    raise keys.lacking(path, [name.strip(' "') for name in header if name.strip()])
 
 
 def _with_notes(
@@ -135,11 +132,11 @@ def _records(
         if names == header or all(re.fullmatch("(:?-{3,}:?)?", name) for name in names):
             continue
         if len(cells) > width:
-            cells = _fit(cells, width, fields.captions == header[-1:], separator, where)
+            cells = _fit(cells, width, list(fields.captions) == header[-1:], separator, where)
         elif separator == "|" and len(cells) == width - 1 == 2:
             # Flickr30k has a row without the pipe after its comment number.
             cells = [cells[0], *re.split(r"(?<=\d) {2,}", cells[1].strip(), maxsplit=1)]
-        record = dict(zip(header, cells, strict=False))
+        record = dict(zip(header, map(unguard_cell, cells), strict=False))
         if record.keys().isdisjoint(fields.captions):
             raise InputError(
                 f"{where}: has {len(cells)} cells, and the header {width}. Complete the row or "
@@ -166,7 +163,9 @@ def _fit(
     return [*cells[: width - 1], separator.join([last, *extra])]
 
 
-def _without_header(rows: Iterator[Row], separator: str, left_out: LeftOut) -> CaptionFile:
+def _without_header(
+    rows: Iterator[Row], separator: str, keys: Keys, left_out: LeftOut
+) -> CaptionFile:
     def records() -> Iterator[tuple[str, dict[str, str]]]:
         for where, (name, *rest) in rows:
             if not _ROW.match(f"{name},"):
@@ -176,7 +175,7 @@ def _without_header(rows: Iterator[Row], separator: str, left_out: LeftOut) -> C
             (caption,) = _fit(rest or [""], 1, True, separator, where)
             yield where, {"photo": re.sub(r"#\d+$", "", name.strip()), "caption": caption}
 
-    images = gather(records(), Fields("photo", None, None, ["caption"]), left_out)
+    images = gather(records(), Fields(["photo"], [], None, ["caption"], keys=keys), left_out)
     return CaptionFile("table", images, ["No header: read each row as a photo and a caption."])
 
 

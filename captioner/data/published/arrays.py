@@ -45,11 +45,28 @@ def check_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Check an array's header before it is read, so that nothing huge is allocated."""
     if dtype.kind not in "fiu":
         raise ValueError("it holds pickled objects or text, which are never read, and not numbers")
-    if math.prod(shape[:-1]) > limits.REGIONS or math.prod(shape[-1:]) > limits.FEATURE_WIDTH:
+    width = shape[_channel_axis(shape)] if shape else 1
+    if math.prod(shape) > limits.REGIONS * width or width > limits.FEATURE_WIDTH:
         raise ValueError(
             f"an array of {shape}, past the limit of {limits.REGIONS:,} regions of "
             f"{limits.FEATURE_WIDTH:,} values"
         )
+
+
+def _channel_axis(shape: tuple[int, ...], boxes: int | None = None) -> int:
+    """The last, but for PyTorch's order: [D, H, W] or [D, N], perhaps among axes of 1."""
+    axes = [axis for axis, size in enumerate(shape) if size != 1] or [len(shape) - 1]
+    first, *rest = (shape[axis] for axis in axes)
+    if not rest:
+        # [D, 1, 1] is one pooled vector.
+        return axes[0] if len(shape) > 2 else -1
+    if boxes in (first, *rest) and len(axes) == 2:
+        return axes[0] if boxes != first and first >= 32 else axes[-1]
+    if len(axes) == 2:
+        # Widths are multiples of 64, as grids of 6 x 6, 7 x 7 or 14 x 14 are not.
+        is_first = first > rest[0] and first % 128 == 0 and (rest[0] % 32 or rest[0] < 128)
+        return axes[0] if is_first and rest[0] != 4 else axes[-1]
+    return axes[0] if len(axes) == 3 and first > max(rest) and first >= 32 else axes[-1]
 
 
 def to_regions(arrays: Mapping[str, NDArray[Any]]) -> Regions:
@@ -57,7 +74,9 @@ def to_regions(arrays: Mapping[str, NDArray[Any]]) -> Regions:
     if "features" not in arrays or not arrays["features"].ndim or not arrays["features"].size:
         raise ValueError("it has no regions")
     # A grid [H, W, D] and a single vector [D] are regions too.
-    features = arrays["features"].reshape(-1, arrays["features"].shape[-1])
+    count = len(arrays["boxes"]) if "boxes" in arrays and arrays["boxes"].ndim else None
+    features = np.moveaxis(arrays["features"], _channel_axis(arrays["features"].shape, count), -1)
+    features = np.ascontiguousarray(features).reshape(-1, features.shape[-1])
     with np.errstate(over="ignore"):
         features = features.astype(np.float16)
     boxes = arrays.get("boxes", np.zeros((len(features), 4)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import re
 import tokenize
 import zipfile
@@ -35,6 +34,11 @@ _DAMAGE = (
 _HOPELESS = 100
 # The width is that of most of the first images, since a row that is cut short can look narrower.
 _WITNESSES = 9
+_NO_IMAGE = re.compile(
+    r"_*(?:(?:image|img|file|all|n|num)[-_]?)?(?:keys?|len(?:gth)?|index|indices|ids|names|meta\w*"
+    r"|info|count|size|samples|images|version|config|mean|std|order|classes|labels)_*",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -43,6 +47,8 @@ class ImportReport:
     repeats: int = 0
     # Images that the caption file does not list.
     unlisted: int = 0
+    # Entries that are no image, such as an index.
+    others: int = 0
     # The place and cause, for each id without a good copy.
     failed: dict[str, str] = field(default_factory=dict)
 
@@ -62,8 +68,10 @@ def import_features(
     """
     report, order = ImportReport(), dict[str, None]()
     with lock_store(out), contextlib.ExitStack() as stack:
-        entries = _entries(sources, boxes, _Ids(images), report, stack)
-        first, entries = _first_good(entries, sources)
+        ids = _Ids(images)
+        first = _first_good(_entries(sources, boxes, ids, ImportReport(), stack), sources)
+        # An LMDB can be open only once.
+        stack.close()
         provenance, shape = _provenance(first, sources[0]), first.shape
         if like:
             other = FeatureStore(like)
@@ -76,7 +84,9 @@ def import_features(
             hint = f"If they do come from one extractor, add --like {out}." * out.exists()
             raise InputError(f"{error} {hint}") from error
         if next(store_pieces(out), None):
-            _require_same(_entries(sources, boxes, _Ids(images), ImportReport(), stack), writer)
+            _require_same(_entries(sources, boxes, ids, ImportReport(), stack), writer)
+            stack.close()
+        entries = _entries(sources, boxes, ids, report, stack)
         with (
             deferred_stop() as stop_requested,
             tqdm(entries, desc="importing", unit="image") as bar,
@@ -156,11 +166,12 @@ class _Ids:
     """Maps a source's image names to our ids, or to None if the caption file lacks the image."""
 
     def __init__(self, images: Sequence[CaptionedImage]) -> None:
-        self.images, self.known = images, dict[str, str | None]()
+        self.images, self.known, self.learnt = images, dict[str, str | None](), set[Path]()
 
     def learn(self, source: Path) -> None:
         """All its names at once, since only they together tell ids from file names."""
-        if self.images:
+        if self.images and source not in self.learnt:
+            self.learnt.add(source)
             with open_source(source) as entries:
                 names = list(dict.fromkeys(entry.name for entry in entries))
             found = identify(list(map(Photo, names)), self.images, source)
@@ -197,12 +208,24 @@ def _entries(
         for (_, found), entries in zip(pairs, listings, strict=True):
             others = box_entries[found.resolve()] if found else None
             for entry in entries:
-                if (image_id := ids(entry.name)) is None:
+                if not entry.name:
+                    yield f"at {entry.where}", entry.where, _reader(entry, None)
+                elif _NO_IMAGE.fullmatch(entry.name) and not _has_regions(entry):
+                    report.others += 1
+                elif (image_id := ids(entry.name)) is None:
                     report.unlisted += 1
                 else:
                     yield image_id, entry.where, _reader(entry, others)
 
     return walk()
+
+
+def _has_regions(entry: Entry) -> bool:
+    """A photo may be called keys.jpg."""
+    with contextlib.suppress(*_DAMAGE):
+        features = entry.read()["features"]
+        return features.ndim > 1 and features.dtype.kind == "f"
+    return False
 
 
 def _boxes_beside(path: Path) -> Path | None:
@@ -230,13 +253,10 @@ def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image
     return read
 
 
-def _first_good(
-    entries: Iterator[_Found], sources: Sequence[Path]
-) -> tuple[_Image, Iterator[_Found]]:
-    """Find the first readable image of the commonest shape, without consuming the entries."""
-    seen, good, faults = [], [], []
+def _first_good(entries: Iterator[_Found], sources: Sequence[Path]) -> _Image:
+    """The first readable image of the commonest shape."""
+    good, faults = [], []
     for found in entries:
-        seen.append(found)
         try:
             good.append(found[2]())
         except _DAMAGE as error:
@@ -249,7 +269,7 @@ def _first_good(
     # On a tie the wider wins.
     shapes = Counter(image.shape for image in good)
     usual = max(shapes, key=lambda shape: (shapes[shape], shape))
-    return next(image for image in good if image.shape == usual), itertools.chain(seen, entries)
+    return next(image for image in good if image.shape == usual)
 
 
 def _provenance(first: _Image, source: Path) -> Provenance:

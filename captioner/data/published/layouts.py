@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -27,7 +28,7 @@ _LMDB_MAGIC = bytes.fromhex("dec0efbe")
 
 
 class Entry(NamedTuple):
-    # The image, as the source names it.
+    # The image, as the source names it; "" for one whose name is lost.
     name: str
     where: str
     # Valid until the listing's context ends.
@@ -81,6 +82,8 @@ def _folder(folder: Path) -> Iterator[Entry]:
 
 
 def _tsv(path: Path) -> Iterator[Entry]:
+    """A writer that was stopped and went on leaves a whole row behind one that is cut off."""
+    whole, glued = set[int](), dict[int, str]()
     with path.open("rb", buffering=1 << 20) as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_ROW), b""), 1):
             where = f"{path}, line {number}"
@@ -90,6 +93,18 @@ def _tsv(path: Path) -> Iterator[Entry]:
             if head.strip() and not head.startswith(_TSV_HEADER):
                 name = head.partition(b"\t")[0].strip().decode(errors="replace")
                 yield Entry(name, where, functools.partial(_tsv_row, line))
+                fields = line.rstrip().split(b"\t")
+                # A row's values tell whether it has another copy.
+                values = zlib.crc32(b"".join(fields[-2:]))
+                if len(fields) > 6:
+                    glued[values] = where
+                elif len(fields) == 6:
+                    whole.add(values)
+    yield from (Entry("", where, _glued) for sum_, where in glued.items() if sum_ not in whole)
+
+
+def _glued() -> Arrays:
+    raise ValueError("the line is damaged: another row starts inside it, and its id is unclear")
 
 
 def _tsv_row(line: bytes) -> Arrays:

@@ -14,7 +14,8 @@ from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder, finder_for
 from captioner.objects.words import split_caption
 
-from ...views.photos import Pixels, UnreadablePhoto, find_photos, load_photo, to_pixels
+from ...views.photos import Pixels, UnreadablePhoto, find_photos, load_photo
+from ...views.pixels import to_pixels
 from ..sightings import Looker, Photo
 from .objects import Object, blank, given_objects
 from .pairs import LEAST_PHOTOS, mark_misread, rank_pairs

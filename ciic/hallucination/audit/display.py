@@ -9,7 +9,11 @@ from ...report.rendering import thumbnails, write_page
 from .run_audit import Audit
 from .words import Record
 
-_PAIRS_SHOWN, _PHOTOS_SHOWN = 30, 100
+_PAIRS_SHOWN, _PICTURES = 30, 100
+
+
+def audited(summary: Record) -> int:
+    return sum("error" not in photo for photo in summary["photos"])
 
 
 def words_table(photo: Record) -> Table:
@@ -50,7 +54,7 @@ def pairs_table(summary: Record) -> Table:
     ]
     how = "blanked in the photos" if summary["removed_from"] == "photos" else "dropped as regions"
     notes = [
-        f"Flagged: {flagged} of {len(pairs)} pairs, in {len(summary['photos'])} photos. "
+        f"Flagged: {flagged} of {len(pairs)} pairs, in {audited(summary)} photos. "
         f"Objects were {how}.",
         "Effect: how much further the word's chance falls without the context than without its "
         f"own object. A flag needs {summary['least_photos']} photos, and a 95% interval over "
@@ -86,20 +90,20 @@ def photos_text(summary: Record) -> str:
     return "\n".join(parts)
 
 
-def write_audit(path: Path, name: str, audit: Audit, *, ranked: bool) -> None:
-    """With a ranking, the page shows each pair's examples. Otherwise it shows the photos."""
+def write_audit(path: Path, name: str, audit: Audit, *, ranked: bool, each_photo: bool) -> None:
+    """Without `each_photo`, the page shows only each pair's examples, and the errors."""
     summary, table = audit.summary, pairs_table(audit.summary)
-    pairs, photos = summary["pairs"][: len(table.rows)], summary["photos"][:_PHOTOS_SHOWN]
-    if ranked:
-        by_file = {photo["file"]: photo for photo in summary["photos"]}
-        photos = [by_file[f] for f in dict.fromkeys(f for p in pairs for f in p["examples"])]
+    pairs = summary["pairs"][: len(table.rows)] if ranked else []
+    shown = {file for pair in pairs for file in pair["examples"]}
+    photos = [p for p in summary["photos"] if each_photo or p["file"] in shown or "error" in p]
     files = [photo["file"] for photo in photos]
-    pictures = thumbnails([audit.paths.get(file) for file in files], 320)
+    shown.update(files[:_PICTURES])
+    pictures = thumbnails([audit.paths.get(f) if f in shown else None for f in files], 320)
     cards = [
         {**photo, "picture": picture, "table": "words" in photo and words_table(photo)}
         for photo, picture in zip(photos, pictures, strict=True)
     ]
-    examples = [[files.index(file) for file in pair["examples"]] for pair in pairs if ranked]
+    examples = [[files.index(file) for file in pair["examples"]] for pair in pairs]
     write_page(
         path,
         "audit.html",
@@ -107,5 +111,7 @@ def write_audit(path: Path, name: str, audit: Audit, *, ranked: bool) -> None:
         ranking=table if ranked else None,
         examples=examples,
         cards=cards,
-        total=len(summary["photos"]),
+        each_photo=each_photo,
+        total=audited(summary),
+        errors=len(summary["photos"]) - audited(summary),
     )

@@ -62,17 +62,41 @@ function explainOnPointing(node, system, why, place, frame, note) {
     });
     lines.unshift(`“${node.textContent}”: probability ${probability}%`);
     note.replaceChildren(...lines.map((line) => element("span", "", line)));
+    note.classList.remove("pinned");
+    note.classList.toggle("pinned", note.getBoundingClientRect().bottom > innerHeight);
   };
   const hide = () => {
     light(frame, [], []);
     note.replaceChildren();
   };
-  node.tabIndex = 0;
+  // A caption is one tab stop, and the arrow keys go through its words.
+  node.tabIndex = place ? -1 : 0;
+  node.addEventListener("keydown", ({ key }) => {
+    ({ ArrowLeft: node.previousElementSibling, ArrowRight: node.nextElementSibling })[key]?.focus();
+  });
   for (const event of ["mouseenter", "focus"]) node.addEventListener(event, show);
   for (const event of ["mouseleave", "blur"]) node.addEventListener(event, hide);
 }
 
+// For each of two captions, the places of the words that they share in order.
+function shared(captions) {
+  const plain = (word) => word.toLowerCase().replace(/\p{P}/gu, "");
+  const [a, b] = captions.map((said) => said.words.map(plain));
+  const most = [...a, ""].map(() => Array(b.length + 1).fill(0));
+  for (let i = a.length - 1; i >= 0; i--)
+    for (let j = b.length - 1; j >= 0; j--)
+      most[i][j] = a[i] === b[j] ? 1 + most[i + 1][j + 1] : Math.max(most[i + 1][j], most[i][j + 1]);
+  const places = [new Set(), new Set()];
+  for (let i = 0, j = 0; i < a.length && j < b.length; ) {
+    if (a[i] === b[j]) [i++, j++].forEach((place, k) => places[k].add(place));
+    else if (most[i + 1][j] >= most[i][j + 1]) i++;
+    else j++;
+  }
+  return places;
+}
+
 function draw(card) {
+  const same = paired && shared(card.said);
   const frame = element("div", "frame");
   const note = element("p", "why quiet");
   if (card.picture) {
@@ -84,6 +108,7 @@ function draw(card) {
   const captions = card.said.map((said, k) => {
     const words = said.words.flatMap((word, place) => {
       const node = element(said.absent.includes(place) ? "mark" : "span", "word", word);
+      if (same && !same[k].has(place)) node.classList.add("differs");
       if (said.why) explainOnPointing(node, systems[k], said.why, place, frame, note);
       return [node, " "];
     });
@@ -108,7 +133,7 @@ function showMore() {
   $("more").hidden = shown + PAGE >= chosen.length;
 }
 
-function choose() {
+function choose(least = 0) {
   const terms = $("search").value.toLowerCase().split(/\s+/);
   const key = orders[$("sort").selectedIndex][1];
   chosen = cards
@@ -117,14 +142,27 @@ function choose() {
     .sort((a, b) => key(a) - key(b));
   $("count").textContent = `${chosen.length} of ${cards.length} photos.`;
   $("gallery").replaceChildren();
-  showMore();
+  do showMore();
+  while (!$("more").hidden && $("gallery").childElementCount < least);
 }
+
+function restore() {
+  choose(history.state?.shown);
+  if (history.state) scrollTo(0, history.state.top);
+}
+
+const remember = () =>
+  history.replaceState({ shown: $("gallery").childElementCount, top: scrollY }, "");
 
 $("sort").append(...orders.map(([name]) => new Option(name)));
 $("filter").append(...filters.map(([name]) => new Option(name)));
-$("search").addEventListener("input", choose);
-for (const id of ["sort", "filter"]) $(id).addEventListener("change", choose);
-$("more").addEventListener("click", showMore);
-choose();
+for (const [id, event] of [["search", "input"], ["sort", "change"], ["filter", "change"]])
+  $(id).addEventListener(event, () => (choose(), remember()));
+$("more").addEventListener("click", () => (showMore(), remember()));
+$("skip").addEventListener("click", () =>
+  ($("more").hidden ? $("gallery").querySelector(".card:last-child summary") : $("more"))?.focus(),
+);
+addEventListener("scrollend", remember);
+choose(history.state?.shown);
 // After Back, a browser restores the controls late and without an event.
-addEventListener("pageshow", (event) => event.persisted || setTimeout(choose));
+addEventListener("pageshow", (event) => event.persisted || setTimeout(restore));

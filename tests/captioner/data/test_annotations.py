@@ -66,8 +66,8 @@ def test_a_file_without_splits_gets_one_that_ignores_its_order(scenes, tmp_path)
     [
         ('{"images": [', "line 1, column 13"),
         ("[" * 100000, "nested too deeply"),
-        ("[]", "neither Karpathy nor COCO"),
-        ({"images": [entry("a.jpg", "tran")]}, r"images\[0\]: unknown split 'tran'"),
+        ("[]", "holds no captions"),
+        ({"images": [entry("a.jpg", "tran")]}, "the train split has no"),
         ({"images": [entry("a.jpg"), entry("a.jpg")]}, "repeated image ids: a.jpg"),
         ({"images": [entry("a.jpg"), entry("b.jpg", "")]}, "no 'split' for b.jpg"),
         ({"images": [entry("a.jpg")]}, "train split has no"),

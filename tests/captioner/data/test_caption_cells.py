@@ -115,7 +115,7 @@ def test_a_workbook(tmp_path):
     with pytest.raises(InputError, match="train, old all hold captions"):
         captions(path)
     path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(InputError, match="cannot be read as an Excel workbook"):
+    with pytest.raises(InputError, match="no Excel workbook"):
         captions(path)
 
 

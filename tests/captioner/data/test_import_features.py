@@ -227,3 +227,22 @@ def test_a_model_on_an_imported_view_captions_its_store_but_no_photo(
     assert cli("predict", "--model", config.out, "--out", tmp_path / "results.json").status == 0
     done = cli("caption", "--model", config.out, scenes.images)
     assert (done.status, f"{view} view is features imported from old.h5" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((512, 7, 7), (49, 512)),
+        ((2048, 36), (36, 2048)),
+        ((1, 2048, 1, 1), (1, 2048)),
+        ((1, 2048, 19, 29), (551, 2048)),
+        ((36, 2048, 1, 1), (36, 2048)),
+        ((7, 7, 512), (49, 512)),
+        ((1024, 768), (1024, 768)),
+    ],
+)
+def test_channels_may_come_first_and_an_index_is_no_image(cli, tmp_path, shape, expected):
+    arrays = {"1": np.ones(shape, "f2"), "image_ids": np.arange(expected[1]), "keys": [b"1"]}
+    done = cli("import-features", hdf5(tmp_path / "f.h5", arrays), "--out", tmp_path / "out.h5")
+    store = FeatureStore(tmp_path / "out.h5")
+    assert (done.status, store.ids, store.regions("1").features.shape) == (0, ["1"], expected)

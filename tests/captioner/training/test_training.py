@@ -3,7 +3,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -14,6 +13,7 @@ from captioner.config import XEConfig
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
 from captioner.data.store import FeatureStore
+from captioner.data.store_writer import StoreWriter
 from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import score_split
 from captioner.metrics import evaluate
@@ -231,9 +231,11 @@ def test_a_run_does_not_go_on_with_other_settings_captions_or_features(configure
     splits = read_splits(config.data.captions)
     with pytest.raises(InputError, match="the captions in"):
         train(config, "xe", {**splits, "train": splits["train"][1:]})
-    other = shutil.copy(config.data.iod, tmp_path / "other.h5")
-    with h5py.File(other, "r+") as file:
-        file.attrs["fingerprint"] = "another"
+    store, other = FeatureStore(config.data.iod), tmp_path / "other.h5"
+    writer = StoreWriter(other, replace(store.provenance, fingerprint="another"))
+    for image_id in store.ids:
+        writer.add(image_id, store.regions(image_id))
+    writer.finish()
     with pytest.raises(InputError, match=r"other\.h5: comes from another extractor"):
         train(configure(f"data.iod={other}"), "scst")
 

@@ -1,8 +1,11 @@
 """`ciic caption --out` and `--txt`."""
 
 import csv
+import io
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +70,85 @@ def test_text_files_are_not_overwritten_unasked(caption, tmp_path):
     assert (mine.read_text(), len(list(mine.parent.glob("*.txt")))) == ("mine", 4)
     (row,) = caption("d.png", "--txt", "--overwrite", "--json").json
     assert mine.read_text() == row["text"] + "\n"
+
+
+def rows_of(path, separator=",", encoding="utf-8-sig"):
+    with path.open(newline="", encoding=encoding) as file:
+        return {row["file"]: row for row in csv.DictReader(file, delimiter=separator)}
+
+
+@pytest.mark.parametrize(
+    ("separator", "encoding", "ending", "last"),
+    [
+        (",", "utf-8", "\r", "\r"),
+        (",", "utf-8", "\n", ""),
+        (";", "cp1252", "\r\n", ""),
+        ("\t", "utf-16", "\r\n", "\r\n"),
+    ],
+)
+def test_edits_are_kept_however_they_are_saved(
+    caption, tmp_path, separator, encoding, ending, last
+):
+    caption("=1+1.png", "d.png", "--out", out := tmp_path / "out.csv")
+    mine = [
+        row | {"caption": "Un caf\xe9 tr\xe8s chaud", "note": "ok"} for row in rows_of(out).values()
+    ]
+    writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator=ending)
+    writer.writerows([mine[0], *(row.values() for row in mine)])
+    out.write_bytes((text.getvalue().removesuffix(ending) + last).encode(encoding))
+    done = caption("=1+1.png", "d.png", "'=b.png", "--out", out, "--txt", "--json")
+    assert (done.json["earlier"], done.json["new"]) == (2, 1)
+    assert list(rows_of(out, separator).values())[:2] == mine
+    assert Path("d.txt").read_text() == mine[1]["caption"] + "\n"
+
+
+@pytest.mark.parametrize("line", ["mine.png,my caption", 'mine.png,"open,,,\r\n', "a,b,c,d,e,f"])
+def test_a_last_line_that_we_did_not_write_is_never_removed(caption, tmp_path, line):
+    caption("d.png", "--out", out := tmp_path / "out.csv")
+    out.write_bytes(edited := out.read_bytes() + line.encode())
+    done = caption(".", "--out", out)
+    assert (done.status, "line 3" in done.err, out.read_bytes()) == (2, True, edited)
+
+
+def test_rows_follow_replaced_and_renamed_photos(caption, tmp_path):
+    command = ["--out", out := tmp_path / "out.csv", "--txt"]
+    caption(".", *command)
+    first = rows_of(out)
+    assert first["d.png"]["text"] != first["''=b.png"]["text"]
+    shutil.copy("'=b.png", "d.png")
+    Path("=1+1.png").rename("z.png")
+    assert caption(".", *command, "--json").json["new"] == 1
+    rows = rows_of(out)
+    assert (len(rows), rows["z.png"]) == (5, first["'=1+1.png"] | {"file": "z.png"})
+    assert rows["d.png"]["text"] == first["''=b.png"]["text"] == Path("d.txt").read_text().strip()
+
+    out.write_bytes(edited := out.read_bytes().replace(b"z.png,", b"z.png,my "))
+    shutil.copy("d.png", "z.png")
+    assert "its row was edited" in caption(".", *command).err
+    assert out.read_bytes() == edited
+    caption(".", *command, "--overwrite")
+    assert rows_of(out)["z.png"]["caption"] == rows["d.png"]["caption"]
+
+
+def test_text_files_of_equal_stems_and_long_names_and_a_pipe(caption, tmp_path):
+    shutil.copy("'=b.png", "d.jpg")
+    shutil.copy("d.png", "x" * 250 + ".png")
+    os.mkfifo("z.jpg")
+    command = ["--out", out := tmp_path / "out.csv", "--txt", "--overwrite"]
+    caption("d.jpg", *command)
+    assert "z.jpg: cannot be read as a photo (it is no regular file)" in caption(".", *command).err
+    written = {name: row["text"] for name, row in rows_of(out).items() if row["text"]}
+    assert sorted(read_results(Path()).values()) == sorted(written.values())
+    assert [read_results(Path())[n] for n in ("d.jpg", "d.png")] == [
+        written["d.jpg"],
+        written["d.png"],
+    ]
+
+
+def test_a_job_on_another_drive(caption, tmp_path, monkeypatch):
+    def relpath(*_):
+        raise ValueError("path is on mount 'C:', start on mount 'D:'")
+
+    monkeypatch.setattr(os.path, "relpath", relpath)
+    counts = [caption("d.png", "--out", tmp_path / "o.csv", "--json").json["new"] for _ in range(2)]
+    assert counts == [1, 0]

@@ -18,8 +18,8 @@ from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.generation.decoding import Barred
 from captioner.objects.finder import MentionFinder
-from ciic.audit import run_audit
 from ciic.cli import main
+from ciic.hallucination.audit import run_audit
 from ciic.hallucination.audit.objects import Object, blank, detected_objects, drop
 from ciic.hallucination.audit.pairs import add_training_counts, rank_pairs
 from ciic.hallucination.audit.words import Auditor
@@ -199,6 +199,18 @@ def test_photos_are_audited_alike_by_command_and_in_python(cli, browser, fitted,
     assert browser.texts(".box span") == [HOSTILE]
     assert not browser.all("script, [onerror]")
     assert browser.fits()
+
+
+def test_the_page_of_a_folder_holds_all_that_is_printed(cli, browser, fitted, tmp_path):
+    for photo in fitted.scenes.images.glob("test_*"):
+        shutil.copy(photo, tmp_path)
+    (tmp_path / "z.jpg").write_text("no photo")
+    done = cli("audit", "--model", fitted.run, tmp_path, "--html", tmp_path / "page.html")
+    browser.open(tmp_path / "page.html")
+    assert "pairs, in 6 photos" in done.out
+    assert "pairs, in 6 photos" in browser.one("body").text
+    assert (len(browser.all("#pairs")), len(browser.all("h3"))) == (1, 7)
+    assert "not a photo" in browser.texts("h3")[-1]
 
 
 def test_a_run_finds_its_own_data_and_says_what_it_lacks(cli, fitted, tmp_path):

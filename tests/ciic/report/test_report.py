@@ -28,6 +28,15 @@ def test_a_runs_page_lights_up_the_regions_and_entries_of_a_word(browser, fitted
     assert "#" not in visual
     assert "used by" in linguistic
     browser.point_at(browser.one("h1"))
+    last = browser.all(".word")[-1]
+    browser.run("arguments[0].scrollIntoView(false); arguments[0].focus()", last)
+    lowest = "return document.querySelector('.card:last-child .why').getBoundingClientRect().bottom"
+    assert 0 < browser.run(lowest) <= browser.run("return innerHeight")
+    last.send_keys("\ue012")  # The left arrow.
+    assert browser.driver.switch_to.active_element == browser.all(".word")[-2]
+    assert len(browser.all(".word[tabindex='0']")) == 6
+    browser.run("document.activeElement.blur()")
+    browser.point_at(browser.one("h1"))
     assert not browser.all(".region")
     assert browser.fits()
     assert not browser.errors()
@@ -86,8 +95,13 @@ def test_any_systems_gallery_is_searched_sorted_and_filtered(cli, browser, syste
     assert cli(*systems).status == 0
     browser.open(tmp_path / "page.html")
     assert (len(browser.all(".card")), len(browser.all(".card img"))) == (48, 47)
+    browser.one("#filter").send_keys("\t")
+    browser.driver.switch_to.active_element.send_keys("\n")
+    assert browser.driver.switch_to.active_element == browser.one("#more")
     browser.one("#more").click()
     assert len(browser.all(".card")) == 60
+    assert browser.texts(".card:nth-child(8) .differs") == ["eating", "Hot", "Dogs."]
+    assert browser.texts("#key .system-0, #key .system-1") == ["<b>", "second"]
     assert browser.texts(".card mark") == ["Hot", "Dogs.", "hot-dog"]
     browser.choose("#filter", "With a hallucinated word")
     assert browser.texts(".card summary") == ["7.png", "9.png"]
@@ -106,6 +120,10 @@ def test_after_back_the_gallery_is_what_the_controls_say(cli, browser, systems, 
     cli(*systems)
     (tmp_path / "other.html").write_text("elsewhere")
     browser.open(tmp_path / "page.html")
+    browser.one("#more").click()
+    browser.open(tmp_path / "other.html")
+    browser.driver.back()
+    browser.until(lambda: len(browser.all(".card")) == 60)
     browser.choose("#filter", "With a hallucinated word")
     browser.one("#search").send_keys("eating")
     browser.open(tmp_path / "other.html")

@@ -1,5 +1,6 @@
 """`ciic serve`, as a process on loopback and in a browser."""
 
+import asyncio
 import csv
 import shutil
 import socket
@@ -19,6 +20,8 @@ from ciic.serving.photo import Upload
 from tests.browser import HOSTILE, PHONE
 
 pytest.importorskip("gradio")
+Request = pytest.importorskip("starlette.requests").Request
+endpoint = pytest.importorskip("ciic.serving.endpoint")
 LOCAL = pytest.importorskip("httpx").Client(trust_env=False, timeout=120)
 
 
@@ -41,10 +44,33 @@ def value(browser, name):
 
 
 def upload(browser, *paths):
-    box, before = browser.one("#file input[type=file]"), value(browser, "all-photos") or ""
+    box = browser.one("#file input[type=file]")
+    if not browser.all("#more button.open"):
+        browser.run("arguments[0].click()", browser.one("#more button"))
+    before = value(browser, "all-photos") or ""
     box.send_keys("\n".join(map(str, paths)))
     browser.until(lambda: (value(browser, "all-photos") or "") != before)
+    settled(browser)
     return value(browser, "caption")
+
+
+def settled(browser):
+    browser.until(lambda: not browser.all("body.busy"))
+
+
+def can_download(browser):
+    code = """const button = document.querySelector("#download");
+        return !button.matches(".disabled, [disabled], [aria-disabled=true]")"""
+    return browser.run(code)
+
+
+def downloaded(browser, folder):
+    saving = {"behavior": "allow", "downloadPath": str(folder)}
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+    browser.until(lambda: can_download(browser))
+    browser.run("document.querySelector('#download').click()")
+    browser.until((saved := folder / "captions.csv").exists)
+    return list(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
 
 
 def set_number(browser, name, number):
@@ -115,11 +141,7 @@ def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(
     assert upload(browser, *photos) == rows[0]["caption"]
     browser.until(lambda: browser.all("#photo input")[2:])[0].click()
     browser.until(lambda: value(browser, "text") == rows[2]["text"])
-    saving = {"behavior": "allow", "downloadPath": str(tmp_path)}
-    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
-    browser.one("#download").click()
-    browser.until((saved := tmp_path / "captions.csv").exists)
-    table = csv.DictReader(saved.read_text("utf-8-sig").splitlines())
+    table = downloaded(browser, tmp_path)
     assert [(r["file"], r["text"]) for r in table] == [
         (p.name, r["text"]) for p, r in zip(photos, rows, strict=True)
     ]
@@ -151,9 +173,57 @@ def test_the_caption_is_that_of_the_last_settings_and_an_error_goes_away(
 
     set_number(browser, "beam-size", 999)
     browser.until(lambda: value(browser, "caption") == "Error: Beam size must be from 1 to 64.")
+    browser.until(lambda: "Error: Beam size must be" in browser.one("#beam-size").text)
+    settled(browser)
+    assert not can_download(browser)
     set_number(browser, "beam-size", 5)
     browser.until(lambda: value(browser, "caption") == expected)
-    assert not browser.all("span.error, .toast-body")
+    browser.until(lambda: can_download(browser))
+    assert not browser.all("span.error, .toast-body, .refused")
+
+
+WATCH = """window.atRest = null; let wasOff = false;
+    const ticket = window.ticket, timer = setInterval(() => {
+        const button = document.querySelector("#download"), busy = document.body.matches(".busy");
+        wasOff ||= busy && getComputedStyle(button).pointerEvents === "none";
+        if (busy || window.ticket === ticket) return;
+        window.atRest = [document.querySelector("#caption :is(textarea, input)").value, wasOff];
+        clearInterval(timer);
+    }, 2)"""
+
+
+def test_a_dropped_folders_download_has_its_own_names_and_the_samples_shown(
+    browser, server, fitted, tmp_path
+):
+    names = ["set/Mum & Dad.png", "set/cats/photo (1).png", "set/photo (1).png", "set/photo 1.png"]
+    (tmp_path / "set/cats").mkdir(parents=True)
+    (tmp_path / "set/notes.txt").write_text("no photo")
+    for n, name in enumerate(names):
+        shutil.copy(fitted.scenes.images / f"test_0000{n}.png", tmp_path / name)
+    browser.open(server)
+    browser.one("#file input[type=file]")
+    data = {"items": [], "files": [str(tmp_path / "set")], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        event = {"type": kind, "x": 300, "y": 300, "data": data}
+        browser.driver.execute_cdp_cmd("Input.dispatchDragEvent", event)
+    caption = browser.until(lambda: value(browser, "caption"))
+    boxes = browser.all("textarea, input[type=text]")
+    assert [b.get_attribute("value") for b in boxes if b.is_displayed()] == [caption]
+
+    open_controls(browser)
+    browser.run("document.querySelector('#samples input').click()")
+    set_number(browser, "temperature", 2)
+    settled(browser)
+    shown = []
+    for place in (3, 2, 1, 0):
+        browser.run(WATCH)
+        browser.run("arguments[0].click()", browser.all("#photo input")[place])
+        browser.until(lambda: browser.run("return window.atRest"))
+        shown.insert(0, value(browser, "caption"))
+        # The busy sign stayed, and the download was off, until the answer was there.
+        assert browser.run("return window.atRest") == [shown[0], True]
+    rows = downloaded(browser, tmp_path)
+    assert [(row["file"], row["caption"]) for row in rows] == list(zip(names, shown, strict=True))
 
 
 def test_twenty_clients_at_once_each_get_their_own_caption(server, fitted):
@@ -181,12 +251,40 @@ def test_the_endpoint_refuses_with_a_status_and_a_cause(server, fitted):
         ("", {"files": {"a": photo, "b": photo}}, 400, "one file"),
         ("", broken, 400, "form"),
         ("?beam_size=0", {"content": photo}, 400, "beam-size must be"),
+        ("?seed=1&seed=2", {"content": photo}, 400, "seed is given twice"),
         ("?beam=2", {"content": photo}, 400, "no option 'beam'"),
     ]:
         reply = LOCAL.post(f"{server}caption{query}", **sent)
         assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
+    words = LOCAL.post(f"{server}caption", content=photo).json()["caption"].split()[1:3]
+    banned = LOCAL.post(f"{server}caption", params={"banned": words}, content=photo).json()
+    assert set(words).isdisjoint(banned["caption"].split())
     assert LOCAL.get(f"{server}caption").status_code == 405
     assert len(LOCAL.post(f"{server}caption?n_best=2", content=photo).json()["alternatives"]) == 2
+
+
+def test_stalled_surplus_and_departed_clients_cost_no_work(monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_REQUESTS", 3)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(endpoint, "_describe", lambda *_: described.append(1) or {})
+    answer, described = endpoint.Endpoint(None), []
+
+    async def status(*messages):
+        left = list(messages)
+
+        async def receive():
+            return left.pop(0) if left else await asyncio.Future()
+
+        scope = {"type": "http", "method": "POST", "headers": [], "query_string": b""}
+        return (await answer(Request(scope, receive))).status_code
+
+    async def visit():
+        whole = {"type": "http.request", "body": b"photo"}
+        stalled = await asyncio.gather(*(status(whole | {"more_body": True}) for _ in range(4)))
+        return [*stalled, await status(whole, {"type": "http.disconnect"}), await status(whole)]
+
+    assert asyncio.run(visit()) == [408, 408, 408, 503, 499, 200]
+    assert described == [1]
 
 
 def test_a_port_in_use_is_refused(cli, fitted):

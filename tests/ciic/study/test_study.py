@@ -11,6 +11,7 @@ from scipy import stats
 from captioner.checkpoint import Checkpoint
 from captioner.metrics.tally import ratio
 from ciic.cli import main
+from ciic.study import trials
 from ciic.study.regions import separability
 from ciic.study.statistics import measure, summarise
 from tests.support import ROOT, save_json
@@ -183,3 +184,13 @@ def test_a_variant_gets_its_own_primary_view(cli, tmp_path):
         assert f"{grid} x {grid} cells" in model_of(tmp_path, variant).views["primary"].description
         result = json.loads((tmp_path / f"test/results/{variant}.seed-1.json").read_text())
         assert result["settings"]["primary.grid"] == grid
+
+
+def test_a_study_needs_no_symbolic_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError("A required privilege is not held by the client")
+
+    monkeypatch.setattr(type(tmp_path), "symlink_to", refuse)
+    (tmp_path / "store").write_text("features")
+    trials._link(tmp_path / "link", tmp_path / "store")
+    assert (tmp_path / "link").samefile(tmp_path / "store")
