@@ -55,7 +55,7 @@ def read_caption_file(path: Path, keys: Keys = USUAL, keep: Keep | None = None) 
         del text
         found = _read_json(records, path, keys)
     else:
-        found = read_table(text, path, keys) if text.strip() else CaptionFile("table", [])
+        found = _read_table(text, path, keys)
     if keys.role == "results":
         return found
     refuse_repeats([image.id for image in found.images], path)
@@ -83,6 +83,16 @@ def read_splits(path: str | Path) -> dict[str, list[CaptionedImage]]:
 def refuse_repeats(ids: Sequence[str], path: str | Path) -> None:
     if repeated := [image_id for image_id, count in Counter(ids).items() if count > 1]:
         raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
+
+
+def _read_table(text: str, path: Path, keys: Keys) -> CaptionFile:
+    try:
+        return read_table(text, path, keys) if text.strip() else CaptionFile("table", [])
+    except NoFields:
+        if path.suffix.lower() in (".json", ".jsonl"):
+            # Its error says where the JSON is faulty.
+            json_records(text, path)
+        raise
 
 
 def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> CaptionFile:

@@ -194,6 +194,9 @@ def test_binary_and_cut_off_files_are_called_so(tmp_path):
     (tmp_path / "c.csv").write_bytes(picture(""))
     with pytest.raises(InputError, match="is a binary file"):
         read_captions(tmp_path / "c.csv")
+    (tmp_path / "c.json").write_text('```json\n[{"image": "a.jpg", "caption": "a dog"}]\n```')
+    with pytest.raises(InputError, match="line 1, column 1: not valid JSON"):
+        read_captions(tmp_path / "c.json")
     shard(file := tmp_path / "c.tar", [(name, name) for name in NAMES])
     with tarfile.open(file) as archive:
         ends = [member.offset for member in archive.getmembers()[-2:]]
