@@ -219,7 +219,8 @@ def _tail(parts: int, name: str) -> str | None:
 
 def _plain(name: str) -> str:
     """The last part, without the case and punctuation that uploads change."""
-    return re.sub(r"[\s_()-]+", "-", unquote(name).rpartition("/")[2].lower()).replace("-.", ".")
+    dashed = re.sub(r"[\s_()-]+", "-", unquote(name).rpartition("/")[2].lower())
+    return dashed.replace("-.", ".").rstrip("-")
 
 
 def _stem(name: str) -> str:

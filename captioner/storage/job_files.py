@@ -49,7 +49,7 @@ class JobFile(contextlib.ExitStack):
         self.path, self.settings, self.columns = path, json.loads(json.dumps(settings)), columns
         self.is_csv = path.suffix.lower() == ".csv"
         self.record, self.log = (path.with_name(f"{path.name}.job.{e}") for e in ("json", "log"))
-        self.began_in = Path.cwd()
+        self.began_in, self.has_log = Path.cwd(), False
         self.separator, self.ending = ",", "\r\n" if self.is_csv else "\n"
 
     def __enter__(self) -> Self:
@@ -83,7 +83,8 @@ class JobFile(contextlib.ExitStack):
             text = content.decode(encoding, "surrogateescape")
         except UnicodeDecodeError as error:
             raise InputError(f"{self.path}: is no text. Save it as UTF-8.") from error
-        parts = []
+        # A job of an earlier release has no log, until `change` adds notes.
+        parts, self.has_log = [], self.log.exists()
         for line, row in self._parts(text):
             new = row and change(row)
             parts.append(line if new is row else self._line(new) if new else "")
@@ -171,7 +172,7 @@ class JobFile(contextlib.ExitStack):
             if not self.is_csv:
                 return dict(json.loads(line))
             # Some editors leave out empty cells at a row's end.
-            if cells and len(cells) >= min(4, len(self.columns)):
+            if cells and len(cells) >= (4 if self.has_log else len(self.columns)):
                 filled = cells + [""] * (len(self.columns) - len(cells))
                 return dict(zip(self.columns, map(unguard_cell, filled), strict=True))
         return None
@@ -182,8 +183,7 @@ class JobFile(contextlib.ExitStack):
         written = (note["line"].rstrip("\r\n").encode() for note in self.notes() if "line" in note)
         if any(each.startswith(start) and each != start for each in written):
             return True
-        # A job of an earlier release has no log.
-        if row is None and not self.log.exists() and not re.search("[\r\n]", line):
+        if row is None and not self.has_log and not re.search("[\r\n]", line):
             logger.warning("%s: removed a last row that was cut off: %r", self.path, line)
             return True
         return False

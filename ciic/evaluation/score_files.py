@@ -35,12 +35,13 @@ def score(
     image_text_model: str | None = None,
     caption_key: str | None = None,
     photo_key: str | None = None,
+    questions: File | None = None,
     reference_key: str | None = None,
     reference_photo_key: str | None = None,
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
     more: dict[str, Any] = {"photos": images, "model": image_text_model}
-    more["keys"] = Keys(photo_key, caption_key)
+    more["keys"] = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     more["reference_keys"] = Keys(reference_photo_key, reference_key)
     scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms, **more)
     if not isinstance(results, Mapping):

@@ -289,3 +289,23 @@ def test_class_names_as_large_data_sets_write_them(tmp_path, classes, true, fals
     }
     found = ciic.score({1: f"{true} and {false}"}, instances=save_json(tmp_path / "b.json", boxes))
     assert found["scores"]["CHAIRi"] == 50
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_format_of_boxes_keeps_equal_names_apart(tmp_path, seed):
+    draw, classes = random.Random(seed), ["bird", "cat", "cow", "dog", "horse"]
+    there = dict(zip(draw.sample(NAMES, 4), draw.sample(classes, 4), strict=True))
+    save_json(tmp_path / "c.json", dict.fromkeys(draw.sample(NAMES, len(NAMES)), "an animal"))
+    rows = list(there.items())
+    beside(".txt", lambda name: f"{classes.index(name)} .5 .5 .2 .2")(tmp_path / "yolo", rows)
+    (tmp_path / "yolo/classes.txt").write_text("\n".join(classes))
+    xml = "<annotation><object><name>{}</name></object></annotation>"
+    beside(".xml", xml.format)(tmp_path / "voc", rows)
+    coco = {
+        "images": [{"id": n, "file_name": f"/data/{name}"} for n, name in enumerate(there)],
+        "annotations": [{"image_id": n, "category_id": n} for n in range(4)],
+        "categories": [{"id": n, "name": name} for n, name in enumerate(there.values())],
+    }
+    for source in (tmp_path / "yolo", tmp_path / "voc", save_json(tmp_path / "coco.json", coco)):
+        found = read_instances(source, boxes=False).objects(read_captions(tmp_path / "c.json"))
+        assert found == {name: [thing] for name, thing in rows}, source

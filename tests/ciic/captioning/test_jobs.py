@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import ciic
 from captioner.data.results import read_results
 
 
@@ -152,3 +153,22 @@ def test_a_job_on_another_drive(caption, tmp_path, monkeypatch):
     monkeypatch.setattr(os.path, "relpath", relpath)
     counts = [caption("d.png", "--out", tmp_path / "o.csv", "--json").json["new"] for _ in range(2)]
     assert counts == [1, 0]
+
+
+@pytest.mark.parametrize("cut", [4, 30])
+def test_a_killed_job_without_a_log_goes_on(caption, tmp_path, cut):
+    command = ["=1+1.png", "d.png", "--out", out := tmp_path / "out.csv"]
+    caption(*command)
+    out.write_bytes((whole := out.read_bytes())[:-cut])
+    (tmp_path / "out.csv.job.log").unlink()
+    assert (caption(*command).status, out.read_bytes()) == (0, whole)
+
+
+def test_what_a_job_writes_keeps_equal_names_apart(caption, tmp_path):
+    for folder, photo in (("cats", "d.png"), ("dogs", "'=b.png")):
+        (tmp_path / "set" / folder).mkdir(parents=True)
+        shutil.copy(photo, tmp_path / "set" / folder / "1.png")
+    for name in ("o.csv", "o.jsonl"):
+        caption(tmp_path / "set", "--out", tmp_path / name, "--txt")
+        scored = ciic.score(tmp_path / name, tmp_path / "set")
+        assert (scored["images"], scored["scores"]["BLEU-4"]) == (2, pytest.approx(100))

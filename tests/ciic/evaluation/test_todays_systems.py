@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 
 import ciic
+from captioner.data.captions.keys import Keys
 from captioner.data.results import read_results
 from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder
@@ -35,7 +36,7 @@ def test_of_two_keys_the_user_chooses(tmp_path, other):
     path = save_json(tmp_path / "r.json", [{"image_id": 1, other: "Describe.", "answer": "A dog"}])
     with pytest.raises(ciic.InputError, match=f"'{other}', 'answer' could each be"):
         read_results(path)
-    assert read_results(path, key="answer") == {"1": "A dog"}
+    assert read_results(path, keys=Keys(caption="answer")) == {"1": "A dog"}
 
 
 @pytest.mark.parametrize(

@@ -235,7 +235,9 @@ def test_a_run_finds_its_own_data_and_says_what_it_lacks(cli, fitted, tmp_path):
 def test_the_checkpoint_and_the_captions_are_read_once(cli, fitted, tmp_path, monkeypatch, command):
     read, load, parse = [], Checkpoint.load, annotations.read_caption_file
     monkeypatch.setattr(Checkpoint, "load", lambda path: read.append(path.name) or load(path))
-    monkeypatch.setattr(annotations, "read_caption_file", lambda p: read.append(p.name) or parse(p))
+    monkeypatch.setattr(
+        annotations, "read_caption_file", lambda p, *more: read.append(p.name) or parse(p, *more)
+    )
     monkeypatch.chdir(tmp_path)
     assert cli(*command, "--model", fitted.run).status == 0
     assert read == ["best.pt", "karpathy.json"]
