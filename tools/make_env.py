@@ -25,8 +25,8 @@ NO_CUDA = """There is an NVIDIA driver, but the CUDA builds could not be install
 - Or choose the CPU builds, with CPU=1 on each make command or in the environment."""
 BOOTSTRAP = ROOT / ".conda-tools"
 # conda-forge's builds of these are too old, or do not solve beside detectron2's. Their makers'
-# wheels stand alone.
-FROM_PIP = ("chardet>=7.8", "pillow-heif==1.1.1", "pyarrow")
+# wheels stand alone. Its Pillow lacks AVIF.
+FROM_PIP = ("chardet>=7.8", "pillow-avif-plugin", "pillow-heif==1.1.1", "pyarrow")
 
 
 def call(*command: str | Path) -> None:
@@ -49,7 +49,9 @@ def wanted_spec(cuda: bool) -> str:
     build = "cuda*" if cuda else "cpu*"
     pinned = re.sub(r"(?m)^(  - pytorch)>=(\S+)$", rf"\1 >=\2 {build}", SPEC.read_text())
     pinned = re.sub(r"(?m)^(  - torchvision)$", rf"\1 * {build}", pinned)
-    return re.sub(r"(?m)^(  - detectron2)=(\S+)$", rf"\1 \2.* {build}", pinned)
+    pinned = re.sub(r"(?m)^(  - detectron2)=(\S+)$", rf"\1 \2.* {build}", pinned)
+    # So that a change to these builds again too.
+    return f"{pinned}# From pip: {' '.join(FROM_PIP)}\n"
 
 
 def solve_with_client(spec: Path) -> bool:

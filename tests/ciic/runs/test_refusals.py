@@ -190,6 +190,16 @@ def test_a_damaged_file_is_named(refused, path, harm, command):
     refused(path, *command)
 
 
+def test_damage_to_an_exported_captioners_weights_is_refused(refused):
+    content = (path := Path("m.safetensors")).read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    places = [
+        v["data_offsets"] for k, v in json.loads(content[8:start]).items() if "captioner" in k
+    ]
+    zero_out(path, start + max(places, key=lambda place: place[1] - place[0])[0])
+    refused(str(path), "caption", "--model", path, "data/images")
+
+
 def test_any_damage_to_a_store_is_refused_or_harmless(here):
     path = Path("run/features/iod.h5")
 
