@@ -12,8 +12,8 @@ from ..storage.reading import first_bytes, json_records, read_text
 from .captions.datasets import read_dataset, read_textcaps
 from .captions.folders import files_ending
 from .captions.images import CaptionedImage, CaptionFile, known_split
-from .captions.keys import USUAL, Keys, NoFields
-from .captions.nested import records_in
+from .captions.keys import USUAL, Keys, NoFields, find_fields
+from .captions.nested import flat, records_in
 from .captions.packed import Keep, unpack
 from .captions.parquet import read_parquet
 from .captions.records import read_records
@@ -101,7 +101,11 @@ def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> Captio
         names = ("images", "annotations", "data")
         image, note, entry = (_first(whole.get(name)) for name in names)
         is_coco = "annotations" in whole and ("images" in whole or "image_id" in note)
-        is_listing = "images" in whole and ("filename" in image or not _has_captions(whole, image))
+        # "images" may also list records with captions, or be one record's photos.
+        own = image or (flat(whole, keys) if "images" in whole and not is_coco else {})
+        is_listing = "images" in whole and (
+            "sentences" in image or not find_fields(list(own), str(path), keys)
+        )
         if (is_coco or is_listing) and not (keys.photo and is_coco and "images" not in whole):
             return read_dataset(whole, path, keys)
         if "caption_str" in entry and not keys.caption:
@@ -113,11 +117,6 @@ def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> Captio
 
 def _first(value: Any) -> dict[str, Any]:
     return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
-
-
-def _has_captions(whole: dict[str, Any], image: dict[str, Any]) -> bool:
-    """Whether "images" lists records with captions, or is one record's photos."""
-    return not {"caption", "captions", "messages", "conversations"}.isdisjoint({*image, *whole})
 
 
 def _read_folder(folder: Path, keys: Keys, keep: Keep | None) -> CaptionFile:

@@ -30,6 +30,8 @@ def uncoloured(text: str) -> str:
 def id_field(record: object, key: str, where: str) -> str:
     """An id as text, so that 391895, 391895.0, "391895" and "391895.0" are one image."""
     value = field(record, key, (int, float, str), where)
+    if isinstance(value, int) or (isinstance(value, str) and value[-1:].isalpha()):
+        return str(value).strip()
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     if re.fullmatch(r"\d(\.\d+)?[eE]\+\d+", text):
         raise InputError(

@@ -17,10 +17,14 @@ _TOKENS = re.compile(
     r"|</?(?:s|pad|bos|eos|sos|start|end|image|img|answer|(?:start|end)_of_\w+)>",
     re.IGNORECASE,
 )
+# Most captions have none of these, and need no closer look.
+_ANY = re.compile(r"[<[\n\u25c1]|ssistant|SSISTANT")
 
 
 def without_marks(text: str, prompt: object = None) -> str:
     """Without reasoning, special tokens and an echoed prompt. Other text is returned as it is."""
+    if not prompt and not _ANY.search(text):
+        return text
     bare = _TOKENS.sub(" ", _UNFINISHED.sub("", _BEFORE.split(text)[-1]))
     asked = _TOKENS.sub(" ", prompt).strip() if isinstance(prompt, str) else ""
     # "A photo of" is the caption's own start, and a question or an order is not.

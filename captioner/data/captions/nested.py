@@ -18,8 +18,13 @@ _DEPTH = 8
 def records_in(records: Records, path: Path, keys: Keys) -> Records:
     """`records` are the values at the top of a file."""
     whole = records[0][1] if len(records) == 1 else None
+    if isinstance(whole, dict) and (rows := _rows_of_columns(whole, keys)):
+        whole = rows
     if isinstance(whole, dict) and not _is_record(whole, keys):
         inner = next((whole[k] for k in _LISTS if isinstance(whole.get(k), list | dict)), whole)
+        lists = [v for v in whole.values() if isinstance(v, list) and _has_objects(v)]
+        if inner is whole and len(lists) == 1 and not any(map(known_split, whole)):
+            inner = lists[0] if _is_record(lists[0][0], keys) else inner
         if isinstance(inner, list):
             whole = inner
         elif inner and all(known_split(name) and isinstance(v, list) for name, v in inner.items()):
@@ -37,6 +42,18 @@ def records_in(records: Records, path: Path, keys: Keys) -> Records:
     if isinstance(whole, list):
         records = [(f"{path}, record {number}", entry) for number, entry in enumerate(whole)]
     return [(where, flat(record, keys)) for where, record in records]
+
+
+def _rows_of_columns(whole: dict[str, Any], keys: Keys) -> list[dict[str, Any]]:
+    """pandas and `datasets` write a table as one list or mapping for each column."""
+    columns = {n: dict(enumerate(v)) if isinstance(v, list) else v for n, v in whole.items()}
+    first = next(iter(columns.values()), None)
+    if not (isinstance(first, dict) and all(str(row).isdecimal() for row in first)):
+        return []
+    is_table = all(isinstance(c, dict) and c.keys() == first.keys() for c in columns.values())
+    if not (is_table and find_fields(list(whole), "", keys)):
+        return []
+    return [{name: column[row] for name, column in columns.items()} for row in first]
 
 
 def _is_record(whole: dict[str, Any], keys: Keys) -> bool:
@@ -65,7 +82,7 @@ def flat(record: Any, keys: Keys) -> Any:
     if not isinstance(record, dict):
         return record
     found = record
-    if any(map(_has_objects, record.values())):
+    if any(not isinstance(v, str | int) and _has_objects(v) for v in record.values()):
         found = _conversation(record) | dict(_leaves(record, "", _DEPTH))
     for key in filter(None, (keys.photo, keys.caption)):
         if (value := record.get(key, _dig(record, key.split(".")))) is not None:
@@ -97,7 +114,7 @@ def _dig(value: Any, path: list[str]) -> Any:
 
 def _turns(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict) and isinstance(role := value.get("role", value.get("from")), str):
-        yield role.lower(), value.get("content", value.get("value"))
+        yield role.lower(), value.get("content", value.get("value", value.get("parts")))
     elif depth and _has_objects(value):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _turns(item, depth - 1)
@@ -116,5 +133,7 @@ def _conversation(value: Any) -> dict[str, Any]:
             found.setdefault("prompt", content)
         elif role in _MODEL:
             replies.append(content)
-    # Of several answers, most are no captions.
-    return found | ({"reply": replies[0]} if len(replies) == 1 else {})
+    if len(replies) == 1:
+        return found | {"reply": replies[0]}
+    # Of several answers most are no captions, so these are read only if the user names them.
+    return found | ({"replies": replies} if replies else {})

@@ -69,9 +69,11 @@ def _results(
 
 def _photo(record: Any, fields: Fields, where: str, left_out: LeftOut) -> tuple[str, str]:
     """Its id and its file."""
-    files, ids = (_values(record, names, where, left_out) for names in (fields.files, fields.ids))
-    file = max(map(relative_path, files.values()), key=len, default="")
-    unlike = not all(f"/{file}".endswith(f"/{relative_path(name)}") for name in files.values())
+    files, ids = (
+        _values(record, names, fields, where, left_out) for names in (fields.files, fields.ids)
+    )
+    *others, file = sorted(map(relative_path, files.values()), key=len) or [""]
+    unlike = others and not all(f"/{file}".endswith(f"/{name}") for name in others)
     if rivals := files if unlike else ids if len(set(ids.values())) > 1 else {}:
         raise InputError(
             f"{where}: {listing(list(map(repr, rivals)))} could each hold the photo. Say which, "
@@ -92,11 +94,18 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) and value else [value]
 
 
-def _values(record: Any, names: Sequence[str], where: str, left_out: LeftOut) -> dict[str, str]:
+def _values(
+    record: Any, names: Sequence[str], fields: Fields, where: str, left_out: LeftOut
+) -> dict[str, str]:
     found = {}
     for name in names:
         first, *more = _as_list(record.get(name))
-        left_out["further photos of a record, beside its first"] += len(more)
+        if more:
+            if any(len(_as_list(record.get(each))) > len(more) for each in fields.captions):
+                raise InputError(
+                    f"{where}: has several photos and several captions. Give each photo a record."
+                )
+            left_out["further photos of a record, beside its first"] += len(more)
         if first is not None and (text := id_field({name: first}, name, where)):
             found[name] = text
     return found

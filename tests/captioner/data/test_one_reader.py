@@ -96,6 +96,9 @@ SHAPES = [
     records(lambda name, caption: {"doc": {"file_name": name}, "output": [caption]}, indent=2),
     records(chat),
     lambda path, rows: save_json(path, dict(rows)),
+    lambda path, rows: save_json(path, {"image": list(dict(rows)), "text": [c for _, c in rows]}),
+    lambda path, rows: save_json(path, {"v": 1, "out": [{"img": n, "pred": c} for n, c in rows]}),
+    lambda path, rows: save_json(path, {"images": [{"file_name": n, "text": c} for n, c in rows]}),
 ]
 
 
