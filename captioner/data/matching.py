@@ -22,9 +22,10 @@ from .captions.images import (
 _LABEL_STUDIO = re.compile(r"^[0-9a-f]{8}-")
 _ROBOFLOW = re.compile(r"_([a-z]{3,4})\.rf\.[0-9a-z]+\.[a-z]+$")
 
-# Folders that only hold the photos, and say nothing of which they are.
+# What in a folder's name only says that it holds photos, and not which.
 _HOLDER = re.compile(
-    r".*(image|img|photo|pic(ture)?s?$|dataset|upload|download).*|data|files?|media|raw|tmp|\.+|.:|"
+    r"(?:^|-)(?:(?:jpeg)?images?|imgs?|photos?|pics|pictures|data(?:set)?|(?:up|down)loads?|files"
+    r"|media|raw|tmp|all|my|obj|\.+|.:)(?=-|$)"
 )
 # More names than this, each of which could be any other, are refused unseen.
 _MOST_PAIRS = 1_000_000
@@ -192,9 +193,8 @@ def _home(name: str) -> str:
     is_unique = coco_number(last) or re.search(
         r"[1-9]\d{8}|(?=[a-f]*\d)(?=\d*[a-f])[\da-f]{8}", last
     )
-    if is_unique or _HOLDER.fullmatch(folder := _plain(folder)):
-        return ""
-    return named_split(folder) or folder
+    folder = _HOLDER.sub("", _plain(folder)).strip("-")
+    return "" if is_unique else named_split(folder) or folder
 
 
 def _ways_to_compare(depth: int, any_paired: Callable[[], bool]) -> Iterator[tuple[Key, Key]]:

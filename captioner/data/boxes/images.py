@@ -22,6 +22,11 @@ class BoxedImage:
     # The file that lists it.
     source: str = ""
 
+    def to_train_on(self) -> list[Box]:
+        """As in detectron2, VOC's difficult boxes are left out of AP alone."""
+        is_voc = self.source.lower().endswith(".xml")
+        return [box._replace(crowd=False) for box in self.boxes] if is_voc else self.boxes
+
     def scaled(self, size: tuple[int, int]) -> Self:
         """With RELATIVE boxes in the pixels of a photo of that size."""
         boxes = [

@@ -62,7 +62,7 @@ def register_data(cfg: CfgNode, splits: Splits | None = None) -> None:
             more = _uncaptioned(instances, splits, Path(cfg.DATA.CAPTIONS), folder)
             boxed |= instances.match(more)
             paths |= {image.id: folder / image.file for image in more if image.id in boxed}
-        records = _records(paths, boxed, source, decode=split == "val")
+        records = _records(paths, boxed, source, scored=split == "val")
         if has_boxes := _has_boxes([boxed[i] for i in paths]):
             register(name, records, instances.class_names)
             MetadataCatalog.get(name).set(labelled_by=instances.labelled_by)
@@ -124,17 +124,17 @@ def _uncaptioned(
 
 
 def _records(
-    paths: Mapping[str, Path], boxed: Mapping[str, BoxedImage], source: str, *, decode: bool
+    paths: Mapping[str, Path], boxed: Mapping[str, BoxedImage], source: str, *, scored: bool
 ) -> list[Record]:
-    """With `decode`, a damaged photo is refused now. Training skips one, but AP cannot."""
+    """A damaged photo that is to be `scored` is refused now. Training skips one, but AP cannot."""
     records, faults = [], []
     for image_id, path in tqdm(paths.items(), desc="checking photos", unit="photo", delay=5):
         try:
             image, size = boxed[image_id], photo_size(path)
-            if decode:
+            if scored:
                 load_small(path, 64)
         except UnreadablePhoto as error:
-            if decode:
+            if scored:
                 raise
             logger.warning("Skipped: %s", error)
             continue
@@ -143,7 +143,8 @@ def _records(
         elif image.size != size:
             # Boxes drawn before a photo was resized or turned would train on the wrong pixels.
             faults.append("{}: upright it is {} x {}, not {} x {}".format(path, *size, *image.size))
-        records.append(make_record(image_id, str(path), size, image.boxes))
+        boxes = image.boxes if scored else image.to_train_on()
+        records.append(make_record(image_id, str(path), size, boxes))
     if faults:
         raise InputError(
             f"{source}: {len(faults)} photos differ in size from those its boxes were drawn on: "

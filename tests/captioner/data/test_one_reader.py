@@ -215,6 +215,8 @@ def test_binary_and_cut_off_files_are_called_so(tmp_path):
     [
         ("dogs/1.png", "cats/1.png", False),
         ("/data/dogs/1.png", "cats/1.png", False),
+        ("dog_photos/1.png", "cat_photos/1.png", False),
+        ("obj_train_data/1.png", "train/1.png", True),
         ("/data/cats/1.png", "cats/1.png", True),
         ("/data/images/1.png", "cats/1.png", True),
         ("139", "000000000139.png", True),
@@ -271,7 +273,9 @@ def test_a_difficult_voc_box_is_neither_hit_nor_miss(tmp_path):
     things = (f"<object><name>dog</name><difficult>{n}</difficult>{box}</object>" for n in (0, 1))
     size = "<size><width>64</width><height>64</height></size>"
     (tmp_path / "a.xml").write_text(f"<annotation>{size}{''.join(things)}</annotation>")
-    assert [box.crowd for box in read_instances(tmp_path).images[0].boxes] == [False, True]
+    (image,) = read_instances(tmp_path).images
+    assert [box.crowd for box in image.boxes] == [False, True]
+    assert not any(box.crowd for box in image.to_train_on())
 
 
 @pytest.mark.parametrize(
