@@ -18,7 +18,8 @@ from .errors import InputError
 from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
 from .modeling.model import CIIC, Tables
-from .storage.stage_records import StageRecord, file_digest
+from .storage.digests import file_digest
+from .storage.stage_records import StageRecord
 from .storage.tensor_files import read_tensors, write_tensors
 
 logger = logging.getLogger(__name__)

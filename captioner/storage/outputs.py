@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .cache import cache_folder
+from .digests import file_digest
 
 # The running command's outputs, and whether it may replace anything there.
 _GUARDED: ContextVar[tuple[frozenset[Path], bool]] = ContextVar(
@@ -31,7 +32,7 @@ def require_own(path: Path) -> None:
     if overwrite or not paths or path.resolve() not in paths or not path.is_file():
         return
     with contextlib.suppress(OSError):
-        if not path.stat().st_size or _digest(path) in _record(path).read_text().split():
+        if not path.stat().st_size or file_digest(path) in _record(path).read_text().split():
             return
     raise InputError(
         f"{path}: exists, and is not as ciic last wrote it. Give another name, or replace it with "
@@ -44,7 +45,7 @@ def replacing(path: Path, new: Path) -> Iterator[None]:
     """Around the moment when `new` becomes `path`, which may have been edited during the work."""
     require_own(path)
     paths, _ = _GUARDED.get()
-    digest = _digest(new) if paths and path.resolve() in paths else None
+    digest = file_digest(new) if paths and path.resolve() in paths else None
     yield
     if digest:
         # Without a cache to write to, the next run asks for --overwrite.
@@ -55,8 +56,3 @@ def replacing(path: Path, new: Path) -> Iterator[None]:
 
 def _record(path: Path) -> Path:
     return cache_folder("written") / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,6 @@
 """What each stage of a run was made from, so that a stale result is never taken for a new one."""
 
-import hashlib
 import itertools
-import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,12 +39,3 @@ class StageRecord:
         names = (Path(f"{self.folder}.stale-{number}") for number in itertools.count(1))
         kept = self.folder.rename(next(name for name in names if not name.exists()))
         logger.warning("%s: %s, so it is made again. The old one is %s.", self.folder, cause, kept)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def value_digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=float).encode()).hexdigest()

@@ -12,8 +12,9 @@ from ..data.contents import Contents
 from ..data.overlap import Splits
 from ..errors import ChangedInputs
 from ..grounding.objects import TrainingObjects
+from ..storage.digests import file_digest, value_digest
 from ..storage.reading import read_json
-from ..storage.stage_records import StageRecord, file_digest, value_digest
+from ..storage.stage_records import StageRecord
 
 # In a stage's folder, from a divergence until the next checkpoint.
 DIVERGED = "diverged"

@@ -18,7 +18,8 @@ from captioner.grounding.confidence import Confidence, caption_signs, photo_sign
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.tokens import END
-from captioner.storage.stage_records import StageRecord, file_digest, value_digest
+from captioner.storage.digests import file_digest, value_digest
+from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import write_versioned_json
 
 from ..runs.folder import RunFolder

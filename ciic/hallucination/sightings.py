@@ -13,8 +13,8 @@ from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder
 from captioner.objects.words import plain
 from captioner.storage.cache import cache_folder
+from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.memo import Memo
-from captioner.storage.stage_records import file_digest, value_digest
 
 from ..views.photos import UnreadablePhoto, load_photo
 from ..views.pixels import to_pixels

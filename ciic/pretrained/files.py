@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from captioner.errors import InputError
+from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
-from captioner.storage.stage_records import value_digest
 
 
 class Purpose(NamedTuple):

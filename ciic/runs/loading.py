@@ -15,8 +15,9 @@ from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.generation.inference import StoreCaptioner
 from captioner.grounding.confidence import Confidence
+from captioner.storage.digests import file_digest
 from captioner.storage.reading import read_json, read_versioned_json
-from captioner.storage.stage_records import StageRecord, file_digest
+from captioner.storage.stage_records import StageRecord
 
 from .dataset_paths import DatasetPaths
 from .folder import RunFolder, run_around

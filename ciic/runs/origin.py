@@ -9,7 +9,8 @@ from pathlib import Path
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config, configured
 from captioner.errors import InputError
-from captioner.storage.stage_records import StageRecord, file_digest
+from captioner.storage.digests import file_digest
+from captioner.storage.stage_records import StageRecord
 
 from .folder import STARTER, RunFolder
 from .loading import find_checkpoint, load_checkpoint

@@ -19,8 +19,8 @@ from captioner.data.overlap import Splits, every
 from captioner.errors import InputError
 from captioner.metrics import Chair, evaluate
 from captioner.metrics.tally import Tally, ratio
+from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
-from captioner.storage.stage_records import value_digest
 from captioner.storage.writing import write_json
 
 from ..runs.splits import photo_splits

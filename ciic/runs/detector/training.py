@@ -14,8 +14,9 @@ from detectron2.utils import comm
 from captioner.data.annotations import CaptionedImage
 from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.errors import ChangedInputs
+from captioner.storage.digests import file_digest
 from captioner.storage.locks import lock_folder
-from captioner.storage.stage_records import StageRecord, file_digest
+from captioner.storage.stage_records import StageRecord
 from iod.detector import Detector
 from iod.settings_record import DETECTOR_FILE
 from iod.stages import (
