@@ -71,10 +71,11 @@ class JobFile(contextlib.ExitStack):
             self.enter_context(stack.pop_all())
         return self
 
-    def revise(self, change: Callable[[Row], Row | None]) -> None:
+    def revise(self, change: Callable[[Row], Row | None], needed: Sequence[str] = ()) -> None:
         """Give `change` each row. It returns that row, another, or None to remove it.
 
-        Call it before adding any. All else in the file stays as it was saved.
+        Call it before adding any. All else in the file stays as it was saved, but that the
+        `needed` columns are added to a table which lacks them.
         """
         content = self.path.read_bytes()
         # A kill may have cut the last letter in two.
@@ -85,7 +86,7 @@ class JobFile(contextlib.ExitStack):
             raise InputError(f"{self.path}: is no text. Save it as UTF-8.") from error
         # A job of an earlier release has no log, until `change` adds notes.
         parts, self.has_log = [], self.log.exists()
-        for line, row in self._parts(text):
+        for line, row in self._parts(text, needed):
             new = row and change(row)
             parts.append(line if new is row else self._line(new) if new else "")
         revised = "".join(parts).encode(
@@ -123,21 +124,25 @@ class JobFile(contextlib.ExitStack):
         text = line.getvalue().removesuffix("\r\n") or json.dumps(row)
         return text.encode(errors="backslashreplace").decode() + self.ending
 
-    def _parts(self, text: str) -> Iterator[tuple[str, Row | None]]:
+    def _header(self) -> str:
+        return self._line(dict(zip(self.columns, self.columns, strict=True))) * self.is_csv
+
+    def _parts(self, text: str, needed: Sequence[str]) -> Iterator[tuple[str, Row | None]]:
         """Each piece of the file with its line end, and its row if it is one."""
-        header = self._line(dict(zip(self.columns, self.columns, strict=True))) * self.is_csv
-        if header.startswith(text):
-            yield header, None
+        if self._header().startswith(text):
+            yield self._header(), None
             return
         if first := re.match(r"([^\r\n]*)(\r\n|\r|\n)", text):
             self.separator, self.ending = max(",;\t|", key=first[1].count), first[2]
-        number, awaits_header = 1, self.is_csv
+        number, awaits_header, saved = 1, self.is_csv, self.columns
         for line, cells in self._records(text):
             whole, row = line.rstrip("\r\n"), None
             if awaits_header and cells and {"file", "caption"} <= set(cells):
-                self.columns, awaits_header = cells, False
+                saved, awaits_header = cells, False
+                self.columns = [*saved, *(name for name in needed if name not in saved)]
+                line = line if self.columns == saved else self._header()
             elif whole.strip(" \t,;|"):
-                row = None if awaits_header else self._row(whole, cells)
+                row = None if awaits_header else self._row(whole, cells, saved)
                 is_last = not line.endswith(self.ending) and (cells is None or line == whole)
                 if (row is None or is_last) and self._was_cut(line, row):
                     continue
@@ -167,14 +172,14 @@ class JobFile(contextlib.ExitStack):
         except csv.Error:
             yield "".join([*taken, *(line[0] for line in lines)]), None
 
-    def _row(self, line: str, cells: list[str] | None) -> Row | None:
+    def _row(self, line: str, cells: list[str] | None, columns: Sequence[str]) -> Row | None:
         with contextlib.suppress(TypeError, ValueError):
             if not self.is_csv:
                 return dict(json.loads(line))
             # Some editors leave out empty cells at a row's end.
-            if cells and len(cells) >= (4 if self.has_log else len(self.columns)):
-                filled = cells + [""] * (len(self.columns) - len(cells))
-                return dict(zip(self.columns, map(unguard_cell, filled), strict=True))
+            if cells and len(cells) >= (4 if self.has_log else len(columns)):
+                filled = cells + [""] * (len(columns) - len(cells))
+                return dict(zip(columns, map(unguard_cell, filled), strict=True))
         return None
 
     def _was_cut(self, line: str, row: Row | None) -> bool:

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 COLUMNS = ("file", "caption", "text", "confidence", "error")
+LOW = "low_confidence"
 # Search is faster on more photos than an encoder takes at once.
 _SEARCHED = 16
 
@@ -33,7 +34,9 @@ class Describer:
         decoding: Decoding | None = None,
         *,
         alternatives: bool = False,
+        min_confidence: float | None = None,
     ) -> None:
+        self.min_confidence = min_confidence
         self.captioner, self.checkpoint = captioner, captioner.checkpoint
         self.search, self.alternatives = Search([self.checkpoint], decoding), alternatives
         # What a seed draws depends on the batch, so sampling keeps the encoder's.
@@ -49,6 +52,9 @@ class Describer:
         for each, chance in zip(found, chances, strict=True):
             row: Row = {"caption": each[0].caption}
             row |= {"text": self.checkpoint.spelling.write(each[0].caption), "confidence": chance}
+            if self.min_confidence is not None:
+                # As a number, since spreadsheets translate "true".
+                row[LOW] = int(chance < self.min_confidence)
             if self.alternatives:
                 row["alternatives"] = [alternative._asdict() for alternative in each]
             rows.append(row)

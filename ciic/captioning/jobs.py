@@ -17,7 +17,7 @@ from captioner.storage.writing import write_text
 
 from ..views.extraction import fingerprint
 from ..views.photos import read_digest
-from .describing import COLUMNS, Describer, Row
+from .describing import COLUMNS, LOW, Describer, Row
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ class Job(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.describer, self.txt, self.overwrite = describer, txt, overwrite
-        # Rows that are "earlier", "new" or "errors"; photos "passed" over; text files "kept".
+        # Rows that are "earlier", "new" or "errors", and "low" in confidence; photos "passed" over;
+        # text files "kept".
         self.counts: Counter[str] = Counter()
         # By `_key`, since a million paths would take much more memory.
         self._done: dict[int, _Done] = {}
@@ -49,26 +50,38 @@ class Job(contextlib.ExitStack):
         # The rows whose photos are gone, by digest, and the new names of those that were found.
         self._gone: dict[int, list[int]] = defaultdict(list)
         self._moved: dict[int, str] = {}
-        self.file = None
+        # The last mark that we gave each row. Any other there is the user's.
+        self._marks: dict[int, int] = {}
+        self.file, self._needed = None, [LOW] * (describer.min_confidence is not None)
         if out:
-            columns = [*COLUMNS, *["alternatives"] * describer.alternatives]
+            columns = [*COLUMNS, *["alternatives"] * describer.alternatives, *self._needed]
             self.file = JobFile(out, _settings(describer) | {"int8": int8}, columns)
 
     def run(self, files: Iterable[str]) -> Iterator[Row]:
         """The new rows."""
         if self.file:
-            notes = self.enter_context(self.file).notes()
-            self._done = {note["key"]: _Done(*note["photo"]) for note in notes if "key" in note}
-            self.file.revise(self._review)
+            for note in self.enter_context(self.file).notes():
+                if "photo" in note:
+                    self._done[note["key"]] = _Done(*note["photo"])
+                if "line" in note:
+                    self._marks.pop(note.get("key", 0), 0)
+                if LOW in note:
+                    self._marks[note["key"]] = note[LOW]
+            before = dict(self._marks)
+            self.file.revise(self._review, self._needed)
+            # Only now that they are in the file.
+            for key, mark in self._marks.items() - before.items():
+                self.file.note({"key": key, LOW: mark})
         for row in self.describer.files(filter(self._is_new, files)):
             photo = Path(row["file"])
-            if self.txt and "text" in row:
+            if self.txt and "text" in row and not row.get(LOW):
                 self._write_beside(photo, row["text"])
             if self.file:
                 done = _Done(_stamp(photo), read_digest(photo), *_said(row))
                 note = {"key": _key(row["file"]), "photo": done}
+                note |= {LOW: row[LOW]} if LOW in row else {}
                 self.file.add(row | {"file": self._spelt(row["file"])}, note)
-            self.counts.update(new=1, errors="error" in row)
+            self.counts.update(new=1, errors="error" in row, low=row.get(LOW, 0))
             yield row
         if self.file and self._moved:
             self.file.revise(self._follow)
@@ -104,20 +117,37 @@ class Job(contextlib.ExitStack):
             else:
                 now = done._replace(stamp=stamp) if done else _Done(stamp, digest)
                 self.file.note({"key": key, "photo": now})
-        if self.txt and not row.get("error"):
+        row = self._marked(
+            key, row, is_rewritten=bool(done and done.caption >= 0 and said[:2] != done[2:4])
+        )
+        if self.txt and not row.get("error") and not _is_low(row):
             # Whichever of the two the user has edited.
             is_edited = done and said[0] != done.caption and said[1] == done.text
             self._texts[key] = str(row.get("caption" if is_edited else "text") or "")
         self._seen.add(key)
-        self.counts.update(earlier=1, errors=bool(row.get("error")))
+        self.counts.update(earlier=1, errors=bool(row.get("error")), low=_is_low(row))
         return row
+
+    def _marked(self, key: int, row: Row, *, is_rewritten: bool) -> Row:
+        """An earlier row under today's threshold. A caption that the user wrote is not in doubt."""
+        least = self.describer.min_confidence
+        if least is None or _is_low(row) != self._marks.get(key, False):
+            return row
+        try:
+            # A spreadsheet may have saved a decimal comma.
+            is_low = float(str(row.get("confidence")).replace(",", ".")) < least
+        except ValueError:
+            return row
+        mark = self._marks[key] = is_low and not is_rewritten
+        return row if row.get(LOW, "") != "" and mark == _is_low(row) else row | {LOW: int(mark)}
 
     def _follow(self, row: Row) -> Row:
         """The row under its photo's new name."""
         assert self.file
         if not (file := self._moved.get(key := _key(str(self._photo(row))))):
             return row
-        self.file.note({"key": _key(file), "photo": self._done[key]._replace(stamp=0)})
+        note = {"key": _key(file), "photo": self._done[key]._replace(stamp=0)}
+        self.file.note(note | ({LOW: self._marks[key]} if key in self._marks else {}))
         return row | {"file": self._spelt(file)}
 
     def _is_new(self, file: str) -> bool:
@@ -156,9 +186,13 @@ def _stamp(photo: Path) -> int:
     return zlib.crc32(f"{state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}".encode()) or 1
 
 
+def _is_low(row: Row) -> bool:
+    return row.get(LOW) in (1, "1")
+
+
 def _said(row: Row) -> tuple[int, ...]:
     """Its caption, its text and a user's own cells. A spreadsheet rewrites the others by itself."""
-    own = [row[name] for name in sorted(row.keys() - {*COLUMNS, "alternatives"}) if row[name]]
+    own = [row[name] for name in sorted(row.keys() - {*COLUMNS, LOW, "alternatives"}) if row[name]]
     parts = (row.get("caption") or "", row.get("text") or "", own)
     return tuple(zlib.crc32(ascii(part).encode()) for part in parts)
 

@@ -28,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="replace those too, and a replaced photo's edited row",
     )
+    add(
+        "--min-confidence",
+        type=float,
+        metavar="P",
+        help="mark the rows with less confidence, and write no .txt for them",
+    )
     add_decoding(parser, n_best=True)
     add_device(parser)
     add_int8(parser)
@@ -41,18 +47,22 @@ def run(args: argparse.Namespace) -> int:
 
     if args.overwrite and not (args.txt or args.out):
         raise InputError("--overwrite is for --txt and --out.")
+    if not 0 <= (args.min_confidence or 0) <= 1:
+        raise InputError(f"--min-confidence must be from 0 to 1, not {args.min_confidence}.")
     if args.out:
         refuse_overwrite(args.out, [args.model, *args.photos])
         if args.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
 
-    from ..captioning.describing import Describer
+    from ..captioning.describing import LOW, Describer
     from ..captioning.jobs import Job
     from ..captioning.photo_captioner import PhotoCaptioner
 
     total, decoding = sum(1 for _ in _files(args.photos, quiet=False)), decoding_of(args)
     captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
-    describer = Describer(captioner, decoding, alternatives=bool(args.n_best))
+    describer = Describer(
+        captioner, decoding, alternatives=bool(args.n_best), min_confidence=args.min_confidence
+    )
     job = Job(describer, args.out, txt=args.txt, overwrite=args.overwrite, int8=args.int8)
     rows = []
     with job, tqdm(total=total, unit="photo", delay=0 if args.out else 5) as bar:
@@ -65,14 +75,17 @@ def run(args: argparse.Namespace) -> int:
             elif not args.out and "error" not in row:
                 for each in row.get("alternatives", [row]):
                     score = f"\t{each['score']:.3f}" if args.n_best else ""
-                    tqdm.write(f"{row['file']}\t{each['caption']}{score}")
+                    mark = "\tlow confidence" * row.get(LOW, 0)
+                    tqdm.write(f"{row['file']}\t{each['caption']}{score}{mark}")
     counts = {name: job.counts[name] for name in ("earlier", "new", "errors")}
+    summary = "{}: {new} new rows after {earlier}; {errors} have an error"
+    if args.min_confidence is not None:
+        counts[LOW] = job.counts["low"]
+        summary += ", and {low_confidence} a low confidence"
     if args.json:
         print_json({"out": str(args.out), **counts} if args.out else rows)
     elif args.out:
-        print(
-            "{}: {new} new rows after {earlier}; {errors} have an error".format(args.out, **counts)
-        )
+        print(summary.format(args.out, **counts))
     return int(bool(counts["errors"]))
 
 

@@ -172,3 +172,41 @@ def test_what_a_job_writes_keeps_equal_names_apart(caption, tmp_path):
         caption(tmp_path / "set", "--out", tmp_path / name, "--txt")
         scored = ciic.score(tmp_path / name, tmp_path / "set")
         assert (scored["images"], scored["scores"]["BLEU-4"]) == (2, pytest.approx(100))
+
+
+def between_confidences(caption):
+    """A threshold with one photo below it, and that photo."""
+    rows = sorted((r["confidence"], r["file"]) for r in caption(".", "--json").json if "text" in r)
+    assert rows[0][0] < rows[1][0]
+    return rows[1][0], rows[0][1]
+
+
+def test_rows_below_the_least_confidence_are_marked_and_get_no_text_file(caption):
+    least, photo = between_confidences(caption)
+    rows = caption(".", "--txt", "--min-confidence", least, "--json").json
+    assert [row["file"] for row in rows if row.get("low_confidence")] == [photo]
+    assert (Path(photo).with_suffix(".txt").exists(), len(list(Path().glob("*.txt")))) == (False, 3)
+    assert caption(photo, "--min-confidence", least).out.endswith("\tlow confidence\n")
+    assert [caption(".", "--min-confidence", bad).status for bad in (50, "nan")] == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_a_finished_job_takes_another_threshold(caption, tmp_path, name):
+    least, _ = between_confidences(caption)
+    caption(".", "--out", out := tmp_path / name)
+    for threshold, low in ((1, 4), (least, 1)):
+        done = caption(".", "--out", out, "--txt", "--min-confidence", threshold, "--json").json
+        assert (done["new"], done["low_confidence"]) == (0, low)
+        assert len(list(Path().glob("*.txt"))) == 4 - low
+    caption(".", "--out", out, "--txt")
+    assert (len(list(Path().glob("*.txt"))), len(rows_of(out)) if ".csv" in name else 5) == (3, 5)
+
+
+def test_a_mark_or_a_caption_that_the_user_changed_is_accepted(caption, tmp_path):
+    command = ["d.png", "=1+1.png", "--out", out := tmp_path / "o.csv", "--min-confidence", 1]
+    caption(*command)
+    header, first, second = out.read_text().splitlines()
+    out.write_text("\n".join([header, first[:-1] + "0", second.replace(",", ",my ", 1), ""]))
+    for _ in range(2):
+        assert caption(*command, "--txt", "--json").json["low_confidence"] == 0
+    assert (Path("d.txt").exists(), Path("=1+1.txt").read_text()[:3]) == (True, "my ")
