@@ -12,6 +12,16 @@ setup(
     ],
     package_dir={"ciic_configs": "configs"},
     package_data={
-        "": ["*.yaml", "*.html", "*.css", "*.js", "*.txt", "*.md", "*.json", "*.safetensors"]
+        "": [
+            "*.yaml",
+            "*.html",
+            "*.css",
+            "*.js",
+            "*.txt",
+            "*.csv",
+            "*.md",
+            "*.json",
+            "*.safetensors",
+        ]
     },
 )

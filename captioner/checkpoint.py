@@ -18,6 +18,7 @@ from .errors import InputError
 from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
 from .modeling.model import CIIC, Tables
+from .naming.names import Names
 from .storage.digests import file_digest
 from .storage.stage_records import StageRecord
 from .storage.tensor_files import read_tensors, write_tensors
@@ -61,8 +62,9 @@ class Checkpoint:
     classifier_names: Sequence[str] = ()
     # The marks of the photos that it, and any model that it began from, was trained on.
     seen: frozenset[int] | None = None
-    # `ciic fit` finds it after training, and keeps it beside the checkpoints.
+    # `ciic fit` finds these after training, and keeps them beside the checkpoints.
     confidence: Confidence | None = None
+    names: Names | None = None
 
     def save(self, path: Path) -> None:
         write_tensors(path, FORMAT, VERSION, self.payload())

@@ -170,7 +170,11 @@ class DecodeConfig:
     # Images searched at once.
     batch_size: Images = 50
     # Choose, of the beam's captions, the one that agrees best with these stand-in references.
-    consensus: Literal["none", "samples", "neighbours", "both"] = "none"
+    consensus: Literal["none", "samples", "neighbours", "both", "learned"] = "none"
+    # For `ciic fit` on SigLIP: whether an unfamiliar photo gets a plain caption, which can name
+    # a subject that no training caption has. And a file of your own nouns, to add to ours.
+    names: bool = False
+    nouns: str | None = None
 
 
 @dataclass

@@ -1,13 +1,13 @@
 """A trained run, ready to caption photos."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack, overload
 
 from PIL import Image
 
 from captioner.generation.decoding import Decoding, DecodingOptions
-from captioner.generation.inference import Alternative, Search
+from captioner.generation.inference import Alternative
 
 from .captioning.describing import Describer, Row
 from .captioning.photo_captioner import PhotoCaptioner, Shrunk
@@ -49,12 +49,7 @@ class Model:
         """The caption of a path or Pillow image, or a list of captions for several."""
         if isinstance(photos, str | Path | Image.Image):
             return self.caption([photos], **options)[0]
-        search = self._search(1, options)
-        return [
-            best.caption
-            for batch in batched(map(self._shrunk, photos), BATCH_SIZE)
-            for best, *_ in search.alternatives(self._captioner.shrunk_batch(batch))
-        ]
+        return [best.caption for best, *_ in self._captions(photos, 1, options)]
 
     @overload
     def describe(self, photos: Photo, **options: Unpack[DecodingOptions]) -> Row: ...  # type: ignore[overload-overlap]
@@ -70,7 +65,7 @@ class Model:
         """As `caption`, but a dictionary of "caption", "text" and "confidence" for each photo."""
         if isinstance(photos, str | Path | Image.Image):
             return self.describe([photos], **options)[0]
-        describer = Describer(self._captioner, self._search(1, options).decoding)
+        describer = self._describer(1, options)
         batches = batched(map(self._shrunk, photos), describer.batch_size)
         return [row for batch in batches for row in describer(batch)]
 
@@ -78,9 +73,7 @@ class Model:
         self, photo: Photo, n_best: int = 5, **options: Unpack[DecodingOptions]
     ) -> list[Alternative]:
         """Up to `n_best` pairs of a caption and its score, best first."""
-        return self._search(n_best, options).alternatives(self._captioner.batch([_pixels(photo)]))[
-            0
-        ]
+        return next(self._captions([photo], n_best, options))
 
     def audit(
         self,
@@ -102,9 +95,16 @@ class Model:
     def _shrunk(self, photo: Photo) -> Shrunk:
         return self._captioner.shrink(_pixels(photo))
 
-    def _search(self, n_best: int, options: DecodingOptions) -> Search:
+    def _captions(
+        self, photos: Iterable[Photo], n_best: int, options: DecodingOptions
+    ) -> Iterator[list[Alternative]]:
+        describer = self._describer(n_best, options)
+        for batch in batched(map(self._shrunk, photos), BATCH_SIZE):
+            yield from describer.captions(self._captioner.shrunk_batch(batch), batch)
+
+    def _describer(self, n_best: int, options: DecodingOptions) -> Describer:
         decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})
-        return Search([self._captioner.checkpoint], decoding)
+        return Describer(self._captioner, decoding)
 
 
 def _pixels(photo: Photo) -> Pixels:

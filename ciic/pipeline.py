@@ -32,6 +32,7 @@ from .runs.dataset_paths import DatasetPaths
 from .runs.detector.source import DetectorSource
 from .runs.extractors import load_views
 from .runs.folder import RunFolder
+from .runs.names import NamesStage
 from .runs.origin import Origin
 from .runs.presets import Preset, default_preset, load_preset
 from .views.extraction import View, check_store, extract_all
@@ -120,6 +121,7 @@ def run_stages(
         primary, obtain_detector = _networks(
             preset, source, origin, data, splits, photos, run, device
         )
+    names = NamesStage(config, primary)
 
     with lock_folder(run.root):
         run.unfinished.touch()
@@ -143,6 +145,7 @@ def run_stages(
         for stage in config.stages():
             with _timed(run, stage):
                 train(config, stage, splits)
+        names.write(run, splits["train"], origin.checkpoint.names if origin else None)
         write_scores(run, config, splits, photos, details, more_scores, instances, primary)
         run.unfinished.unlink()
 

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ..metrics.pairwise import Frequencies
 from ..modeling.inputs import ViewBatch
 from .annotations import CaptionedImage
+from .forecast import Forecast
 from .store import FeatureStore
 from .vocabulary import Vocabulary
 
@@ -38,10 +39,16 @@ class Precedents:
     # CIDEr's document frequencies.
     hashes: Tensor
     counts: Tensor
+    forecast: Forecast | None = None
 
     @classmethod
     def gather(
-        cls, train: Sequence[CaptionedImage], store: FeatureStore, vocabulary: Vocabulary
+        cls,
+        train: Sequence[CaptionedImage],
+        store: FeatureStore,
+        vocabulary: Vocabulary,
+        *,
+        learns: bool = False,
     ) -> Self:
         whole = store.has_whole()
         features = torch.empty(len(train), store.width)
@@ -50,24 +57,42 @@ class Precedents:
         centre = features.mean(dim=0)
         sample = features[:: math.ceil(len(train) / _FITTED_ON)] - centre
         axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -_KEY_WIDTH:].clone()
-        keys = F.normalize(features.sub_(centre) @ axes).half()
+        keys = F.normalize((features - centre) @ axes).half()
 
         corpus = vocabulary.encode_references(image.tokenized for image in train)
         captions = [caption for image in corpus for caption in image]
         words = torch.tensor([word for caption in captions for word in caption], dtype=torch.int32)
-        ends = (torch.tensor([0, *map(len, each)]).cumsum(0) for each in (captions, corpus))
-        frequencies = map(torch.from_numpy, Frequencies.of(corpus)[:2])
-        return cls(torch.tensor(whole), centre, axes, keys, words, *ends, *frequencies)
+        caption_ends, image_ends = (
+            torch.tensor([0, *map(len, each)]).cumsum(0) for each in (captions, corpus)
+        )
+        frequencies = Frequencies.of(corpus)
+        hashes, counts = map(torch.from_numpy, frequencies[:2])
+        forecast = Forecast.fit(features, corpus, frequencies) if learns else None
+        return cls(
+            torch.tensor(whole),
+            centre,
+            axes,
+            keys,
+            words,
+            caption_ends,
+            image_ends,
+            hashes,
+            counts,
+            forecast,
+        )
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor] | None) -> Self | None:
-        return cls(**tensors) if tensors else None
+    def from_tensors(cls, tensors: Mapping[str, Any] | None) -> Self | None:
+        if not tensors:
+            return None
+        forecast = tensors.get("forecast")
+        return cls(**{**tensors, "forecast": forecast and Forecast(**forecast)})
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    def tensors(self) -> dict[str, Any]:
+        return vars(self) | {"forecast": self.forecast and vars(self.forecast)}
 
     def without_captions(self) -> Self:
-        """Only the frequencies, which are all that consensus by samples needs."""
+        """Only the frequencies and any forecast: all that consensus needs without neighbours."""
         empty = {name: getattr(self, name)[..., :0].clone() for name in ("axes", "keys", "words")}
         ends = {name: getattr(self, name)[:0].clone() for name in ("caption_ends", "image_ends")}
         return replace(self, **empty, **ends)
@@ -84,10 +109,13 @@ class Precedents:
         ends = self.caption_ends[self.image_ends[image] : self.image_ends[image + 1] + 1].tolist()
         return [self.words[start:end].tolist() for start, end in itertools.pairwise(ends)]
 
+    def summaries(self, primary: ViewBatch) -> Tensor:
+        """One feature for each image, [B, D]."""
+        return torch.stack([_summary(each, bool(self.whole)) for each in primary.by_image()])
+
     def keys_of(self, primary: ViewBatch) -> Tensor:
         """[B, K], of unit length."""
-        features = torch.stack([_summary(each, bool(self.whole)) for each in primary.by_image()])
-        return F.normalize((features - self.centre) @ self.axes)
+        return F.normalize((self.summaries(primary) - self.centre) @ self.axes)
 
 
 def _summary(regions: Tensor, whole: bool) -> Tensor:

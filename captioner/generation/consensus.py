@@ -10,6 +10,7 @@ from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
 from ..metrics.pairwise import pairwise_cider
 from ..metrics.repetition import repeats
+from ..metrics.tally import Array
 from ..modeling.inputs import ViewBatch
 from ..modeling.tokens import END
 from .decoding import Decoding
@@ -18,7 +19,8 @@ from .search import Hypothesis
 # All chosen on val. The beam's width, for a model whose own is not meant for consensus.
 BEAM_SIZE = 32
 SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
-_NEIGHBOURS, _RIDGE = 20, 1.0
+# At least so many nearest images, and more of them until they have about so many captions.
+_NEIGHBOURS, _THEIR_CAPTIONS, _RIDGE = 20, 100, 1.0
 # Their part of the references' weight, beside samples.
 _NEIGHBOURS_SHARE = 0.8
 # What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
@@ -49,7 +51,9 @@ class Consensus:
         Ridge regression weighs those, so that ten photos of the same thing do not count ten times.
         """
         cosines = self.precedents.keys_of(primary) @ self.keys.T
-        cosines, nearest = cosines.topk(min(_NEIGHBOURS, len(self.keys)))
+        each = (len(self.precedents.caption_ends) - 1) / len(self.keys)
+        count = min(max(_NEIGHBOURS, round(_THEIR_CAPTIONS / each)), len(self.keys))
+        cosines, nearest = cosines.topk(count)
         gram = self.keys[nearest] @ self.keys[nearest].mT + _RIDGE * torch.eye(nearest.shape[1])
         weights = torch.linalg.solve(gram, cosines).clamp_min(1e-6)
         weights /= weights.sum(dim=1, keepdim=True)
@@ -66,26 +70,36 @@ class Consensus:
         samples: Sequence[Hypothesis],
         neighbours: References | None,
         doubt: Callable[[list[int]], float] | None = None,
+        grams: Array | None = None,
     ) -> list[tuple[Hypothesis, float]]:
         """One image's candidates, best first, each with its agreement.
 
-        `doubt` gives the evidence check's penalty for a caption.
+        `doubt` gives the evidence check's penalty for a caption. `grams` is the image's forecast,
+        which takes the place of references.
         """
         if all(map(self._is_faulty, candidates)):
             # On a photo unlike any in training, a whole beam can get stuck on one word.
             candidates = list({tuple(each.ids): each for each in (*samples, *candidates)}.values())
-        captions, parts = neighbours or ([], [])
-        share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
-        weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]
-        said = list(map(_words, candidates))
-        scores = pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies)
+        said, forecast = list(map(_words, candidates)), self.precedents.forecast
+        if forecast and grams is not None:
+            scores = forecast.cider(grams, said, self.frequencies)
+        else:
+            scores = self._agreement(said, samples, neighbours)
         penalties = [
             _FAULT * self._is_faulty(each) + (_DOUBT * doubt(each.ids) if doubt else 0)
             for each in candidates
         ]
-        values = scores @ weights - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
+        values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
         order = np.argsort(-values, kind="stable")
         return [(candidates[k], float(values[k])) for k in order]
+
+    def _agreement(
+        self, said: list[list[int]], samples: Sequence[Hypothesis], neighbours: References | None
+    ) -> Array:
+        captions, parts = neighbours or ([], [])
+        share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
+        weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]
+        return pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies) @ weights
 
     def _is_faulty(self, caption: Hypothesis) -> bool:
         return caption.ids[-1] != END or repeats(self.vocabulary.decode(caption.ids).split())

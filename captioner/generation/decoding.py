@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.vocabulary import Vocabulary, split_words
 from ..errors import InputError
 
-CONSENSUS = ("none", "samples", "neighbours", "both")
+CONSENSUS = ("none", "samples", "neighbours", "both", "learned")
 # The kind, least and greatest value of each number. The last bounds only catch slips.
 _RANGES: dict[str, tuple[type, float, float]] = {
     "beam_size": (Integral, 1, 1000),
@@ -41,11 +41,12 @@ class DecodingOptions(TypedDict, total=False):
     seed: int
     check: float | None
     consensus: str | None
+    names: bool | None
 
 
 @dataclass(frozen=True)
 class Decoding:
-    # None is the model's own, here and in `check` and `consensus`.
+    # None is the model's own, here and in `check`, `consensus` and `names`.
     beam_size: int | None = None
     n_best: int = 1
     # Captions rank by log-probability / length ** this.
@@ -61,12 +62,16 @@ class Decoding:
     check: float | None = None
     # One of CONSENSUS: the stand-in references by which a caption is chosen from the beam.
     consensus: str | None = None
+    # Whether an unfamiliar photo gets a plain caption.
+    names: bool | None = None
 
     def __post_init__(self) -> None:
         if self.consensus not in (None, *CONSENSUS):
             raise InputError(
                 f"consensus must be one of {', '.join(CONSENSUS)}, not {self.consensus!r}."
             )
+        if self.names not in (None, True, False):
+            raise InputError(f"names must be true or false, not {self.names!r}.")
         if self.samples and self.consensus not in (None, "none"):
             raise InputError(
                 "Consensus chooses among a beam's captions, and top-k, top-p and temperature "

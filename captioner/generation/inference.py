@@ -16,6 +16,7 @@ from ..grounding.classifier import Doubts
 from ..metrics import Chair, Evaluation, evaluate
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
+from ..naming.plain import Namer
 from ..runtime.devices import has_bfloat16
 from ..runtime.packed_weights import HAS_INT8, pack_linears
 from ..storage import limits
@@ -77,17 +78,14 @@ class Search:
             raise InputError("The evidence check needs a model trained with grounded=true.")
         self.check = self.own.check if asked is None else asked
         self.constraints = self.decoding.constraints(self.vocabulary)
+        self.namer = _namer(checkpoints[0], self.decoding)
         self.generator = torch.Generator(self.models[0].device).manual_seed(int(self.decoding.seed))
         own = "none" if self.decoding.samples else self.own.consensus
         self.stand_ins, self.consensus = self.decoding.consensus or own, None
         size = self.own.beam_size
         if self.stand_ins != "none":
             self.consensus = Consensus(_precedents(checkpoints[0]), self.vocabulary)
-            if self.stand_ins != "samples" and not self.consensus.precedents.has_captions:
-                raise InputError(
-                    f"Consensus by {self.stand_ins} needs the training captions, which this model "
-                    "was exported without. Use samples or none."
-                )
+            _require_stand_ins(self.stand_ins, self.consensus.precedents)
             size = max(size, BEAM_SIZE) if own == "none" else size
         self.beam_size = self.decoding.beam_size or size
         rows = max(self.beam_size, self.decoding.n_best)
@@ -102,10 +100,17 @@ class Search:
     def alternatives(
         self, *images: ImageBatch, barred: Barred | None = None
     ) -> list[list[Alternative]]:
-        return [
+        """As `hypotheses`, in words. A plain caption comes first, with the next one's score."""
+        listed = [
             [Alternative(self.vocabulary.decode(each.ids), score) for each, score in found]
             for found in self._scored(images, barred)
         ]
+        plain = self.namer.instead(images[0], [f[0].caption for f in listed]) if self.namer else []
+        for found, caption in zip(listed, plain, strict=False):
+            if caption:
+                others = [each for each in found if each.caption != caption]
+                found[:] = [Alternative(caption, found[0].score), *others][: self.decoding.n_best]
+        return listed
 
     def _scored(
         self, images: Sequence[ImageBatch], barred: Barred | None
@@ -151,15 +156,18 @@ class Search:
         beams: Sequence[Sequence[Hypothesis]],
         rules: dict[str, Any],
     ) -> Iterator[list[tuple[Hypothesis, float]]]:
-        samples = neighbours = None
-        if self.stand_ins != "neighbours":
+        samples = neighbours = grams = None
+        primary, forecast = members[0][1].primary, judge.precedents.forecast
+        if self.stand_ins in ("samples", "both"):
             limit = self.own.max_words
             uniforms = sample_uniforms(limit, int(self.decoding.seed))
             samples = ensemble_sample(
                 members, SAMPLES, limit, decoding=SAMPLING, uniforms=uniforms, **rules
             )
-        if self.stand_ins != "samples":
-            neighbours = judge.neighbours(members[0][1].primary)
+        if self.stand_ins in ("neighbours", "both"):
+            neighbours = judge.neighbours(primary)
+        if self.stand_ins == "learned" and forecast:
+            grams = forecast(judge.precedents.summaries(primary))
         doubts = rules["doubts"]
         for row, beam in enumerate(beams):
             yield judge.rank(
@@ -167,7 +175,28 @@ class Search:
                 samples[row] if samples else (),
                 neighbours[row] if neighbours else None,
                 functools.partial(doubts.total, row) if doubts else None,
+                None if grams is None else grams[row],
             )
+
+
+def _require_stand_ins(kind: str, precedents: Precedents) -> None:
+    if kind == "learned" and not precedents.forecast:
+        raise InputError("Learned consensus needs a model trained with decode.consensus=learned.")
+    if kind in ("neighbours", "both") and not precedents.has_captions:
+        raise InputError(
+            f"Consensus by {kind} needs the training captions, which this model was exported "
+            "without. Use samples or none."
+        )
+
+
+def _namer(checkpoint: Checkpoint, decoding: Decoding) -> Namer | None:
+    if decoding.names and not checkpoint.names:
+        raise InputError("This model has no nouns. Run its `ciic fit` with decode.names=true.")
+    # Whoever samples asks for the captioner's own words.
+    is_wanted = not decoding.samples if decoding.names is None else decoding.names
+    if not (checkpoint.names and is_wanted):
+        return None
+    return Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, decoding.banned)
 
 
 def _precedents(checkpoint: Checkpoint) -> Precedents:

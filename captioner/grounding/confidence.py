@@ -33,15 +33,11 @@ class Confidence:
         photo = _regression(torch.cat([photos, others]), is_photo, strength=1)
         return cls(_regression(signs, good, strength=0.3), photo, least_cider)
 
-    def __call__(
-        self,
-        model: CIIC,
-        classifier: ObjectClassifier | None,
-        images: ImageBatch,
-        captions: Sequence[Sequence[int]],
-    ) -> Tensor:
-        good = _chance(self.caption, caption_signs(model, classifier, images, captions))
-        return good * _chance(self.photo, photo_signs(images.primary))
+    def is_good(self, signs: Tensor) -> Tensor:
+        return _chance(self.caption, signs)
+
+    def is_photo(self, primary: ViewBatch) -> Tensor:
+        return _chance(self.photo, photo_signs(primary))
 
 
 @torch.no_grad()

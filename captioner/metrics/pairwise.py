@@ -44,6 +44,19 @@ class Frequencies(NamedTuple):
         weights: Array = math.log(self.images) - np.log(self._counts(hashes))
         return weights
 
+    def vectors(self, sentences: Sequence[Sentence]) -> tuple[Array, Array, Array]:
+        """CIDEr's unit vectors, as a sentence, an n-gram's hash and its weight for each entry.
+
+        An n-gram counts once, however often it is said.
+        """
+        parts = []
+        for hashes, sentence, gram, counts in count_ngrams(sentences):
+            weights = self.idf(hashes)[gram]
+            norms = np.sqrt(np.bincount(sentence, (counts * weights) ** 2, len(sentences)))
+            parts.append((sentence, hashes.view(np.int64)[gram], divide(weights, norms[sentence])))
+        sentence, hashes, weights = map(np.concatenate, zip(*parts, strict=True))
+        return sentence, hashes, weights
+
     def rare_pairs(self, sentences: Sequence[Sentence]) -> Array:
         """For each sentence, how many of its pairs of words at most one image has."""
         _, (hashes, sentence, gram, _) = itertools.islice(count_ngrams(sentences), 2)

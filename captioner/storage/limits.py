@@ -14,3 +14,5 @@ BATCH, SIDE = 4096, 2048
 SEARCH_ROWS = 4096
 # JSON this deep is always read. Python's parser gives up at a depth that varies by version.
 JSON_DEPTH = 100
+# A user's own, for `decode.nouns`.
+NOUNS = 20_000

@@ -21,6 +21,7 @@ DIVERGED = "diverged"
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
 _FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile"}
+_FREE |= {"decode.names", "decode.nouns"}
 _FREE_IN_STAGE = {"checkpoint_steps", "accumulate", "init", "skip"}
 # With these changed, it goes on too, but ends otherwise than if it had had them from the start.
 _LENGTH = {"epochs", "max_steps", "validate_epochs"}

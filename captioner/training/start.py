@@ -108,8 +108,9 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):
+        store, learns = views.stores["primary"], config.decode.consensus == "learned"
         state.precedents = group.from_leader(
-            lambda: Precedents.gather(train, views.stores["primary"], state.vocabulary)
+            lambda: Precedents.gather(train, store, state.vocabulary, learns=learns)
         )
     group.from_leader(lambda: record_start(config, stage, digests, stale=stale, new=not resuming))
     return Start(state, views, digests, objects)

@@ -9,13 +9,13 @@ from typing import Any
 
 from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import Search
-from captioner.grounding.confidence import caption_signs
+from captioner.generation.inference import Alternative, Search
+from captioner.generation.rating import confidences
 from captioner.modeling.inputs import ImageBatch
-from captioner.modeling.tokens import END
 
 from ..views.extraction import BATCH_SIZE, batched
 from ..views.photos import load_photo, read_ahead
+from .greyscale import true_to
 from .photo_captioner import PhotoCaptioner, Shrunk
 
 logger = logging.getLogger(__name__)
@@ -44,17 +44,24 @@ class Describer:
         self.batch_size = min(self.batch_size, self.search.batch_size)
 
     def __call__(self, photos: Sequence[Shrunk]) -> list[Row]:
-        return self.rows(self.captioner.shrunk_batch(photos)) if photos else []
+        return self.rows(self.captioner.shrunk_batch(photos), photos) if photos else []
 
-    def rows(self, images: ImageBatch) -> list[Row]:
-        found, rows = self.search.alternatives(images), []
-        chances = self._confidence(images, [best.caption for best, *_ in found])
-        for each, chance in zip(found, chances, strict=True):
-            row: Row = {"caption": each[0].caption}
-            row |= {"text": self.checkpoint.spelling.write(each[0].caption), "confidence": chance}
+    def captions(self, images: ImageBatch, photos: Sequence[Shrunk]) -> list[list[Alternative]]:
+        found = zip(photos, self.search.alternatives(images), strict=True)
+        return [true_to(photo["primary"], each) for photo, each in found]
+
+    def rows(self, images: ImageBatch, photos: Sequence[Shrunk]) -> list[Row]:
+        found, rows = self.captions(images, photos), []
+        if not self.checkpoint.confidence:
+            _warn_unfitted()
+        best = [first.caption for first, *_ in found]
+        chances = confidences(self.checkpoint, images, best, self.search.decoding.banned)
+        for caption, chance, each in zip(best, chances, found, strict=True):
+            row: Row = {"caption": caption, "text": self.captioner.spelling.write(caption)}
+            row["confidence"] = round(chance, 3)
             if self.min_confidence is not None:
                 # As a number, since spreadsheets translate "true".
-                row[LOW] = int(chance < self.min_confidence)
+                row[LOW] = int(row["confidence"] < self.min_confidence)
             if self.alternatives:
                 row["alternatives"] = [alternative._asdict() for alternative in each]
             rows.append(row)
@@ -74,16 +81,6 @@ class Describer:
                 yield {"file": file} | (
                     {"error": str(photo)} if isinstance(photo, InputError) else next(rows)
                 )
-
-    def _confidence(self, images: ImageBatch, captions: Sequence[str]) -> list[float]:
-        model, fitted = self.checkpoint.model, self.checkpoint.confidence
-        coded = [[*self.checkpoint.vocabulary.encode(caption), END] for caption in captions]
-        if fitted:
-            chances = fitted(model, self.checkpoint.classifier, images, coded)
-        else:
-            _warn_unfitted()
-            chances = caption_signs(model, self.checkpoint.classifier, images, coded)[:, 0].exp()
-        return [round(chance, 3) for chance in chances.tolist()]
 
 
 @functools.cache

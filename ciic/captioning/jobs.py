@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.storage.digests import value_digest
 from captioner.storage.job_files import JobFile
 from captioner.storage.writing import write_text
 
@@ -219,11 +220,11 @@ def _settings(describer: Describer) -> dict[str, object]:
     checkpoint, search = describer.checkpoint, describer.search
     views = [view.fingerprint for view in checkpoint.views.values()]
     confidence = checkpoint.confidence and dataclasses.asdict(checkpoint.confidence)
-    own = {"beam_size": search.beam_size, "check": search.check, "consensus": search.stand_ins}
+    own: Row = {"beam_size": search.beam_size, "check": search.check, "consensus": search.stand_ins}
+    parts: list[object] = [views, checkpoint.vocabulary.words, confidence]
+    own["names"] = search.namer and value_digest(search.namer.names.entries)
     return {
-        "model": fingerprint(
-            checkpoint.weights(), [views, checkpoint.vocabulary.words, confidence]
-        ),
+        "model": fingerprint(checkpoint.weights(), parts),
         **dataclasses.asdict(search.decoding),
         **own,
         "max_words": search.own.max_words,

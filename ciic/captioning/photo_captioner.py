@@ -1,5 +1,6 @@
 """A checkpoint with its feature extractors, to caption new photos."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
+from captioner.data.spelling import Spelling
 from captioner.data.store import Regions
 from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
@@ -43,6 +45,11 @@ class PhotoCaptioner:
         place = choose_device(device)
         place_model(checkpoint.model, place, int8=int8)
         return cls(checkpoint, load_views(checkpoint, run, str(place)))
+
+    @functools.cached_property
+    def spelling(self) -> Spelling:
+        own, names = self.checkpoint.spelling, self.checkpoint.names
+        return names.spelling(own, self.checkpoint.vocabulary) if names else own
 
     def regions(self, photos: Sequence[Pixels]) -> list[dict[str, Regions]]:
         """Each photo's regions, by view."""

@@ -15,9 +15,9 @@ def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> No
     add("--beam-size", type=int, metavar="N", help="default: the model's own")
     add(
         "--consensus",
-        choices=("none", "samples", "neighbours", "both"),
+        choices=("none", "samples", "neighbours", "both", "learned"),
         help="choose the caption that agrees best with samples, the nearest training photos' "
-        "captions, or both (default: the model's own)",
+        "captions, both, or a learned forecast (default: the model's own)",
     )
     add("--length-penalty", type=float, metavar="A", help="rank by log-probability / length ** A")
     add("--no-repeat", type=int, metavar="N", help="never repeat a run of N words")
@@ -27,6 +27,11 @@ def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> No
     add("--temperature", type=float, metavar="T", help="sample, and more boldly with T over 1")
     add("--seed", type=int, metavar="N", help="for sampling (default: 0)")
     add("--check", type=float, metavar="W", help="a grounded model's evidence check; 0 is off")
+    add(
+        "--names",
+        action=argparse.BooleanOptionalAction,
+        help="give an unfamiliar photo a plain caption (default: if the model can)",
+    )
 
 
 def decoding_of(args: argparse.Namespace) -> "Decoding":

@@ -13,11 +13,12 @@ import torch
 from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import stack_views
 from captioner.data.overlap import Splits
+from captioner.generation.decoding import Decoding
 from captioner.generation.inference import StoreCaptioner, caption_images
-from captioner.grounding.confidence import Confidence, caption_signs, photo_signs
+from captioner.generation.rating import confidences, signs_of
+from captioner.grounding.confidence import Confidence, photo_signs
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.modeling.inputs import ImageBatch
-from captioner.modeling.tokens import END
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import write_versioned_json
@@ -50,15 +51,14 @@ def fit_confidence(
     if (known := stored_confidence(run, file)) and not record.changed(inputs):
         return known
 
-    results = caption_images([member], val)
+    results = caption_images([member], val, Decoding(names=False))
     corpus = {image.id: image.captions for image in (*train, *val)}
     judged = evaluate(
         results, references, ["cider", "chair"][: 1 + bool(chair)], chair=chair, cider_corpus=corpus
     )
     least, each = judged.scores["CIDEr"] / 2, judged.per_image()
     good = [(each[i]["CIDEr"] or 0) > least and not each[i].get("CHAIRs") for i in results]
-    judges = member.checkpoint.model, member.checkpoint.classifier
-    signs = [caption_signs(*judges, *batch) for batch in _batches(member, results)]
+    signs = [signs_of(member.checkpoint, *batch) for batch in _batches(member, results)]
     photos = [
         photo_signs(member.views.batch([image.id for image in batch]).primary)
         for batch in batched(train, 50)
@@ -80,9 +80,9 @@ def check_confidence(
     member: StoreCaptioner, confidence: Confidence, scored: Evaluation
 ) -> dict[str, Any]:
     """The least confident fifth's scores beside the others', and how often captions are good."""
-    judges = member.checkpoint.model, member.checkpoint.classifier
+    rated = dataclasses.replace(member.checkpoint, confidence=confidence)
     each = list(scored.per_image().values())
-    values = torch.cat([confidence(*judges, *b) for b in _batches(member, scored.captions)]).numpy()
+    values = np.concatenate([confidences(rated, *b) for b in _batches(member, scored.captions)])
     order, fifth = np.argsort(values, kind="stable"), math.ceil(len(values) / 5)
     good = [(e["CIDEr"] or 0) > confidence.least_cider and not e.get("CHAIRs") for e in each]
 
@@ -102,7 +102,6 @@ def _sample(images: Sequence[CaptionedImage]) -> Sequence[CaptionedImage]:
 
 def _batches(
     member: StoreCaptioner, results: Mapping[str, str]
-) -> Iterator[tuple[ImageBatch, list[list[int]]]]:
+) -> Iterator[tuple[ImageBatch, list[str]]]:
     for ids in batched(results, member.checkpoint.config.decode.batch_size):
-        coded = [[*member.checkpoint.vocabulary.encode(results[i]), END] for i in ids]
-        yield member.views.batch(ids), coded
+        yield member.views.batch(ids), [results[i] for i in ids]

@@ -16,6 +16,7 @@ from captioner.runtime.devices import choose_device
 from captioner.storage.writing import write_json
 
 from ..runs.folder import RunFolder
+from ..runs.loading import stored_names
 from ..views.extraction import View
 from .confidence import check_confidence, fit_confidence
 from .score_files import chair_if_complete, read_chair
@@ -59,6 +60,7 @@ def score_run(
     for stage in dict.fromkeys([*config.stages(), selected]):
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
+        checkpoint.names = stored_names(run)
         scored[stage] = *score_split(checkpoint, splits[split], views, chair), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}

@@ -37,16 +37,15 @@ def export(
     checkpoint = dataclasses.replace(load_checkpoint(path := model_path(model)), training=None)
     config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
     if precedents := checkpoint.precedents:
-        if not captions or config.decode.consensus == "samples":
-            if config.decode.consensus != "samples":
+        needs_captions = config.decode.consensus in ("neighbours", "both")
+        if not (captions and needs_captions):
+            checkpoint.precedents = precedents.without_captions()
+            if needs_captions:
+                config.decode.consensus = "samples"
                 logger.warning(
                     "The training captions are left out, so consensus uses samples alone and some "
                     "captions change. --with-captions keeps them, for anyone with the file to read."
                 )
-            checkpoint.precedents, config.decode.consensus = (
-                precedents.without_captions(),
-                "samples",
-            )
         else:
             logger.warning(
                 "%s holds the %d training captions, for consensus: whoever gets it can read them.",
@@ -62,6 +61,8 @@ def export(
         saved["weights"] = _halved(saved["weights"])
     if checkpoint.confidence:
         content["confidence"] = dataclasses.asdict(checkpoint.confidence)
+    if checkpoint.names:
+        content["names"] = checkpoint.names.payload()
     write_portable(out, content)
 
 
@@ -73,7 +74,7 @@ def _forget_paths(config: Config) -> None:
         fresh.data.primary,
         fresh.data.glove,
     )
-    data.partial = False
+    data.partial, config.decode.nouns = False, None
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 
 

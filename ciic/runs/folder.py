@@ -63,6 +63,10 @@ class RunFolder:
         return self.root / "confidence" / "weights.json"
 
     @property
+    def names(self) -> Path:
+        return self.root / "names.pt"
+
+    @property
     def start(self) -> Path:
         """The captioner that `--from` named, as it was."""
         return self.root / "start" / "model.pt"

@@ -15,15 +15,18 @@ from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.generation.inference import StoreCaptioner
 from captioner.grounding.confidence import Confidence
+from captioner.naming.names import Names
 from captioner.storage.digests import file_digest
 from captioner.storage.reading import read_json, read_versioned_json
 from captioner.storage.stage_records import StageRecord
+from captioner.storage.tensor_files import read_tensors
 
 from .dataset_paths import DatasetPaths
 from .folder import RunFolder, run_around
 from .portable import is_portable, read_portable
 
 CONFIDENCE_FORMAT = "ciic-confidence", 1
+NAMES_FORMAT = "ciic-names", 1
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -42,6 +45,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     checkpoint = Checkpoint.load(file)
     if run := run_around(file):
         checkpoint.confidence = stored_confidence(run, file)
+        checkpoint.names = stored_names(run)
     gather = functools.partial(_gather_precedents, replace(checkpoint), file)
     checkpoint.gather_precedents = functools.cache(gather)
     return checkpoint
@@ -53,6 +57,12 @@ def stored_confidence(run: RunFolder, checkpoint: Path) -> Confidence | None:
     if not run.confidence.is_file() or fitted_for != file_digest(checkpoint):
         return None
     return Confidence(**read_versioned_json(run.confidence, *CONFIDENCE_FORMAT)["confidence"])
+
+
+def stored_names(run: RunFolder) -> Names | None:
+    if not run.names.is_file():
+        return None
+    return Names.from_payload(read_tensors(run.names, *NAMES_FORMAT))
 
 
 @contextlib.contextmanager
@@ -67,7 +77,7 @@ def whole_file(path: Path) -> Iterator[None]:
 
 
 def _from_portable(path: Path) -> Checkpoint:
-    content = read_portable(path, "captioner", "confidence")
+    content = read_portable(path, "captioner", "confidence", "names")
     with whole_file(path):
         saved = content["captioner"]
         weights = {
@@ -75,6 +85,7 @@ def _from_portable(path: Path) -> Checkpoint:
         }
         checkpoint = Checkpoint.from_payload(saved | {"weights": weights}, path)
         checkpoint.confidence = content.get("confidence") and Confidence(**content["confidence"])
+        checkpoint.names = content.get("names") and Names.from_payload(content["names"])
     return checkpoint
 
 

@@ -43,7 +43,7 @@ class Origin:
                 )
         config = copy.deepcopy(self.checkpoint.config)
         config.device, config.data.instances, config.data.object_words = "auto", None, None
-        config.data.partial = False
+        config.data.partial, config.decode.nouns = False, None
         if config.decode.consensus != "none":
             config.decode.consensus = "both"
         configured(config, "finetune", () if recipe else overrides)

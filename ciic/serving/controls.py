@@ -6,7 +6,7 @@ import gradio as gr
 
 from captioner.checkpoint import Checkpoint
 from captioner.errors import InputError
-from captioner.generation.decoding import CONSENSUS, Decoding
+from captioner.generation.decoding import Decoding
 
 
 class BadValue(InputError):
@@ -18,7 +18,9 @@ class BadValue(InputError):
 def decoding_controls(checkpoint: Checkpoint) -> dict[str, Any]:
     """They start at the model's own settings, as `ciic caption` does."""
     own, can_check = checkpoint.config.decode, checkpoint.classifier is not None
-    has_neighbours = not checkpoint.precedents or checkpoint.precedents.has_captions
+    held, kinds = checkpoint.precedents, ["none", "samples"]
+    kinds += ["neighbours", "both"] * (not held or held.has_captions)
+    kinds += ["learned"] * bool(held and held.forecast)
 
     def slider(name: str, label: str, *numbers: float, **more: Any) -> gr.Slider:
         least, most, value, step = numbers
@@ -35,7 +37,7 @@ def decoding_controls(checkpoint: Checkpoint) -> dict[str, Any]:
         "n_best": slider("n-best", "Alternatives to show", 1, 10, 5, 1, info=wider),
         "beam_size": slider("beam-size", "Beam size", 1, 64, own.beam_size, 1),
         "consensus": gr.Radio(
-            CONSENSUS if has_neighbours else CONSENSUS[:2],
+            kinds,
             value=own.consensus,
             label="Consensus",
             elem_id="consensus",

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import tempfile
 import threading
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,11 @@ from ..captioning.photo_captioner import PhotoCaptioner
 from ..views.photos import load_photo
 
 ROUTE = "/caption"
-_OPTIONS: dict[str, type] = {
+_OPTIONS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("beam_size", "n_best", "no_repeat", "top_k", "seed"), int),
     **dict.fromkeys(("length_penalty", "top_p", "temperature", "check"), float),
     **dict.fromkeys(("banned", "consensus"), str),
+    "names": lambda text: {"true": True, "false": False}.get(text.lower(), text),
 }
 
 # The page and the endpoint share the networks, and their caches.

@@ -17,7 +17,6 @@ from captioner.data.batches import stack_views
 from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import Search
 
 from ..captioning.describing import Describer
 from ..captioning.photo_captioner import PhotoCaptioner
@@ -139,10 +138,11 @@ def build_page(captioner: PhotoCaptioner) -> gr.Blocks:
             off = [k for k in range(len(upload.regions)) if on is not None and k not in on]
             changed, full = (stack_views([upload.features(captioner, each)]) for each in (off, []))
             single = Describer(captioner, dataclasses.replace(decoding, n_best=1))
-            (row,) = single.rows(changed)
-            (found,) = Search([captioner.checkpoint], decoding).alternatives(changed)
+            photos = [{"primary": upload.pixels}]
+            (row,) = single.rows(changed, photos)
+            (found,) = Describer(captioner, decoding).captions(changed, photos)
             if off:
-                again = Search([captioner.checkpoint], single.search.decoding).alternatives(full)
+                again = Describer(captioner, single.search.decoding).captions(full, photos)
             return {
                 picture: upload.outlined(upload.without(off), off),
                 caption: row["caption"],

@@ -17,3 +17,6 @@ xe:
 scst:
   skip: true
   init: null
+decode:
+  # Plain captions are in English, and in a style that is not the user's.
+  names: false

@@ -72,7 +72,7 @@ class Auditor:
         self.class_names = frozenset([*class_names, *checkpoint.visual_names] or coco_classes())
         self.search = Search([checkpoint])
         # A word's chance needs the captions' probabilities, which consensus does not rank by.
-        self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS, consensus="none"))
+        self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS, consensus="none", names=False))
 
     def __call__(self, cases: Sequence[Case]) -> list[Record]:
         found = self.search.hypotheses(stack_views([case.features for case in cases]))

@@ -1,0 +1,31 @@
+"""The confidence of captions, whether they are the captioner's or plain ones."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ..checkpoint import Checkpoint
+from ..grounding.confidence import caption_signs
+from ..modeling.inputs import ImageBatch
+from ..modeling.tokens import END
+from ..naming.plain import Namer
+
+
+def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
+    coded = [[*checkpoint.vocabulary.encode(caption), END] for caption in captions]
+    return caption_signs(checkpoint.model, checkpoint.classifier, images, coded)
+
+
+def confidences(
+    checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], banned: Sequence[str] = ()
+) -> list[float]:
+    """Without a fitted `Confidence`, the words' mean probability stands in for it."""
+    fitted, signs = checkpoint.confidence, signs_of(checkpoint, images, captions)
+    chances = fitted.is_good(signs) if fitted else signs[:, 0].exp()
+    if checkpoint.names:
+        namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)
+        familiar = namer.familiar(images, captions)
+        for row, plain in enumerate(namer.plain(images)):
+            is_plain = plain and plain.caption == captions[row]
+            chances[row] = plain.chance if plain and is_plain else chances[row] * familiar[row]
+    return (chances * fitted.is_photo(images.primary) if fitted else chances).tolist()

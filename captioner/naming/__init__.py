@@ -1,0 +1,1 @@
+"""Names beyond the training captions, and plain captions for unfamiliar photos."""

@@ -1,0 +1,161 @@
+"""On a photo unlike those of training, a plain caption that says only what has evidence."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..data.vocabulary import Vocabulary, split_words
+from ..grounding.classifier import ObjectClassifier
+from ..modeling.inputs import ImageBatch
+from .lists import article
+from .names import Names
+
+# All chosen on val. A noun gives way to one of its kinds that has this part of its chance: readily
+# from "animal" to "bird", and from there only when sure.
+_FIRST_STEP, _NEXT_STEP = 0.35, 0.7
+# In cosines: how near to the best noun a form must come, and what a style must add to a photo.
+_FORM, _STYLE = -0.012, 0.022
+# What a place or a colour must add, and by how much it must lead the next.
+_ADDS, _LEADS = 0.014, 0.015
+# The object classifier must give this much to any object that a place names.
+_PRESENT = 0.8
+# The log-odds that the captioner knows a photo, from `_familiar`'s two signs and a bias.
+_FAMILIAR = (1.5, 0.25, 0.0)
+# A plain caption's chance of being right, likewise.
+_RIGHT = (1.0, 0.0, 0.0)
+# Looks do not tell a person's gender or trade.
+_PERSON = "person"
+_COLOURED = re.compile(r"\b(black|blue|brown|gold\w*|gr[ae]y|green|orange|red|white|yellow)")
+
+
+class Plain(NamedTuple):
+    caption: str
+    # That it is right.
+    chance: float
+    is_photo: bool = True
+
+
+class Namer:
+    """It never says one of the `banned` words and phrases."""
+
+    def __init__(
+        self,
+        names: Names,
+        vocabulary: Vocabulary,
+        classifier: ObjectClassifier | None = None,
+        banned: Iterable[str] = (),
+    ) -> None:
+        self.names, self.vocabulary, self.classifier = names, vocabulary, classifier
+        self.banned = [f" {' '.join(words)} " for words in map(split_words, banned) if words]
+
+    def instead(self, images: ImageBatch, captions: Sequence[str]) -> list[str | None]:
+        """For each of the captioner's captions, the plain one if that is the safer."""
+        return [
+            plain.caption if plain and (familiar < 0.5 or not plain.is_photo) else None
+            for plain, familiar in zip(
+                self.plain(images), self.familiar(images, captions), strict=True
+            )
+        ]
+
+    def familiar(self, images: ImageBatch, captions: Sequence[str]) -> list[float]:
+        """The chance that each photo is of a kind that the captioner has learned."""
+        return [_logistic(_FAMILIAR, signs) for signs in self._familiar(images, captions)]
+
+    def _familiar(self, images: ImageBatch, captions: Sequence[str]) -> list[tuple[float, float]]:
+        """How many training photos showed the same, and whether the caption names it."""
+        chances = self.names.chances(self._cosines(images))
+        seen, totals = chances @ (self.names.counts + 0.01).log(), self.names.with_narrower(chances)
+        people = {self.names.numbers.get(_PERSON, -1)}
+        signs = []
+        for count, total, caption in zip(seen.tolist(), totals, captions, strict=True):
+            said = self.names.said(caption)
+            said += people.intersection(k for noun in said for k in self.names.lineage(noun))
+            signs.append((count, math.log(float(total[list(set(said))].sum().clamp(1e-4, 1)))))
+        return signs
+
+    @torch.no_grad()
+    def plain(self, images: ImageBatch) -> list[Plain | None]:
+        """None where all that could be said is banned."""
+        cosines = self._cosines(images)
+        totals = self.names.with_narrower(self.names.chances(cosines))
+        doubts = None
+        if self.classifier:
+            doubts = self.classifier.doubts(images.to(self.classifier.weight.device), 1)
+
+        def shows(row: int) -> Callable[[str], bool]:
+            def is_shown(words: str) -> bool:
+                ids = self.vocabulary.encode(" ".join(split_words(words)))
+                return not doubts or doubts.total(row, ids) < -math.log(_PRESENT)
+
+            return is_shown
+
+        return [self._plain(cosines[k], totals[k], shows(k)) for k in range(len(cosines))]
+
+    def _cosines(self, images: ImageBatch) -> Tensor:
+        return self.names.cosines(torch.stack([each[-1] for each in images.primary.by_image()]))
+
+    def _plain(self, cosines: Tensor, totals: Tensor, shows: Callable[[str], bool]) -> Plain | None:
+        entries, best = self.names.entries, float(cosines[: len(totals)].max())
+        form, value, _ = self._best("form", cosines)
+        if value - best > _FORM and (said := self._allowed(entries[form].words)):
+            return Plain(said, 1 / (1 + math.exp(-100 * (value - best))), is_photo=False)
+        style, value, _ = self._best("style", cosines)
+        is_drawn = value > _STYLE
+        for noun in self.names.lineage(self._subject(totals)):
+            words, opening = entries[noun].words, entries[style].words if is_drawn else "a photo of"
+            choices = [f"{opening} {words}", words]
+            if not is_drawn:
+                coloured = self._coloured(noun, cosines)
+                place = self._detail("place", noun, cosines)
+                placed = [place.format(coloured)] if place and shows(place) else []
+                choices = [*placed, f"{opening} {coloured}", *choices]
+            if said := next(filter(None, map(self._allowed, choices)), ""):
+                total = min(float(totals[noun]), 0.999)
+                signs = math.log(total / (1 - total)), best
+                return Plain(said, _logistic(_RIGHT, signs), not is_drawn)
+        return None
+
+    def _subject(self, totals: Tensor) -> int:
+        """Down from the likeliest of the widest nouns, for as long as one kind stands out."""
+        kinds, part = self.names.narrower[""], _FIRST_STEP
+        noun = kinds[int(totals[kinds].argmax())]
+        while (name := self.names.entries[noun].name) != _PERSON and name in self.names.narrower:
+            kinds = self.names.narrower[name]
+            kind = kinds[int(totals[kinds].argmax())]
+            if totals[kind] < part * totals[noun]:
+                break
+            noun, part = kind, _NEXT_STEP
+        return noun
+
+    def _coloured(self, noun: int, cosines: Tensor) -> str:
+        words, colour = self.names.entries[noun].words, self._detail("colour", noun, cosines)
+        if not colour or _COLOURED.search(words):
+            return words
+        rest = re.sub("^an? ", "", words)
+        return f"{article(colour)} " * (rest != words) + f"{colour} {rest}"
+
+    def _detail(self, kind: str, noun: int, cosines: Tensor) -> str:
+        """Those that do not go with the noun still compete: "on a leaf" is not "in the grass"."""
+        number, value, lead = self._best(kind, cosines)
+        entry = self.names.entries[number]
+        ours = {self.names.entries[k].name for k in self.names.lineage(noun)}
+        fits = not ours.isdisjoint(entry.wider.split("|"))
+        return entry.words if fits and value > _ADDS and lead > _LEADS else ""
+
+    def _best(self, kind: str, cosines: Tensor) -> tuple[int, float, float]:
+        """An entry of this kind, its cosine, and its lead."""
+        numbers = self.names.of_kind[kind]
+        (first, second), (place, _) = (each.tolist() for each in cosines[numbers].topk(2))
+        return numbers[place], first, first - second
+
+    def _allowed(self, words: str) -> str:
+        caption = " ".join(split_words(words))
+        return "" if any(phrase in f" {caption} " for phrase in self.banned) else caption
+
+
+def _logistic(weights: Sequence[float], signs: Sequence[float]) -> float:
+    return 1 / (1 + math.exp(-sum(w * x for w, x in zip(weights, (*signs, 1), strict=True))))

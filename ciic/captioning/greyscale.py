@@ -1,0 +1,42 @@
+"""A colour photo is never called black and white. Features blur that, and pixels do not."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from captioner.generation.inference import Alternative
+from captioner.naming.lists import article
+
+from ..views.photos import Pixels
+
+# A colour photo has channels this far apart, in this part of its pixels. JPEG's errors are less.
+_CHROMA, _PART = 16, 0.01
+_PHOTO = r"(?=(?:photo|photograph|picture|pic|image|shot|view|scene|portrait)s?\b)"
+_GREY = "(?:black and white|white and black|black white)"
+_TINTED = re.compile(rf"\b(?P<article>an? )?(?P<tint>\w+ and white|{_GREY}) {_PHOTO}(?P<noun>\w+)")
+_IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))?(?: (?:dressed|shown|taken))? in {_GREY}$")
+
+
+def has_colour(photo: Pixels) -> bool:
+    step = max(1, max(photo.shape[:2]) // 224)
+    return bool((np.ptp(photo[::step, ::step], axis=2) > _CHROMA).mean() > _PART)
+
+
+def true_to(photo: Pixels, found: Sequence[Alternative]) -> list[Alternative]:
+    """The captions without "black and white photo", unless it is one, or "red and white photo"."""
+    is_grey = not has_colour(photo)
+
+    def untinted(match: re.Match[str]) -> str:
+        if is_grey and re.fullmatch(_GREY, match["tint"]):
+            return match[0]
+        return f"{article(match['noun'])} " * bool(match["article"]) + match["noun"]
+
+    kept, said = list[Alternative](), {each.caption for each in found}
+    for each in found:
+        caption = _TINTED.sub(untinted, each.caption)
+        caption = caption if is_grey else _IN_GREY.sub("", caption)
+        if caption == each.caption or not kept or caption not in said:
+            kept.append(each._replace(caption=caption))
+            said.add(caption)
+    return kept
