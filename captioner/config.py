@@ -112,6 +112,9 @@ class StageConfig:
     # What follows the linear warm-up.
     schedule: Literal["noam", "cosine", "constant"] = "noam"
     warmup_steps: Whole = 20000
+    # "muon" trains the layers' matrices with Muon, and the rest with Adam. It needs fewer steps,
+    # each of which costs more, so it suits large batches.
+    optimizer: Literal["adam", "muon"] = "adam"
     # Decoupled, as in AdamW, and on matrices only.
     weight_decay: Amount = 0.0
     # The greatest gradient norm; null leaves gradients as they are.
@@ -135,6 +138,10 @@ class StageConfig:
 @dataclass
 class XEConfig(StageConfig):
     label_smoothing: Share = 0.0
+    # The most captions of one image in an epoch, drawn anew each time; null takes them all.
+    captions: Count | None = None
+    # The part of an image's primary regions that a step leaves out, to be quicker.
+    drop_regions: Share = 0.0
     # With `grounded`: the power of the backdoor weights, from 0 (none) to 1 (all).
     backdoor: Part = 0.0
     # With `grounded`: how often an image has an object exchanged for another image's.

@@ -115,12 +115,22 @@ class Targets:
                 ends.append(len(ids))
             counts.append(len(ends) - 1)
         self.ids, self.ends, self.counts = np.array(ids, np.int32), np.array(ends), np.array(counts)
-        # How many words each image's captions have in all.
+        self.drawn = np.ones(len(ends) - 1, bool)
+        # How many words each image's drawn captions have in all.
         self.words = np.diff(self.ends[self.counts])
+
+    def draw(self, most: int, seed: tuple[int, int]) -> None:
+        """From now on, give at most so many captions of each image."""
+        owner = np.repeat(np.arange(len(self.words)), np.diff(self.counts))
+        order = np.lexsort((np.random.default_rng(seed).random(len(owner)), owner))
+        self.drawn[order] = np.arange(len(owner)) - self.counts[owner] < most
+        self.words[:] = np.bincount(owner, np.diff(self.ends) * self.drawn, len(self.words))
 
     def __getitem__(self, image: int) -> list[list[int]]:
         captions = range(self.counts[image], self.counts[image + 1])
-        return [self.ids[self.ends[c] : self.ends[c + 1]].tolist() for c in captions]
+        return [
+            self.ids[self.ends[c] : self.ends[c + 1]].tolist() for c in captions if self.drawn[c]
+        ]
 
 
 class Batches(Dataset[Batch]):
@@ -130,12 +140,23 @@ class Batches(Dataset[Batch]):
         self, images: Sequence[CaptionedImage], views: Views, targets: Targets | None = None
     ) -> None:
         self.ids, self.views, self.targets = [image.id for image in images], views, targets
-        self.epoch = 0
+        self.epoch, self.drop_regions = 0, 0.0
 
     def __getitem__(self, indices: list[int]) -> Batch:
         targets = self.targets
         captions = CaptionBatch.of([targets[index] for index in indices]) if targets else None
         return Batch(indices, self.views.batch([self.ids[index] for index in indices]), captions)
+
+    def _thinned(self, batch: Batch) -> Batch:
+        """Without some primary regions. The last one stays, as it may be the whole photo."""
+        if not self.drop_regions:
+            return batch
+        random, images = np.random.default_rng([self.epoch, *batch.indices]), []
+        for regions in batch.images.primary.by_image():
+            last = len(regions) - 1
+            kept = random.permutation(last)[round(self.drop_regions * last) :]
+            images.append(regions[np.append(kept, last)])
+        return replace(batch, images=replace(batch.images, primary=ViewBatch.of(images)))
 
     def load(self, plan: list[list[int]], workers: int, device: torch.device) -> Iterator[Batch]:
         # A generator of its own keeps the loader from drawing on the model's random state.
@@ -143,6 +164,7 @@ class Batches(Dataset[Batch]):
             self,
             batch_size=None,
             sampler=plan,
+            collate_fn=self._thinned,  # type: ignore[arg-type]
             num_workers=workers,
             generator=torch.Generator(),
             worker_init_fn=shield_worker,

@@ -1,4 +1,4 @@
-"""Adam and its learning-rate schedules."""
+"""The optimisers and their learning-rate schedules."""
 
 import math
 
@@ -6,17 +6,29 @@ import torch
 from torch import nn
 
 from ..config import StageConfig
+from ..modeling.model import CIIC
 
 
-def build_optimizer(model: nn.Module, stage: StageConfig) -> torch.optim.Optimizer:
+def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.Optimizer]:
+    """By the names of their states in a checkpoint."""
+    optimizers: dict[str, torch.optim.Optimizer] = {}
     parameters = list(model.parameters())
+    if stage.optimizer == "muon":
+        # Tables of words stay with Adam, as Muon's authors advise.
+        layers = (m for m in model.modules() if isinstance(m, nn.Linear))
+        matrices = [layer.weight for layer in layers if layer is not model.decoder.output]
+        taken = set(map(id, matrices))
+        parameters = [each for each in parameters if id(each) not in taken]
+        optimizers["muon"] = torch.optim.Muon(
+            matrices, weight_decay=stage.weight_decay, adjust_lr_fn="match_rms_adamw"
+        )
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": stage.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
     # Noam's schedule comes with the Transformer's Adam settings; otherwise Adam's own.
     betas, eps = ((0.9, 0.98), 1e-9) if stage.schedule == "noam" else ((0.9, 0.999), 1e-8)
-    return torch.optim.AdamW(groups, betas=betas, eps=eps, fused=True)
+    return optimizers | {"optimizer": torch.optim.AdamW(groups, betas=betas, eps=eps, fused=True)}
 
 
 def learning_rate(stage: StageConfig, width: int, step: int, total_steps: int) -> float:

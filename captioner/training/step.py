@@ -17,7 +17,7 @@ from ..runtime.packed_weights import pack_linears
 from ..runtime.processes import Group
 from .fast_dropout import use_fast_dropout
 from .objectives import Forward, Objective, StepResult
-from .optimizer import build_optimizer
+from .optimizer import build_optimizers
 
 
 class Part(NamedTuple):
@@ -48,7 +48,7 @@ class Stepper:
         precision = config.precision
         self.model, self.group, self.clip_norm = model, group, settings.clip_norm
         self.dtype = choose_dtype(precision, group.device)
-        self.optimizer = build_optimizer(model, settings)
+        self.optimizers = build_optimizers(model, settings)
         # float16's gradients underflow without it.
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
         use_fast_dropout(model)
@@ -78,33 +78,39 @@ class Stepper:
                 # DDP takes the mean of the processes' gradients, and we want their sum.
                 torch.autograd.backward(self.scaler.scale(loss * (share * self.group.size)))
             results.append(StepResult(loss.detach() * share, reward and reward * share))
-        for parameters in self.optimizer.param_groups:
-            parameters["lr"] = rate
-        if self.clip_norm:
-            self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        # A fused optimiser changes weights without raising their version.
-        for layer in self.linears:
-            layer.packed = None
+        self._update(rate)
         rewards = [result.reward for result in results if result.reward is not None]
         total = torch.stack([result.loss for result in results]).sum()
         return StepResult(total, sum(rewards) if rewards else None)
+
+    def _update(self, rate: float) -> None:
+        if self.clip_norm:
+            for optimizer in self.optimizers.values():
+                self.scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+        for optimizer in self.optimizers.values():
+            for parameters in optimizer.param_groups:
+                parameters["lr"] = rate
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        # A fused optimiser changes weights without raising their version.
+        for layer in self.linears:
+            layer.packed = None
 
     def state_dict(self) -> dict[str, Any]:
         """All processes must call this together."""
         device = self.group.device
         on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
         return {
-            "optimizer": self.optimizer.state_dict(),
+            **{name: each.state_dict() for name, each in self.optimizers.items()},
             "scaler": self.scaler.state_dict(),
             "random": self.group.gather({"cpu": torch.get_rng_state(), "cuda": on_gpu}),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(saved["optimizer"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(saved[name])
         if saved["scaler"]:
             self.scaler.load_state_dict(saved["scaler"])
         # A process that the saved run did not have keeps its own seed.

@@ -109,6 +109,7 @@ class Trainer:
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
             if self.objects and (xe.backdoor or xe.swap or xe.closeup):
                 self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
+            self.batches.drop_regions = xe.drop_regions
             self.objective = CrossEntropy(config.xe.label_smoothing)
         else:
             self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
@@ -122,6 +123,8 @@ class Trainer:
         state, settings, config, group = self.state, self.settings, self.state.config, self.group
         epoch, position = divmod(state.step, self.epoch_steps)
         plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))
+        if self.batches.targets and config.xe.captions:
+            self.batches.targets.draw(config.xe.captions, (config.seed, epoch))
         steps = [
             divide_batch(batch, self.sizes, group, settings.accumulate)
             for batch in plan[position : position + self.total_steps - state.step]

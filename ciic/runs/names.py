@@ -19,6 +19,7 @@ from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.naming.lists import Entry, read_entries
 from captioner.naming.names import Names
+from captioner.runtime.devices import has_bfloat16
 from captioner.storage.cache import cache_folder
 from captioner.storage.memo import Memo
 from captioner.storage.tensor_files import write_tensors
@@ -103,7 +104,8 @@ class NamesStage:
         ids = tokenizer(
             texts, padding="max_length", truncation=True, max_length=most, return_tensors="pt"
         )
-        found = F.normalize(model(input_ids=ids["input_ids"]).pooler_output)
+        with torch.autocast("cpu", torch.bfloat16, has_bfloat16(torch.device("cpu"))):
+            found = F.normalize(model(input_ids=ids["input_ids"]).pooler_output.float())
         rounded: list[list[float]] = found.double().round(decimals=6).tolist()
         return rounded
 

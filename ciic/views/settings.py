@@ -28,8 +28,9 @@ class PrimaryConfig:
     revision: str | None = None
     # Whether the run keeps a copy of weights that it could fetch by name.
     store_weights: bool = False
-    # "auto" takes bfloat16 where the processor has it.
-    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    # "auto" takes bfloat16 where the processor has it. "int8" is faster still on an x86 CPU, and
+    # is "auto" on any other device.
+    precision: Literal["float32", "bfloat16", "auto", "int8"] = "float32"
 
     def is_resnet(self) -> bool:
         """Whether the backbone is one of timm's ResNets, or the edges that stand in for one."""

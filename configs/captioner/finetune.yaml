@@ -7,6 +7,9 @@ xe:
   epochs: 8
   max_steps: null
   batch_size: 16
+  optimizer: adam
+  captions: null
+  drop_regions: 0
   lr: 5.0e-4
   schedule: cosine
   warmup_steps: 5

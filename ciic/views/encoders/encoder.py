@@ -24,6 +24,7 @@ from ..photos import Pixels
 from .cache import TokenCache, Tokens
 from .network import Network, Preprocessing
 from .sources import LOCAL_COPY, load_network
+from .speed import HAS_INT8, align_attention_inputs, use_int8
 
 _LARGEST = torch.finfo(torch.float16).max
 
@@ -66,9 +67,15 @@ class Encoder:
         network.resize(self.preprocessing.size)
         network.model.eval().requires_grad_(False).to(device)
         self.reduced = record.precision == "bfloat16" or (
-            record.precision == "auto" and has_bfloat16(torch.device(device))
+            record.precision in ("auto", "int8") and has_bfloat16(torch.device(device))
         )
-        self.cache = _caches.setdefault((fingerprint, self.reduced), TokenCache(fingerprint))
+        is_int8 = record.precision == "int8" and device == "cpu" and HAS_INT8
+        self.cache = _caches.setdefault(
+            (fingerprint, self.reduced, is_int8), TokenCache(fingerprint)
+        )
+        align_attention_inputs(network.model)
+        if is_int8:
+            use_int8(network.blocks(), torch.bfloat16 if self.reduced else torch.float32)
         for layer in network.model.modules() if self.reduced else ():
             if isinstance(layer, nn.Linear):
                 # Autocast would convert these anew for every batch.
@@ -147,7 +154,7 @@ def _packed(encoded: Encoded) -> list[Tokens]:
 
 _in_use = weakref.WeakValueDictionary[tuple[EncoderRecord, str], Encoder]()
 # Encoders that give the same tokens share a cache, even if they were opened under other names.
-_caches = weakref.WeakValueDictionary[tuple[str, bool], TokenCache]()
+_caches = weakref.WeakValueDictionary[tuple[str, bool, bool], TokenCache]()
 
 
 def open_encoder(

@@ -49,10 +49,14 @@ class Network(ABC):
     def run(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         """The last feature map [B, D, H, W], and the model's own summary [B, D'] if it has one."""
 
-    def earlier_block(self) -> nn.Module | None:
-        """The block two thirds up the longest stack. Its tokens place objects better."""
+    def blocks(self) -> nn.ModuleList | nn.Sequential:
+        """The longest stack of layers."""
         stacks = (m for m in self.model.modules() if isinstance(m, nn.ModuleList | nn.Sequential))
-        blocks = list(max(stacks, key=len, default=()))
+        return max(stacks, key=len, default=nn.ModuleList())
+
+    def earlier_block(self) -> nn.Module | None:
+        """The block two thirds up. Its tokens place objects better."""
+        blocks = list(self.blocks())
         return blocks[len(blocks) * 2 // 3 - 1] if len(blocks) > 2 else None
 
     @abstractmethod
