@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3 || command -v python)
 RUN ?= runs/demo
 DEVICE ?= cuda
+COCO ?= datasets/coco
 BIN := .conda/bin
 # The tests' oracle, pycocoevalcap, looks for `java` on the PATH.
 WITH_ENV := PATH="$(CURDIR)/$(BIN):$$PATH"
@@ -23,12 +24,13 @@ lint: env
 gpu-check: env
 	$(BIN)/python -m ciic gpu-check --device "$(DEVICE)"
 
-# DATA holds karpathy.json, instances.json and images/. docs/starter.md describes them.
+# COCO is where `ciic download coco` puts it.
 starter: env
+	$(BIN)/python tools/starter_captions.py "$(COCO)/dataset_coco.json" runs/starter.json
 	$(BIN)/python -m ciic fit --preset siglip --config starter --out runs/starter \
-	    --captions "$(DATA)/karpathy.json" --images "$(DATA)/images" \
-	    "data.instances=$(DATA)/instances.json"
-	$(BIN)/python -m ciic export --model runs/starter --half --out ciic/starter/starter.safetensors
+	    --captions runs/starter.json --images "$(COCO)" "data.instances=$(COCO)/annotations"
+	$(BIN)/python -m ciic export --model runs/starter --half --overwrite \
+	    --out ciic/starter/starter.safetensors
 
 env:
 	@"$(PYTHON)" tools/make_env.py

@@ -14,12 +14,11 @@ from captioner.errors import InputError
 if TYPE_CHECKING:
     from .evaluation.score_files import score
     from .hallucination.audit.black_box import audit
+    from .hallucination.correct import correct
     from .hallucination.prevention import EvidenceCheck
     from .hallucination.verify import verify
-    from .model import Model
+    from .model import Model, load
     from .pipeline import fit
-
-    load = Model.load
 
 __all__ = [
     "EvidenceCheck",
@@ -27,6 +26,7 @@ __all__ = [
     "Model",
     "__version__",
     "audit",
+    "correct",
     "fit",
     "load",
     "score",
@@ -34,14 +34,13 @@ __all__ = [
 ]
 
 # On demand: they import torch or numpy, which `ciic --help` should not wait for.
-_MODULES = {"Model": ".model", "fit": ".pipeline", "score": ".evaluation.score_files"}
+_MODULES = {"Model": ".model", "load": ".model", "fit": ".pipeline"}
+_MODULES |= {"score": ".evaluation.score_files"}
 _MODULES |= {"verify": ".hallucination.verify", "EvidenceCheck": ".hallucination.prevention"}
-_MODULES |= {"audit": ".hallucination.audit.black_box"}
+_MODULES |= {"audit": ".hallucination.audit.black_box", "correct": ".hallucination.correct"}
 
 
 def __getattr__(name: str) -> object:
-    if name == "load":
-        return importlib.import_module(".model", __name__).Model.load
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,14 +6,18 @@ from typing import Any, Self, Unpack, overload
 
 from PIL import Image
 
+from captioner.errors import InputError
 from captioner.generation.decoding import Decoding, DecodingOptions
 from captioner.generation.inference import Alternative
 
-from .captioning.describing import Describer, Row
+from .captioning.describing import Describer
+from .captioning.foreign import ForeignCaptioner, is_foreign
 from .captioning.photo_captioner import PhotoCaptioner, Shrunk
+from .captioning.rows import Row
 from .hallucination.audit.cases import photo_case
 from .hallucination.audit.objects import given_objects
 from .hallucination.audit.words import Auditor
+from .hallucination.checked_model import ForeignDescriber
 from .views.extraction import BATCH_SIZE, batched
 from .views.photos import Pixels, load_photo
 from .views.pixels import to_pixels
@@ -105,6 +109,42 @@ class Model:
     def _describer(self, n_best: int, options: DecodingOptions) -> Describer:
         decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})
         return Describer(self._captioner, decoding)
+
+
+class ForeignModel:
+    """A Hugging Face image-to-text model, from `ciic.load`. Its options are `prompt`,
+    `max_tokens` and `check`, as for `ciic caption`."""
+
+    def __init__(self, captioner: ForeignCaptioner) -> None:
+        self._captioner = captioner
+
+    def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> Any:
+        """As `Model.caption`."""
+        rows = self.describe(photos, **options)
+        return rows["caption"] if isinstance(rows, dict) else [row["caption"] for row in rows]
+
+    def describe(self, photos: Photo | Iterable[Photo], **options: Any) -> Any:
+        """As `Model.describe`."""
+        if isinstance(photos, str | Path | Image.Image):
+            return self.describe([photos], **options)[0]
+        describer = ForeignDescriber(self._captioner, **options)
+        batches = batched(map(describer.shrink, map(_pixels, photos)), describer.batch_size)
+        return [row for batch in batches for row in describer(batch)]
+
+
+def load(
+    run: str | Path | None = None,
+    *,
+    device: str = "auto",
+    beam_size: int | None = None,
+    int8: bool = False,
+) -> Any:
+    """A `Model` as from `Model.load`, or a Hugging Face model by its name or folder."""
+    if not (run and is_foreign(run)):
+        return Model.load(run, device=device, beam_size=beam_size, int8=int8)
+    if beam_size or int8:
+        raise InputError(f"{run}: is no model of CIIC's, and takes neither beam_size nor int8.")
+    return ForeignModel(ForeignCaptioner(run, device))
 
 
 def _pixels(photo: Photo) -> Pixels:

@@ -7,6 +7,8 @@ import pytest
 import torch
 import transformers as tf
 
+from captioner.errors import InputError
+
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
 OWL, SMOLVLM = "google/owlvit-base-patch32", "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -79,3 +81,12 @@ def require_download(name):
         huggingface_hub.hf_hub_download(name, "config.json")
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+def require_parser():
+    from ciic.hallucination.language.parser import parse
+
+    try:
+        parse([])
+    except InputError as error:
+        pytest.skip(str(error))

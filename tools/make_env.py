@@ -27,6 +27,8 @@ BOOTSTRAP = ROOT / ".conda-tools"
 # conda-forge's builds of these are too old, or do not solve beside detectron2's. Their makers'
 # wheels stand alone. Its Pillow lacks AVIF.
 FROM_PIP = ("chardet>=7.8", "pillow-avif-plugin", "pillow-heif==1.1.1", "pyarrow")
+# These come with what they need.
+WHOLE_FROM_PIP = ("py-rattler", "spacy>=3.8,<3.9")
 
 
 def call(*command: str | Path) -> None:
@@ -51,7 +53,7 @@ def wanted_spec(cuda: bool) -> str:
     pinned = re.sub(r"(?m)^(  - torchvision)$", rf"\1 * {build}", pinned)
     pinned = re.sub(r"(?m)^(  - detectron2)=(\S+)$", rf"\1 \2.* {build}", pinned)
     # So that a change to these builds again too.
-    return f"{pinned}# From pip: {' '.join(FROM_PIP)}\n"
+    return f"{pinned}# From pip: {' '.join(FROM_PIP + WHOLE_FROM_PIP)}\n"
 
 
 def solve_with_client(spec: Path) -> bool:
@@ -109,6 +111,7 @@ def main() -> None:
         raise
     pip = (PREFIX / "bin" / "python", "-m", "pip")
     call(*pip, "install", "-q", "--no-deps", *FROM_PIP)
+    call(*pip, "install", "-q", *WHOLE_FROM_PIP)
     call(*pip, "install", "-q", "--no-deps", "--no-build-isolation", "--editable", ".")
     STAMP.write_text(spec)
 

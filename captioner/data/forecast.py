@@ -18,7 +18,7 @@ from ..metrics.pairwise import Frequencies
 from ..metrics.tally import Array
 
 # The commonest n-grams, of those that enough photos have to say nothing of any one of them.
-_GRAMS, _LEAST_PHOTOS = 24_000, 4
+_GRAMS, _LEAST_PHOTOS = 20_000, 4
 # Chosen on val. A hidden layer, or the other regions beside the whole photo, gained nothing.
 _RANK, _DROPOUT, _RATE, _DECAY = 128, 0.3, 3e-3, 0.1
 _BATCH, _EPOCHS, _STEPS = 128, 6, (100, 3000)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
+from ..metrics.grammar import is_broken
 from ..metrics.pairwise import pairwise_cider
 from ..metrics.repetition import repeats
 from ..metrics.tally import Array
@@ -27,7 +28,7 @@ _NEIGHBOURS_SHARE = 0.8
 _DOUBT = 0.1
 # And each pair of words that people hardly wrote, as in "a photo of a eating a tree".
 _RARE_PAIR = 0.1
-# More than any CIDEr, so that a caption which repeats itself or breaks off is a last resort.
+# More than any CIDEr, so that a caption which repeats itself or is broken is a last resort.
 _FAULT = 10
 
 # Captions as word ids, and the weight of each.
@@ -102,7 +103,8 @@ class Consensus:
         return pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies) @ weights
 
     def _is_faulty(self, caption: Hypothesis) -> bool:
-        return caption.ids[-1] != END or repeats(self.vocabulary.decode(caption.ids).split())
+        words = self.vocabulary.decode(caption.ids).split()
+        return caption.ids[-1] != END or repeats(words) or is_broken(words)
 
 
 def _words(hypothesis: Hypothesis) -> list[int]:

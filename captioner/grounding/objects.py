@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from ..data.annotations import CaptionedImage
 from ..data.instances import read_instances
@@ -59,7 +60,7 @@ class TrainingObjects:
         self.labelled = np.flatnonzero([image.id in boxed or not path for image in images])
         rows: list[tuple[float, ...]] = []
         ends = [0]
-        for index, image in enumerate(images):
+        for index, image in enumerate(tqdm(images, "objects", unit="image", delay=2)):
             if found := boxed.get(image.id):
                 for (x, y, w, h), label, _ in found.boxes:
                     number, (width, height) = self.classes[names[label]], found.size

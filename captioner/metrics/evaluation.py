@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import InputError, listing
+from ..objects import finder
 from . import tokenizer
 from .bleu import bleu
 from .chair import Chair, ObjectCheck, rank_hallucinated, tally_objects
@@ -142,12 +143,8 @@ def evaluate(
             checks = {i: chair.check(i, text, references.get(i, ())) for i, text in results.items()}
             chair.warn_of_unnamed(itertools.chain(results.values(), *references.values()))
             tallies += tally_objects(list(checks.values()))
-            # So that scores from before the rule on denials do not pass for equal.
-            rules = [
-                *chair.rules.words.items(),
-                *[("", "denials")] * (chair.rules_name == "corrected"),
-            ]
-            signature["chair"] = f"{chair.rules_name}.{_digest(rules)}"
+            version = f".v{finder.VERSION}" * (chair.rules_name == "corrected")
+            signature["chair"] = f"{chair.rules_name}{version}.{_digest(chair.rules.words.items())}"
             signature["objects"] = _digest(sorted(check.present) for check in checks.values())
             if chair.labelled_by:
                 signature["model-labelled"] = chair.labelled_by.replace("|", " ")
@@ -163,7 +160,7 @@ def evaluate(
         tallies.append(tally)
         signature |= parts
 
-    described = diagnose(ours.words, [group.words for group in theirs])
+    described = diagnose(ours.words, [group.words for group in theirs], (sides[0], groups))
     diagnostics = {name: _defined(value) for name, value in totals(described).items()}
     diagnostics["Vocabulary"] = len({word for words in ours.words for word in words})
     text = "|".join(f"{key}:{value}" for key, value in signature.items())

@@ -2,16 +2,15 @@
 
 import csv
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..data.vocabulary import split_words
 from ..errors import InputError
+from ..objects.nouns import everyday_nouns
 from ..storage import limits
 from ..storage.reading import read_text
 
-_HERE = Path(__file__).parent
 # From here on, a word's frequency no longer counts for it. A user's own nouns have this.
 USUAL = 4.5
 _MOST_WORDS = 6
@@ -41,12 +40,18 @@ def bare(noun: str) -> str:
 
 def article(words: str) -> str:
     """Going by the spelling, which is right for nearly all nouns."""
-    return "an" if re.match(r"(?i)(?!eu|uni|uk|ur[ai]|ut)[aeiou]|hour", words) else "a"
+    return (
+        "an"
+        if re.match(r"(?i:(?!eu|uni|uk|ur[ai]|ut)[aeiou]|hour)|[FHLMNRSX][A-Z]", words)
+        else "a"
+    )
 
 
 def read_entries(own: Path | None = None) -> list[Entry]:
     """Ours, with the nouns of the file `own`."""
-    nouns = [_noun(row["noun"], row["wider"], float(row["zipf"])) for row in _rows("nouns.csv")]
+    nouns = (
+        _noun(text, wider, zipf) for text, wider, zipf, _ in everyday_nouns() if zipf is not None
+    )
     by_name = {entry.name: entry for entry in nouns}
     for where, noun, wider in _own_nouns(own) if own else ():
         new = _noun(_with_article(noun), bare(wider), USUAL)
@@ -57,12 +62,8 @@ def read_entries(own: Path | None = None) -> list[Entry]:
             if above == new.name:
                 raise InputError(f"{where}: {noun!r} would be a kind of itself. Remove it there.")
             above = by_name[above].wider
-    details = [Entry(*row.values()) for row in _rows("details.csv")]  # type: ignore[arg-type]
-    return [*by_name.values(), *details]
-
-
-def _rows(name: str) -> Iterator[dict[str, str]]:
-    return csv.DictReader(read_text(_HERE / name).splitlines())
+    _, *details = csv.reader(read_text(Path(__file__).with_name("details.csv")).splitlines())
+    return [*by_name.values(), *(Entry._make([*row, 0.0]) for row in details)]
 
 
 def _noun(text: str, wider: str, zipf: float) -> Entry:

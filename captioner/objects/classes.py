@@ -1,4 +1,4 @@
-"""Class names and their words: COCO's 80 classes, a data set's own, and other everyday things."""
+"""Class names and their words: COCO's 80 classes and a data set's own."""
 
 import functools
 import re
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..storage.reading import read_text
 from .words import WordList, plain, read_word_list
 
 _HERE = Path(__file__).parent
@@ -81,14 +80,6 @@ def coco_classes() -> list[str]:
     return sorted(set(coco_words().values()))
 
 
-@functools.cache
-def everyday_things() -> dict[str, bool]:
-    """Things beyond COCO's classes, each with whether its name is also a verb or an adjective."""
-    lines = read_text(_HERE / "other_objects.txt").splitlines()
-    names = (name for line in lines if not line.startswith("#") for name in line.split(", "))
-    return {name.lstrip("*"): name[0] == "*" for name in names}
-
-
 def names_of(label: str) -> list[str]:
     """What a class is called, the main name first, out of a label as large data sets write it.
 
@@ -110,14 +101,26 @@ def wider_classes(name: str) -> set[str]:
 
 def own_words(names: set[str]) -> WordList:
     """The words for these classes. One that COCO also has gets COCO's words for it."""
-    spellings = with_plurals({name: name for name in coco_classes()} | _OTHER_NAMES)
-    squashed = {word.replace(" ", ""): name for word, name in spellings.items()}
+    squashed = _squashed_names()
     usual = {name: squashed.get(name.replace(" ", ""), name) for name in names}
     # A data set that has both "sofa" and "couch" tells them apart.
     counts = Counter(usual.values())
     usual = {name: usual[name] if counts[usual[name]] == 1 else name for name in names}
     # A class's own name comes first: with a class "puppy", a puppy is no "dog".
     return {word: name for word, name in coco_words().items() if name in usual.values()} | usual
+
+
+@functools.lru_cache(maxsize=4096)
+def coco_class(label: str) -> str | None:
+    """COCO's class of which this is the name, as `tvmonitor` is, or a word, as "puppy" is."""
+    words, spellings = with_plurals(coco_words()), _squashed_names()
+    found = (words.get(name) or spellings.get(name.replace(" ", "")) for name in names_of(label))
+    return next(filter(None, found), None)
+
+
+def _squashed_names() -> WordList:
+    spellings = with_plurals({name: name for name in coco_classes()} | _OTHER_NAMES)
+    return {word.replace(" ", ""): name for word, name in spellings.items()}
 
 
 def fixed_phrases(words: WordList) -> WordList:

@@ -19,13 +19,17 @@ class Mention(NamedTuple):
     name: str
 
 
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def plain(term: str) -> str:
     """In lower case, with one space for each run of hyphens, underscores and the like."""
-    return " ".join(split_caption(term.replace(".", " ").replace(",", " ")))
+    return " ".join(split_caption(re.sub(r"[.,\n]", " ", term)))
 
 
 def split_caption(caption: str) -> list[str]:
-    """Lower-case words, and the punctuation that a phrase cannot run across."""
+    """Lower-case words, and the punctuation and line breaks that a phrase cannot run across."""
     return _TOKEN.findall(unicodedata.normalize("NFC", caption).lower())
 
 
@@ -35,8 +39,15 @@ def token_spans(caption: str) -> tuple[str, list[tuple[int, int]]]:
     return text, [match.span() for match in _TOKEN.finditer(text)]
 
 
+# With such an ending, a noun becomes an adjective, as in "giraffe-free" or "bird's-eye".
+_ADJECTIVE = (
+    r"['\u2019]s-[a-z]+|-(?:free|less|like|style|shaped|sized|themed|colou?red|patterned|print"
+    r"|inspired|friendly|proof|eared|made)\b"
+)
 # The range holds the combining marks of most scripts, which \w leaves out.
-_TOKEN = re.compile(r"(?:[^\W_]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0eff])+|[,.;:!?()]")
+_TOKEN = re.compile(
+    rf"(?:[^\W_]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0eff])+(?i:{_ADJECTIVE})?|[,.;:!?()\n]"
+)
 
 
 def read_word_list(path: Path, entries: Callable[[str], list[str]]) -> WordList:

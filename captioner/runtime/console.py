@@ -1,6 +1,7 @@
 """Logging, error messages and exit statuses, shared by every command."""
 
 import errno
+import gc
 import io
 import logging
 import os
@@ -35,6 +36,8 @@ def _unless_disk_is_full(failure: threading.ExceptHookArgs) -> None:
 def run_command(command: Callable[[], int | None]) -> int:
     """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
     keep_freed_memory()
+    # A large data set is millions of objects, which the collector would search again and again.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Captions and file names may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import itertools
 import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,6 +19,7 @@ from ..errors import InputError
 from .devices import local_device
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # The others wait while the first process reads a whole store for D1.
 _PATIENCE = datetime.timedelta(hours=2)
@@ -61,6 +63,21 @@ class Group:
         if isinstance(result := self.gather(result)[0], InputError):
             raise result
         return cast(T, result)
+
+    def share(
+        self, items: Iterable[T], work: Callable[[Iterable[T]], Iterable[R]], size: int
+    ) -> Iterator[R]:
+        """The results of `work` on the first process's items, in order, for every process.
+
+        The processes take `size` items each in turn, and all of them must read to the end.
+        """
+        if self.size == 1:
+            yield from work(items)
+            return
+        rest = iter(items)
+        while taken := self.from_leader(lambda: list(itertools.islice(rest, size * self.size))):
+            ours = taken[self.rank * size :][:size]
+            yield from itertools.chain(*self.gather(list(work(ours)) if ours else []))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,23 @@ class Memo:
         self, keys: Sequence[str], compute: Callable[[list[str]], Sequence[Any]]
     ) -> list[Any]:
         """The value of each key. `compute` gets those that have none yet."""
+        found = self.known(keys)
+        if lacking := [key for key in dict.fromkeys(keys) if key not in found]:
+            found |= self.keep(dict(zip(lacking, compute(lacking), strict=True)))
+        return [found[key] for key in keys]
+
+    def known(self, keys: Iterable[str]) -> dict[str, Any]:
+        """The values of those keys that have one."""
         with self._opened() as database:
             rows = (database.execute("SELECT * FROM memo WHERE key = ?", [key]) for key in keys)
-            texts = dict(row for found in rows for row in found)
-        if lacking := [key for key in dict.fromkeys(keys) if key not in texts]:
-            new = list(zip(lacking, map(json.dumps, compute(lacking)), strict=True))
-            with self._opened() as database:
-                database.executemany("INSERT OR REPLACE INTO memo VALUES (?, ?)", new)
-            texts.update(new)
-        return [json.loads(texts[key]) for key in keys]
+            return {key: json.loads(text) for found in rows for key, text in found}
+
+    def keep(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns them as `known` will."""
+        rows = [(key, json.dumps(value)) for key, value in values.items()]
+        with self._opened() as database:
+            database.executemany("INSERT OR REPLACE INTO memo VALUES (?, ?)", rows)
+        return {key: json.loads(text) for key, text in rows}
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

@@ -26,6 +26,14 @@ def guarded(paths: Iterable[Path], *, overwrite: bool) -> Iterator[None]:
         _GUARDED.reset(token)
 
 
+def also_guarded(
+    paths: Iterable[str | Path | None], *, overwrite: bool
+) -> contextlib.AbstractContextManager[None]:
+    """For a function that guards its outputs by itself, when no command does."""
+    before, is_allowed = _GUARDED.get()
+    return guarded([*before, *map(Path, filter(None, paths))], overwrite=overwrite or is_allowed)
+
+
 def require_own(path: Path) -> None:
     """Refuse an output of the running command that holds someone's work."""
     paths, overwrite = _GUARDED.get()
@@ -45,7 +53,7 @@ def replacing(path: Path, new: Path) -> Iterator[None]:
     """Around the moment when `new` becomes `path`, which may have been edited during the work."""
     require_own(path)
     paths, _ = _GUARDED.get()
-    digest = file_digest(new) if paths and path.resolve() in paths else None
+    digest = file_digest(new) if new.is_file() and path.resolve() in paths else None
     yield
     if digest:
         # Without a cache to write to, the next run asks for --overwrite.

@@ -15,6 +15,8 @@ from . import limits
 
 logger = logging.getLogger(__name__)
 
+# A file this large takes some seconds to parse, so a command says what it is doing.
+_SLOW_BYTES = 5 * 10**6
 _READ = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # The code pages among these then fail as UTF-8. Unnamed, they would pass for Windows-1252.
 _AS_UTF8 = ["ascii", "utf-8", "cp1251", "cp932", "gb18030"]
@@ -30,7 +32,9 @@ def encoding_of(content: bytes) -> str:
 
 def read_text(path: Path) -> str:
     """The file's text, with every kind of line ending as a newline."""
-    return decode(first_bytes(path, -1), path)
+    if len(content := first_bytes(path, -1)) > _SLOW_BYTES:
+        logger.info("Reading %s.", path)
+    return decode(content, path)
 
 
 def decode(content: bytes, path: Path) -> str:

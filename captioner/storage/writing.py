@@ -62,9 +62,19 @@ def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
     require_own(out)
 
 
+def refuse_outputs(outs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """As `refuse_overwrite`, for several that must also differ."""
+    given, taken = list(inputs), set[Path]()
+    for out in map(Path, filter(None, outs)):
+        refuse_overwrite(out, given)
+        if out.resolve() in taken:
+            raise InputError(f"{out}: is given for two outputs. Give each its own name.")
+        taken.add(out.resolve())
+
+
 def refuse_input(out: Path, inputs: Iterable[str | Path | None]) -> None:
     if out.is_dir():
-        raise InputError(f"{out}: is a folder. Give a file's name.")
+        raise InputError(f"{out}: is a folder that exists. Give a new name.")
     if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
         raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")
 

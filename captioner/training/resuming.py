@@ -116,6 +116,9 @@ def require_same_run(
     inputs += [
         n for n in ("captions", "features", "boxes") if n in given and held.get(n) != given[n]
     ]
+    if not (config.data.instances or last.config.data.instances):
+        # The objects then follow from the captions, by rules that a release may mend.
+        inputs = [name for name in inputs if name != "boxes"]
     if "init" in inputs and not (FROM_XE in digests and FROM_XE not in inputs):
         changed.append(f"the model in {last.stage}.init")
     if "captions" in inputs:

@@ -1,33 +1,29 @@
-"""From photos to rows: a caption, its readable text and its confidence."""
+"""The rows that one of our own models gives."""
 
+import dataclasses
 import functools
-import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Alternative, Search
 from captioner.generation.rating import confidences
 from captioner.modeling.inputs import ImageBatch
+from captioner.storage.digests import value_digest
 
-from ..views.extraction import BATCH_SIZE, batched
-from ..views.photos import load_photo, read_ahead
+from ..views.extraction import BATCH_SIZE, fingerprint
+from ..views.photos import Pixels
 from .greyscale import true_to
 from .photo_captioner import PhotoCaptioner, Shrunk
+from .rows import Row, RowMaker
 
 logger = logging.getLogger(__name__)
 
-Row = dict[str, Any]
-COLUMNS = ("file", "caption", "text", "confidence", "error")
-LOW = "low_confidence"
 # Search is faster on more photos than an encoder takes at once.
 _SEARCHED = 16
 
 
-class Describer:
+class Describer(RowMaker):
     def __init__(
         self,
         captioner: PhotoCaptioner,
@@ -43,6 +39,9 @@ class Describer:
         self.batch_size = BATCH_SIZE if self.search.decoding.samples else _SEARCHED
         self.batch_size = min(self.batch_size, self.search.batch_size)
 
+    def shrink(self, photo: Pixels) -> Shrunk:
+        return self.captioner.shrink(photo)
+
     def __call__(self, photos: Sequence[Shrunk]) -> list[Row]:
         return self.rows(self.captioner.shrunk_batch(photos), photos) if photos else []
 
@@ -57,30 +56,27 @@ class Describer:
         best = [first.caption for first, *_ in found]
         chances = confidences(self.checkpoint, images, best, self.search.decoding.banned)
         for caption, chance, each in zip(best, chances, found, strict=True):
-            row: Row = {"caption": caption, "text": self.captioner.spelling.write(caption)}
-            row["confidence"] = round(chance, 3)
-            if self.min_confidence is not None:
-                # As a number, since spreadsheets translate "true".
-                row[LOW] = int(row["confidence"] < self.min_confidence)
+            row = self.row(caption, self.captioner.spelling.write(caption), chance)
             if self.alternatives:
                 row["alternatives"] = [alternative._asdict() for alternative in each]
             rows.append(row)
         return rows
 
-    def files(self, files: Iterable[str]) -> Iterator[Row]:
-        """A row for each file, in order. An unreadable one gets "error"."""
-
-        def load(path: Path) -> Shrunk:
-            return self.captioner.shrink(load_photo(path))
-
-        names, paths = itertools.tee(files)
-        loaded = zip(names, read_ahead(map(Path, paths), load), strict=True)
-        for batch in batched(loaded, self.batch_size):
-            rows = iter(self([photo for _, photo in batch if not isinstance(photo, InputError)]))
-            for file, photo in batch:
-                yield {"file": file} | (
-                    {"error": str(photo)} if isinstance(photo, InputError) else next(rows)
-                )
+    def settings(self) -> Row:
+        checkpoint, search = self.checkpoint, self.search
+        views = [view.fingerprint for view in checkpoint.views.values()]
+        confidence = checkpoint.confidence and dataclasses.asdict(checkpoint.confidence)
+        parts = [views, checkpoint.vocabulary.words, confidence]
+        return {
+            "model": fingerprint(checkpoint.weights(), parts),
+            **dataclasses.asdict(search.decoding),
+            "beam_size": search.beam_size,
+            "check": search.check,
+            "consensus": search.stand_ins,
+            "names": search.namer and value_digest(search.namer.names.entries),
+            "max_words": search.own.max_words,
+            "alternatives": self.alternatives,
+        }
 
 
 @functools.cache

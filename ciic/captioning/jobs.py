@@ -1,7 +1,6 @@
 """Captioning many photos into a file or into text files, in a way that can be taken up again."""
 
 import contextlib
-import dataclasses
 import hashlib
 import logging
 import os
@@ -12,13 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner.data.captions.images import PHOTO_SUFFIXES
-from captioner.storage.digests import value_digest
+from captioner.runtime.processes import Group
 from captioner.storage.job_files import JobFile
 from captioner.storage.writing import write_text
 
-from ..views.extraction import fingerprint
 from ..views.photos import read_digest
-from .describing import COLUMNS, LOW, Describer, Row
+from .rows import COLUMNS, LOW, Row, RowMaker
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +33,7 @@ class _Done(NamedTuple):
 
 class Job(contextlib.ExitStack):
     def __init__(
-        self, describer: Describer, out: Path | None, *, txt: bool, overwrite: bool, int8: bool
+        self, describer: RowMaker, out: Path | None, *, txt: bool, overwrite: bool, int8: bool
     ) -> None:
         super().__init__()
         self.describer, self.txt, self.overwrite = describer, txt, overwrite
@@ -56,10 +54,10 @@ class Job(contextlib.ExitStack):
         self.file, self._needed = None, [LOW] * (describer.min_confidence is not None)
         if out:
             columns = [*COLUMNS, *["alternatives"] * describer.alternatives, *self._needed]
-            self.file = JobFile(out, _settings(describer) | {"int8": int8}, columns)
+            self.file = JobFile(out, describer.settings() | {"int8": int8}, columns)
 
-    def run(self, files: Iterable[str]) -> Iterator[Row]:
-        """The new rows."""
+    def run(self, files: Iterable[str], group: Group) -> Iterator[Row]:
+        """The new rows. The other processes of `group` must be in `assist`."""
         if self.file:
             for note in self.enter_context(self.file).notes():
                 if "photo" in note:
@@ -73,7 +71,7 @@ class Job(contextlib.ExitStack):
             # Only now that they are in the file.
             for key, mark in self._marks.items() - before.items():
                 self.file.note({"key": key, LOW: mark})
-        for row in self.describer.files(filter(self._is_new, files)):
+        for row in _shared(self.describer, filter(self._is_new, files), group):
             photo = Path(row["file"])
             if self.txt and "text" in row and not row.get(LOW):
                 self._write_beside(photo, row["text"])
@@ -178,6 +176,17 @@ class Job(contextlib.ExitStack):
             write_text(path, text + "\n")
 
 
+def assist(describer: RowMaker, group: Group) -> None:
+    """Caption what the first process hands out."""
+    for _ in _shared(describer, (), group):
+        pass
+
+
+def _shared(describer: RowMaker, files: Iterable[str], group: Group) -> Iterator[Row]:
+    # In whole batches, so that captions do not depend on the number of processes.
+    return group.share(files, describer.files, 4 * describer.batch_size)
+
+
 def _stamp(photo: Path) -> int:
     """It changes whenever the file is written to. 0 if there is no file."""
     try:
@@ -214,19 +223,3 @@ def _key(file: str) -> int:
     path = Path(file.encode(errors="backslashreplace").decode())
     name = str(path.parent.resolve() / path.name).encode(errors="backslashreplace")
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
-
-
-def _settings(describer: Describer) -> dict[str, object]:
-    checkpoint, search = describer.checkpoint, describer.search
-    views = [view.fingerprint for view in checkpoint.views.values()]
-    confidence = checkpoint.confidence and dataclasses.asdict(checkpoint.confidence)
-    own: Row = {"beam_size": search.beam_size, "check": search.check, "consensus": search.stand_ins}
-    parts: list[object] = [views, checkpoint.vocabulary.words, confidence]
-    own["names"] = search.namer and value_digest(search.namer.names.entries)
-    return {
-        "model": fingerprint(checkpoint.weights(), parts),
-        **dataclasses.asdict(search.decoding),
-        **own,
-        "max_words": search.own.max_words,
-        "alternatives": describer.alternatives,
-    }

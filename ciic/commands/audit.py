@@ -1,6 +1,7 @@
 """Take objects out of photos, to see which words rest on their object and which on context."""
 
 import argparse
+import functools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -108,9 +109,11 @@ def _audit_foreign(args: argparse.Namespace, files: list[str]) -> "Audit":
     from ..captioning.foreign import ForeignCaptioner
     from ..hallucination.audit.black_box import audit
     from ..hallucination.audit.run_audit import Audit
+    from ..model import ForeignModel
 
     if not files or args.split or args.stored or args.captions:
         raise InputError(f"{args.model}: is no run folder, and so has no split. Give it photos.")
-    captioner = ForeignCaptioner(args.model.as_posix(), args.prompt, args.device)
+    model = ForeignModel(ForeignCaptioner(args.model, args.device))
+    captioner = functools.partial(model.caption, prompt=args.prompt, check=0)
     options = {name: vars(args)[name] for name in ("instances", "words", "detector", "device")}
     return Audit(audit(captioner, files, **options), {file: Path(file) for file in files})

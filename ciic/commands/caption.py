@@ -1,15 +1,21 @@
-"""Caption photos, with the starter model or your own."""
+"""Caption photos, with the starter, your own model or any from Hugging Face."""
 
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, add_json, add_model, print_json
+from .options import add_device, add_int8, add_json, add_model, add_prompt, print_json
+
+if TYPE_CHECKING:
+    from captioner.runtime.processes import Group
+
+    from ..captioning.rows import RowMaker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="mark the rows with less confidence, and write no .txt for them",
     )
+    add_prompt(parser)
     add_decoding(parser, n_best=True)
     add_device(parser)
     add_int8(parser)
@@ -41,8 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
     from captioner.storage.job_files import SUFFIXES
 
     if args.overwrite and not (args.txt or args.out):
@@ -54,19 +59,54 @@ def run(args: argparse.Namespace) -> int:
         if args.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
 
-    from ..captioning.describing import LOW, Describer
-    from ..captioning.jobs import Job
-    from ..captioning.photo_captioner import PhotoCaptioner
+    from captioner.runtime.processes import join_group
 
-    total, decoding = sum(1 for _ in _files(args.photos, quiet=False)), decoding_of(args)
-    captioner = PhotoCaptioner.load(args.model, args.device, int8=args.int8)
-    describer = Describer(
+    from ..captioning.jobs import assist
+
+    with join_group(args.device) as group:
+        total = group.from_leader(lambda: sum(1 for _ in _files(args.photos, quiet=False)))
+        describer = _describer(args, str(group.device))
+        if group.leads:
+            return _lead(args, describer, group, total)
+        assist(describer, group)
+    return 0
+
+
+def _describer(args: argparse.Namespace, device: str) -> "RowMaker":
+    from captioner.generation.decoding import Decoding
+
+    from ..captioning.describing import Describer
+    from ..captioning.foreign import ForeignCaptioner, is_foreign
+    from ..captioning.photo_captioner import PhotoCaptioner
+    from ..hallucination.checked_model import ForeignDescriber
+
+    decoding = decoding_of(args)
+    if is_foreign(args.model):
+        if args.int8 or decoding != Decoding(check=args.check):
+            raise InputError(
+                f"{args.model}: is no model of CIIC's, so of the decoding options it takes only "
+                "--prompt, --max-tokens and --check."
+            )
+        options = args.prompt, args.max_tokens, args.check, args.min_confidence
+        return ForeignDescriber(ForeignCaptioner(args.model, device), *options)
+    if args.prompt is not None or args.max_tokens is not None:
+        raise InputError("--prompt and --max-tokens are for a --model from Hugging Face.")
+    captioner = PhotoCaptioner.load(args.model, device, int8=args.int8)
+    return Describer(
         captioner, decoding, alternatives=bool(args.n_best), min_confidence=args.min_confidence
     )
+
+
+def _lead(args: argparse.Namespace, describer: "RowMaker", group: "Group", total: int) -> int:
+    from tqdm import tqdm
+
+    from ..captioning.jobs import Job
+    from ..captioning.rows import LOW
+
     job = Job(describer, args.out, txt=args.txt, overwrite=args.overwrite, int8=args.int8)
     rows = []
     with job, tqdm(total=total, unit="photo", delay=0 if args.out else 5) as bar:
-        for row in job.run(_files(args.photos, quiet=True)):
+        for row in job.run(_files(args.photos, quiet=True), group):
             bar.update(job.counts["new"] + job.counts["passed"] - bar.n)
             if "error" in row:
                 tqdm.write(f"error: {row['error']}", file=sys.stderr)
@@ -76,7 +116,8 @@ def run(args: argparse.Namespace) -> int:
                 for each in row.get("alternatives", [row]):
                     score = f"\t{each['score']:.3f}" if args.n_best else ""
                     mark = "\tlow confidence" * row.get(LOW, 0)
-                    tqdm.write(f"{row['file']}\t{each['caption']}{score}{mark}")
+                    caption = " ".join(each["caption"].split())
+                    tqdm.write(f"{row['file']}\t{caption}{score}{mark}")
     counts = {name: job.counts[name] for name in ("earlier", "new", "errors")}
     summary = "{}: {new} new rows after {earlier}; {errors} have an error"
     if args.min_confidence is not None:

@@ -26,9 +26,16 @@ def add_overwrite(parser: argparse.ArgumentParser, *outputs: str) -> None:
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
-        metavar="RUN|FILE",
-        help="a run folder or an exported file (default: the starter)",
+        metavar="RUN|FILE|NAME",
+        help="a run folder, an exported file, or a Hugging Face image-to-text model by name or "
+        "folder (default: the starter)",
     )
+
+
+def add_prompt(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for a Hugging Face model").add_argument
+    add("--prompt", metavar="TEXT", help="default: Describe this image in one sentence.")
+    add("--max-tokens", type=int, metavar="N", help="the longest caption (default: 64)")
 
 
 def add_keys(
@@ -60,6 +67,33 @@ def add_detector(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a Hugging Face detector, by name or folder (default: google/owlvit-base-patch32)",
     )
+
+
+def add_checking(parser: argparse.ArgumentParser) -> None:
+    """What `verify` and `correct` share."""
+    add = parser.add_argument
+    add("--results", required=True, type=Path, metavar="F", help="the captions to check")
+    add("--images", required=True, type=Path, metavar="DIR", help="their photos")
+    add("--html", type=Path, metavar="PAGE", help="also write a page to review the corrections on")
+    add(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="a claim is doubtful if its probability is under this (default: 0.5)",
+    )
+    add("--objects", default="", metavar="A,B", help="further things to look for")
+    add("--ignore", default="", metavar="A,B", help="nouns that are not to be checked")
+    add_detector(parser)
+    add_keys(parser)
+    add_device(parser)
+    add_json(parser)
+
+
+def checking_options(args: argparse.Namespace) -> dict[str, Any]:
+    if args.html:
+        require_page(args.html, [args.results])
+    names = "detector objects ignore threshold caption_key photo_key questions html device"
+    return {name: vars(args)[name] for name in names.split() if vars(args)[name] is not None}
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -1,53 +1,73 @@
-"""Find the invented objects in any system's captions, from the photos alone."""
+"""Find the false objects, colours and counts in any system's captions, from the photos alone."""
 
 import argparse
+import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from captioner.storage.writing import refuse_overwrite, write_text
+from captioner.errors import InputError
+from captioner.storage.writing import refuse_outputs, write_text
 
-from .options import (
-    add_detector,
-    add_device,
-    add_json,
-    add_keys,
-    add_overwrite,
-    print_json,
-    require_page,
-)
+from .options import add_checking, add_overwrite, checking_options, print_json
+
+_OVER_THE_RATE = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_checking(parser)
     add = parser.add_argument
-    add("--results", required=True, type=Path, metavar="F", help="the captions to check")
-    add("--images", required=True, type=Path, metavar="DIR", help="their photos")
-    add("--html", type=Path, metavar="PAGE", help="also write a page, the most doubtful first")
-    add("--csv", type=Path, metavar="F", help="also write a row for each doubtful object")
-    add("--objects", default="", metavar="A,B", help="further things to look for")
-    add_detector(parser)
-    add_keys(parser)
-    add_device(parser)
-    add_json(parser)
-    add_overwrite(parser, "html", "csv")
+    add("--csv", type=Path, metavar="F", help="also write a row for each doubtful claim")
+    add("--out", type=Path, metavar="F.jsonl", help="write each caption's record as it comes")
+    add("--kept", type=Path, metavar="F", help="write the rows without doubts, in the same format")
+    add("--rejected", type=Path, metavar="F", help="and the other rows")
+    add(
+        "--fail-over",
+        type=float,
+        metavar="RATE",
+        help="exit with status 3 if over this percent of the captions are doubtful",
+    )
+    add_overwrite(parser, "html", "csv", "out", "kept", "rejected")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.html:
-        require_page(args.html, [args.results])
-    if args.csv:
-        refuse_overwrite(args.csv, [args.results])
-    from ..hallucination.display import doubts_table
+    options = checking_options(args) | {n: vars(args)[n] for n in ("out", "kept", "rejected")}
+    refuse_outputs([vars(args)[name] for name in args.outputs], [args.results, args.questions])
+    if not 0 <= (args.fail_over or 0) <= 100:
+        raise InputError(f"--fail-over must be a percentage from 0 to 100, not {args.fail_over}.")
+    from ..hallucination.display import doubts_table, notes
     from ..hallucination.verify import verify
 
-    names = ("detector", "objects", "caption_key", "photo_key", "questions", "html")
-    options = {name: vars(args)[name] for name in names}
-    summary = verify(args.results, args.images, device=args.device, **options)
-    for record in (record for record in summary["photos"] if "error" in record):
-        print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)
+    if not (summary := verify(args.results, args.images, **options)):
+        return 0
+    counts = summary["counts"]
+    for record in _records(summary) if counts["errors"] else ():
+        if "error" in record:
+            print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)
     if args.csv:
-        write_text(args.csv, "\ufeff" + doubts_table(summary).render("csv"))
+        write_text(args.csv, "\ufeff" + doubts_table(_records(summary), summary).render("csv"))
     if args.json:
         print_json(summary)
+    elif args.out or args.html:
+        print(*notes(summary), sep="\n")
     else:
-        print(doubts_table(summary).render("text"), end="")
-    return int(bool(summary["counts"]["errors"]))
+        print(doubts_table(_records(summary), summary).render("text"), end="")
+    if (
+        args.fail_over is not None
+        and 100 * counts["doubtful"] > args.fail_over * counts["captions"]
+    ):
+        rate = 100 * counts["doubtful"] / counts["captions"]
+        print(
+            f"{rate:.1f}% of the captions are doubtful, over {args.fail_over:g}%.", file=sys.stderr
+        )
+        return _OVER_THE_RATE
+    return int(bool(counts["errors"]))
+
+
+def _records(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if "photos" in summary:
+        yield from summary["photos"]
+    else:
+        with Path(summary["out"]).open() as file:
+            yield from map(json.loads, file)

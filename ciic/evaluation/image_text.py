@@ -84,7 +84,8 @@ class ImageText:
         )
         encoded, cut = dict[str, Tensor](), 0
         for batch in batched(tqdm(captions, "captions", unit="caption", delay=5), 16):
-            texts = [_PROMPT * self.is_clip + caption for caption in batch]
+            # SigLIP was trained on lower case, and SigLIP 2's tokenizer does not see to that.
+            texts = [_PROMPT + caption if self.is_clip else caption.lower() for caption in batch]
             cut += sum(len(ids) > most for ids in tokenizer(texts, verbose=False)["input_ids"])
             # SigLIP was trained on padded text, and reads its last position.
             padding = "longest" if self.is_clip else "max_length"

@@ -18,9 +18,9 @@ from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.captions.images import UNUSED, photo_key
 from captioner.data.results import is_integer
 from captioner.errors import InputError, listing
-from captioner.objects.finder import MentionFinder
 
 from ..views.photos import UnreadablePhoto, find_photos, locate_photos
+from .language.claims import Reader
 from .sightings import Looker, Seen
 
 logger = logging.getLogger(__name__)
@@ -55,11 +55,13 @@ def _ids_for(files: Sequence[str]) -> list[str]:
 
 def captioned_photos(captions: Path, folder: Path | None) -> tuple[list[ToLabel], list[str], Path]:
     """Its photos, the classes that its captions name, and the photos' folder."""
-    read, finder = read_caption_file(captions), MentionFinder.of_everything()
+    read = read_caption_file(captions)
     images = [image for image in read.images if image.split != UNUSED]
     paths = locate_photos(images, folder := photo_folder(read, captions, folder))
+    readings = Reader()(text for image in images for text in image.captions)
     named = [
-        {each.name for text in image.captions for each in finder.named(text)} for image in images
+        {each.name for _ in image.captions for each in next(readings).objects}
+        for image in tqdm(images, "reading captions", unit="photo", delay=5)
     ]
     # A class in under 1 of 200 photos would get mostly false boxes.
     counts = Counter(name for names in named for name in names)

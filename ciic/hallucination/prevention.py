@@ -4,8 +4,10 @@ import bisect
 import functools
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,8 @@ from PIL import Image
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from captioner.errors import InputError
-from captioner.objects.classes import coco_classes
+from captioner.errors import InputError, listing
+from captioner.objects.classes import coco_class, coco_classes
 from captioner.objects.finder import MentionFinder
 from captioner.objects.words import plain
 
@@ -64,8 +66,10 @@ class EvidenceCheck(LogitsProcessor):
         chances = torch.tensor([[each.get(name, 1.0) for name in [*classes, ""]] for each in known])
         costs = strength * (enough / chances.clamp_min(1e-6)).log().clamp_min(0)
         terms = tuple((tuple(w), classes.index(name) if name else -1) for w, name in finder.terms())
-        self.steps = _charges(_spellings(getattr(tokenizer, "tokenizer", tokenizer), terms), costs)
-        self.longest = max(map(len, self.steps))
+        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+        self.steps, self.paid = _charges(_spellings(tokenizer, terms), costs)
+        self.joins, self.ends_in_letter = _letters(tokenizer)
+        self.longest = max(map(len, self.paid))
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         photos = len(self.probabilities)
@@ -73,15 +77,27 @@ class EvidenceCheck(LogitsProcessor):
             raise InputError(f"The check has {photos} photos, and generate has {len(scores)} rows.")
         # Each prompt's beams or samples follow one another.
         owners = torch.arange(len(scores)) // (len(scores) // photos)
-        penalties = torch.zeros(scores.shape)
-        tokens, charges = self.steps[()]
-        penalties[:, tokens] = charges[owners]
-        for row, said in enumerate(input_ids[:, -max(1, self.longest) :].tolist()):
+        # A model may have more rows in its output than its tokenizer has tokens.
+        known = min(scores.shape[1], len(self.joins))
+        best = (scores >= scores.amax(dim=1, keepdim=True))[:, :known].cpu()
+        penalties = torch.zeros(len(scores), max(scores.shape[1], len(self.joins)))
+        for row, said in enumerate(input_ids[:, -self.longest - 1 :].tolist()):
+            own = penalties[row]
             # The longest comes last, and decides: after "hot", "dog" is no dog.
-            for length in range(1, len(said) + 1):
-                if step := self.steps.get(tuple(said[-length:])):
-                    penalties[row, step[0]] = step[1][owners[row]]
-        return scores - penalties.to(scores)
+            for start in reversed(range(len(said) + 1)):
+                run, in_word = tuple(said[start:]), start and said[start - 1] in self.ends_in_letter
+                if run and in_word and self.joins[run[0] % len(self.joins)]:
+                    continue
+                if run in self.paid:
+                    # "Car" has paid, and gets that back if it goes on to "carousel".
+                    own[: len(self.joins)][self.joins] = -self.paid[run][owners[row]]
+                if run in self.steps:
+                    tokens, charges = self.steps[run]
+                    is_inside = self.joins[tokens] & bool(in_word and not run)
+                    own[tokens] = charges[owners[row]].masked_fill(is_inside, 0)
+            # A refund only goes to what the model would write anyway, or it would be a lure.
+            own[:known][(own[:known] < 0) & ~best[row]] = 0
+        return scores - penalties[:, : scores.shape[1]].to(scores)
 
 
 def _probabilities(
@@ -93,11 +109,42 @@ def _probabilities(
     found: list[Mapping[str, float]] = []
     for photo in photos:
         if isinstance(photo, Mapping):
-            found.append({plain(name): chance for name, chance in photo.items()})
+            found.append(_given(photo, more))
         else:
-            looker = _looker(detector, device)
+            if not (looker := _looker(detector, device)).calibrated:
+                raise InputError(
+                    f"{looker.identity}: its scores are not calibrated, so the check would bar "
+                    "true objects. Use the default detector, or give probabilities of your own."
+                )
             found.append({n: looker.probability(s) for n, s in looker(photo, more).classes.items()})
     return found
+
+
+def _given(chances: Mapping[str, float], more: list[str]) -> dict[str, float]:
+    names = {name: plain(name) if plain(name) in more else coco_class(name) for name in chances}
+    if unknown := [name for name, known in names.items() if not known]:
+        raise InputError(
+            f"{listing(unknown)}: none of COCO's classes. Correct the name, or add it to `objects`."
+        )
+    found: dict[str, float] = {}
+    for name, known in names.items():
+        chance = chances[name]
+        if not (isinstance(chance, Real | Tensor) and 0 <= float(chance) <= 1):
+            raise InputError(f"The probability of {name!r} must be from 0 to 1, not {chance!r}.")
+        # A man and a woman are both a person.
+        found[str(known)] = max(float(chance), found.get(str(known), 0))
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def _letters(tokenizer: Any) -> tuple[Tensor, frozenset[int]]:
+    """Whether each token goes on with the word before it, and those that end in a letter."""
+    pieces = tokenizer.get_vocab()
+    marks_spaces = any(piece.startswith(("\u0120", "\u2581")) for piece in pieces)
+    joining = re.compile("[A-Za-z]" if marks_spaces else "##[A-Za-z]")
+    joins = torch.zeros(max(pieces.values()) + 1, dtype=torch.bool)
+    joins[[token for piece, token in pieces.items() if joining.match(piece)]] = True
+    return joins, frozenset(k for piece, k in pieces.items() if re.search("[A-Za-z]$", piece))
 
 
 # One detector serves every batch.
@@ -128,14 +175,14 @@ def _spellings(
 
     def encode(text: str) -> Tokens:
         ids = tokenizer.encode(text, add_special_tokens=False)
-        # SentencePiece may spell the leading space as a token of its own.
+        # A line break, and in SentencePiece a leading space, may be a token of its own.
         return tuple(itertools.dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids))
 
     spellings = {}
     for words, number in terms:
         term, last = " ".join(words), words[-1]
         forms = (term, term.capitalize(), term.title(), term.upper())
-        for ids in map(encode, {term.capitalize(), *(f" {form}" for form in forms)}):
+        for ids in map(encode, {space + form for form in forms for space in " \n"}):
             if ids and tokenizer.unk_token_id not in ids:
                 said = (tokenizer.decode(ids[:k]).strip().lower() for k in range(1, len(ids)))
                 sure = (commits(text[len(term) - len(last) :], last) for text in said)
@@ -148,8 +195,9 @@ def _spellings(
 
 def _charges(
     spellings: Mapping[Tokens, tuple[int, int]], costs: Tensor
-) -> dict[Tokens, tuple[Tensor, Tensor]]:
-    """After each run of tokens, those that may follow, and what each costs each photo.
+) -> tuple[dict[Tokens, tuple[Tensor, Tensor]], dict[Tokens, Tensor]]:
+    """After each run of tokens, those that may follow, and what each costs each photo. And what
+    each run has paid.
 
     A run has paid for the cheapest term that it commits to, and each next token pays the rest.
     """
@@ -162,8 +210,8 @@ def _charges(
     paid = {run: costs[:, sorted(numbers)].amin(dim=1) for run, numbers in below.items()}
     steps: dict[Tokens, dict[int, Tensor]] = defaultdict(dict)
     for run, cost in paid.items():
-        steps[run[:-1]][run[-1]] = (cost - paid.get(run[:-1], 0)).clamp_min(0)
+        steps[run[:-1]][run[-1]] = cost - paid.get(run[:-1], 0)
     return {
         run: (torch.tensor(list(s)), torch.stack(list(s.values()), dim=1))
         for run, s in steps.items()
-    }
+    }, paid

@@ -1,31 +1,32 @@
-"""What a detector sees of each class in a photo, and the chance that a named object is there."""
+"""What a detector sees in a photo of each class, and of its colours."""
 
 import functools
 import hashlib
-import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
+from torchvision.ops import nms
 
-from captioner.objects.classes import coco_classes
-from captioner.objects.finder import MentionFinder
-from captioner.objects.words import plain
+from captioner.errors import InputError
+from captioner.objects.classes import coco_classes, coco_words
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.memo import Memo
 
 from ..views.photos import UnreadablePhoto, load_photo
 from ..views.pixels import to_pixels
-from .detectors import DEFAULT, DEFAULT_SIDE, Candidates, find_detector, open_detector
+from .calibration import Signs, chance
+from .colours import BASIC, ColourMap
+from .detectors import DEFAULT_SIDE, Candidates, find_detector, is_default, open_detector
 
 Photo = str | Path | Image.Image
-# A logistic regression on `Sighting.signs`, and its bias. benchmarks/verification.py fits it.
-CALIBRATION = (1.06, 0.62, 1.0, 3.38)
-# The share of named objects that those probabilities take to be there, before the detector looks.
-CALIBRATION_SHARE = 0.869
-_LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.05, 0.4, 20
+_LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.02, 0.4, 20
+# A colour may be that of any of so many boxes, if they have this part of the best one's score.
+_COLOURED_BOXES, _COLOURED_PART = 5, 0.3
 
 
 class Sighting(NamedTuple):
@@ -36,33 +37,46 @@ class Sighting(NamedTuple):
     # A score and XYXY in pixels, for the best box and then for any other likely one.
     boxes: list[list[float]]
 
-    def signs(self) -> tuple[float, ...]:
+    def signs(self) -> Signs:
         # Captioners invent people less often than things.
-        return self.logit, self.margin, float(self.name == "person")
+        return {"logit": self.logit, "margin": self.margin, "person": float(self.name == "person")}
+
+
+class Colouring(NamedTuple):
+    """Of one object, by basic colour."""
+
+    # The log-probability by the detector, and the part of the pixels in its box and in the photo.
+    seen: list[float]
+    in_box: list[float]
+    in_photo: list[float]
 
 
 class Seen(NamedTuple):
     size: tuple[int, int]
     # Without the classes that the detector does not know.
     classes: dict[str, Sighting]
+    colours: dict[str, Colouring]
+
+
+class Wanted(NamedTuple):
+    photo: Photo
+    # What to look for beside COCO's classes, and the objects whose colours are asked for.
+    names: Collection[str] = ()
+    coloured: Collection[str] = ()
 
 
 class Looker:
-    """A detector with a memory: a photo passes through it again only for a new kind of object."""
+    """A detector with a memory: a photo passes through it again only for a new question."""
 
     def __init__(self, name: str | None = None, device: str = "auto") -> None:
         self.frozen = find_detector(name, device)
-        self.identity = self.frozen.identity
-        self.calibrated = self.frozen.files.name == DEFAULT
-        finder = MentionFinder(coco_classes())
-        self.class_of = lambda name: finder.words.get(plain(name)) or plain(name)
+        self.identity, self.calibrated = self.frozen.identity, is_default(self.frozen)
         self.coco: dict[str, list[str]] = {name: [] for name in coco_classes()}
-        for word, named in sorted(finder.words.items()):
+        for word, named in sorted(coco_words().items()):
             self.coco[named].append(word)
-        version = value_digest(
-            [self.frozen.files.stamp(), str(self.frozen.dtype), DEFAULT_SIDE, self.coco]
-        )
-        self.memo = Memo(cache_folder("sightings") / f"{version[:16]}.sqlite")
+        settings = [str(self.frozen.dtype), DEFAULT_SIDE, _LEAST_SCORE, self.coco]
+        self.version = value_digest([self.frozen.files.stamp(), *settings])[:16]
+        self.memo = Memo(cache_folder("sightings") / f"{self.version}.sqlite")
 
     @functools.cached_property
     def detector(self) -> Any:
@@ -70,31 +84,72 @@ class Looker:
 
     def __call__(self, photo: Photo, names: Iterable[str] = ()) -> Seen:
         """COCO's classes, and those of `names`."""
-        classes = {name: [name] for name in names} | self.coco
-        digest = _digest(photo)
+        if isinstance(seen := self.look([Wanted(photo, list(names))])[0], InputError):
+            raise seen
+        return seen
 
-        def look(keys: list[str]) -> list[Any]:
-            image = Image.fromarray(
-                to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
-            )
-            found = _sightings(self.detector(image, classes), list(self.coco), image.size)
-            coco = {"size": image.size, "classes": [found[n] for n in self.coco if n in found]}
-            return [found.get(key.partition(" ")[2]) if " " in key else coco for key in keys]
-
-        others = [f"{digest} {name}" for name in classes if name not in self.coco]
-        coco, *rest = self.memo([digest, *others], look)
-        sightings = [Sighting(*each) for each in (*coco["classes"], *rest) if each]
-        return Seen(tuple(coco["size"]), {each.name: each for each in sightings})
+    def look(self, batch: Sequence[Wanted]) -> list[Seen | UnreadablePhoto]:
+        found: dict[int, Seen | UnreadablePhoto] = {}
+        new = []
+        for place, wanted in enumerate(batch):
+            try:
+                keys = self._keys(wanted)
+                if len(known := self.memo.known(keys)) == len(keys):
+                    found[place] = _seen(keys, known)
+                else:
+                    new.append((place, keys, known, open_photo(wanted.photo)))
+            except UnreadablePhoto as error:
+                found[place] = error
+        classes = [self._classes(batch[place]) for place, *_ in new]
+        results = self.detector([photo for *_, photo in new], classes) if new else []
+        for (place, keys, known, photo), candidates in zip(new, results, strict=True):
+            values = self._values(batch[place], candidates, photo)
+            fresh = {key: values[kind] for key, kind in keys.items() if key not in known}
+            found[place] = _seen(keys, known | self.memo.keep(fresh))
+        return [found[place] for place in range(len(batch))]
 
     def probability(self, sighting: Sighting) -> float:
-        """That an object is there, given that a caption names it. Other detectors' own score."""
-        if not self.calibrated:
-            return sighting.boxes[0][0]
-        logit = sum(w * x for w, x in zip(CALIBRATION, (*sighting.signs(), 1), strict=True))
-        return 1 / (1 + math.exp(min(50, -logit)))
+        """By the detector alone, that a named object is there. Other detectors' own score."""
+        return chance("detector", sighting.signs()) if self.calibrated else sighting.boxes[0][0]
+
+    def _keys(self, wanted: Wanted) -> dict[str, tuple[str, str]]:
+        """In the memo, each with its kind and its object."""
+        others = sorted({*wanted.names, *wanted.coloured} - self.coco.keys())
+        asked = [("coco", ""), *(("object", name) for name in others)]
+        asked += [("colours", name) for name in wanted.coloured]
+        digest = photo_digest(wanted.photo)
+        return {f"{digest} {kind} {name}": (kind, name) for kind, name in asked}
+
+    def _classes(self, wanted: Wanted) -> dict[str, list[str]]:
+        coloured = (f"{colour} {name}" for name in wanted.coloured for colour in BASIC)
+        return {name: [name] for name in (*wanted.names, *wanted.coloured, *coloured)} | self.coco
+
+    def _values(
+        self, wanted: Wanted, found: Candidates, photo: Image.Image
+    ) -> dict[tuple[str, str], Any]:
+        known = [found.logits[name] for name in self.coco if name in found.logits]
+        rivals = torch.stack(known).amax(dim=0) if known else None
+        names = {*self.coco, *wanted.names, *wanted.coloured}
+        kept = {name: _likely(found, name) for name in names & found.logits.keys()}
+        sightings = {name: _sighting(found, name, kept[name], rivals, photo) for name in kept}
+        coco = [sightings[name] for name in self.coco if name in sightings]
+        values: dict[tuple[str, str], Any] = {("coco", ""): {"size": photo.size, "classes": coco}}
+        values |= {("object", name): sightings.get(name) for name in names}
+        if wanted.coloured:
+            pixels = ColourMap(photo)
+            values |= {
+                ("colours", n): _colouring(found, n, kept[n], pixels) for n in wanted.coloured
+            }
+        return values
 
 
-def _digest(photo: Photo) -> str:
+def open_photo(photo: Photo) -> Image.Image:
+    return Image.fromarray(
+        to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
+    )
+
+
+def photo_digest(photo: Photo) -> str:
     if isinstance(photo, Image.Image):
         pixels = to_pixels(photo)
         return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
@@ -104,20 +159,37 @@ def _digest(photo: Photo) -> str:
         raise UnreadablePhoto(f"{photo}: cannot be read ({error.strerror}).") from error
 
 
-def _sightings(found: Candidates, coco: list[str], size: tuple[int, int]) -> dict[str, Sighting]:
-    import torch
-    from torchvision.ops import nms
+def _seen(keys: dict[str, tuple[str, str]], values: dict[str, Any]) -> Seen:
+    coco, *_ = (values[key] for key in keys)
+    others = [values[key] for key, (kind, _) in keys.items() if kind == "object" and values[key]]
+    colours = {n: Colouring(*values[key]) for key, (kind, n) in keys.items() if kind == "colours"}
+    sightings = {each[0]: Sighting(*each) for each in (*coco["classes"], *others)}
+    return Seen(tuple(coco["size"]), sightings, colours)
 
-    boxes, known = found.boxes * torch.tensor(2 * size), [n for n in coco if n in found.logits]
-    rivals = torch.stack([found.logits[name] for name in known]).amax(dim=0) if known else None
-    sightings = {}
-    for name, logits in found.logits.items():
-        scores, best = logits.sigmoid(), int(logits.argmax())
-        likely = (scores >= min(_LEAST_SCORE, float(scores[best]))).nonzero()[:, 0]
-        kept = likely[nms(boxes[likely], scores[likely], _MOST_OVERLAP)[:_MOST_BOXES]]
-        rows = [
-            [round(float(scores[k]), 4), *(round(v, 1) for v in boxes[k].tolist())] for k in kept
-        ]
-        margin = 0.0 if rivals is None else min(0.0, float(logits[best] - rivals[best]))
-        sightings[name] = Sighting(name, round(float(logits[best]), 3), round(margin, 3), rows)
-    return sightings
+
+def _likely(found: Candidates, name: str) -> list[int]:
+    """The best box, and then any other likely one."""
+    scores = found.logits[name].sigmoid()
+    likely = (scores >= min(_LEAST_SCORE, float(scores.max()))).nonzero()[:, 0]
+    return likely[nms(found.boxes[likely], scores[likely], _MOST_OVERLAP)[:_MOST_BOXES]].tolist()
+
+
+def _sighting(
+    found: Candidates, name: str, kept: list[int], rivals: torch.Tensor | None, photo: Image.Image
+) -> Sighting:
+    logits, boxes = found.logits[name][kept], found.boxes[kept] * torch.tensor(2 * photo.size)
+    rows = [
+        [round(score, 4), *(round(edge, 1) for edge in box)]
+        for score, box in zip(logits.sigmoid().tolist(), boxes.tolist(), strict=True)
+    ]
+    margin = 0.0 if rivals is None else min(0.0, float(logits[0] - rivals[kept[0]]))
+    return Sighting(name, round(float(logits[0]), 3), round(margin, 3), rows)
+
+
+def _colouring(found: Candidates, name: str, kept: list[int], pixels: ColourMap) -> Colouring:
+    scores = found.logits[name].sigmoid()
+    kept = [k for k in kept[:_COLOURED_BOXES] if scores[k] >= _COLOURED_PART * scores[kept[0]]]
+    logits = torch.stack([found.logits[f"{colour} {name}"][kept] for colour in BASIC])
+    in_box = np.max([pixels.shares(found.boxes[k].tolist()) for k in kept], axis=0)
+    parts = logits.log_softmax(dim=0).amax(dim=1).numpy(), in_box, pixels.shares((0, 0, 1, 1))
+    return Colouring(*(each.astype(float).round(4).tolist() for each in parts))

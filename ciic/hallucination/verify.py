@@ -1,135 +1,132 @@
 """Checking any system's captions against their photos, without references or boxes."""
 
-import logging
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from captioner.data.captions.keys import Keys
-from captioner.data.matching import Photo
+from captioner.data.captions.rewriting import Rewriter
 from captioner.data.results import is_integer, read_entries
 from captioner.errors import InputError
-from captioner.objects.finder import MentionFinder, Named
+from captioner.runtime.processes import Group, join_group
+from captioner.storage.writing import atomic_write, refuse_outputs
 
 from ..evaluation.score_files import as_entries
-from ..views.photos import UnreadablePhoto, photos_for
-from .display import doubtful, write_verification
-from .estimates import estimate_rates
-from .sightings import CALIBRATION_SHARE, Looker, Seen
+from ..views.photos import photos_for
+from .checking import CHUNK, THRESHOLD, Caption, Checker, Record, doubts
+from .findings import Findings
+from .review_page import write_review_page
 
-logger = logging.getLogger(__name__)
+File = str | Path
+Results = File | Mapping[Any, str]
 
-Record = dict[str, Any]
+
+class Verification:
+    """Results with their photos. Under torchrun, only the first process reads them."""
+
+    def __init__(self, results: Results, images: File, keys: Keys, group: Group) -> None:
+        self.results, self.images, self.keys, self.group = results, Path(images), keys, group
+        self.entries, self.paths = list[Any](), list[Path | None]()
+        group.from_leader(self._read)
+
+    def _read(self) -> None:
+        results = self.results
+        self.entries = (
+            as_entries(results)
+            if isinstance(results, Mapping)
+            else read_entries(Path(results), self.keys)
+        )
+        if not self.entries:
+            raise InputError("There are no results to verify.")
+        self.paths = photos_for([photo for photo, _ in self.entries], self.images)
+        if not any(self.paths):
+            first = self.entries[0][0]
+            raise InputError(
+                f"{self.images}: has no photo for any result, such as {first.file or first.id}. A "
+                "result's id must be a photo's file name or its number."
+            )
+
+    def rewriter(self) -> Rewriter | None:
+        """For the first process alone, though all must ask."""
+        made: list[Rewriter] = []
+
+        def make() -> None:
+            if isinstance(self.results, Mapping):
+                raise InputError("Only results in a file can be written back. Give their file.")
+            made.append(Rewriter(Path(self.results), self.keys, self.entries))
+
+        self.group.from_leader(make)
+        return made[0] if made else None
+
+    def records(self, checker: Checker) -> Iterator[Record]:
+        """In the results' order. Other processes than the first only work, and get none."""
+        captions = map(Caption, self.paths, (caption for _, caption in self.entries))
+        checked = self.group.share(captions, checker, CHUNK)
+        bar = tqdm(checked, "checking", len(self.entries), disable=not self.entries, delay=2)
+        for row, record in enumerate(bar):
+            if self.group.leads:
+                (photo, caption), path = self.entries[row], self.paths[row]
+                image_id = int(photo.id) if is_integer(photo.id) else photo.id
+                file = {"file": path.relative_to(self.images).as_posix()} if path else {}
+                yield {"image_id": image_id, "caption": caption} | record | file
 
 
 def verify(
-    results: str | Path | Mapping[Any, str],
-    images: str | Path,
+    results: Results,
+    images: File,
     *,
     detector: str | None = None,
     objects: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    threshold: float = THRESHOLD,
     caption_key: str | None = None,
     photo_key: str | None = None,
-    questions: str | Path | None = None,
-    html: str | Path | None = None,
+    questions: File | None = None,
+    html: File | None = None,
+    out: File | None = None,
+    kept: File | None = None,
+    rejected: File | None = None,
     device: str = "auto",
 ) -> Record:
     """What `ciic verify --json` prints. `results` is a file, or captions by file name or number.
 
-    `objects` are further things to look for, and `html` is a page to write.
+    `objects` are further things to look for, and `ignore` nouns to pass over. `html` is a page to
+    write. With `out`, the records go there as JSON Lines, in place of "photos". `kept` and
+    `rejected` get the rows without and with doubts. Under torchrun, the other processes get {}.
     """
     keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
-    entries = (
-        as_entries(results) if isinstance(results, Mapping) else read_entries(Path(results), keys)
-    )
-    if not entries:
-        raise InputError("There are no results to verify.")
-    paths, finder = (
-        photos_for([photo for photo, _ in entries], Path(images)),
-        MentionFinder.of_everything(objects.split(",") if isinstance(objects, str) else objects),
-    )
-    if not any(paths):
-        first = entries[0][0]
-        raise InputError(
-            f"{images}: has no photo for any result, such as {first.file or first.id}. A result's "
-            "id must be a photo's file name or its number."
-        )
-    looker, named = Looker(detector, device), [finder.named(caption) for _, caption in entries]
-    rows_of: dict[Path | None, list[int]] = defaultdict(list)
-    for row, path in enumerate(paths):
-        rows_of[path].append(row)
-
-    records: list[Record] = [{} for _ in entries]
-    for path, rows in tqdm(rows_of.items(), "verifying", unit="photo", delay=2):
-        seen: Seen | InputError = InputError(f"{images} has no photo of this name or number.")
-        try:
-            seen = looker(path, (e.name for row in rows for e in named[row])) if path else seen
-        except UnreadablePhoto as error:
-            seen = error
-        for row in rows:
-            records[row] = _record(*entries[row], named[row], seen, looker)
-            if path:
-                records[row]["file"] = path.relative_to(images).as_posix()
-    summary = {"photos": records, **_summary(records, looker)}
+    inputs = [questions, None if isinstance(results, Mapping) else results]
+    refuse_outputs([html, out, kept, rejected], inputs)
+    with join_group(device) as group:
+        job = Verification(results, images, keys, group)
+        rewriter = job.rewriter() if kept or rejected else None
+        checker = Checker(detector, objects, ignore, threshold, str(group.device))
+        findings, photos, unsure = Findings(checker), list[Record](), set[int]()
+        with json_lines(out if group.leads else None) as add:
+            for row, record in enumerate(job.records(checker)):
+                findings.add(record)
+                add(record) if out else photos.append(record)
+                if "error" in record or doubts(record, threshold):
+                    unsure.add(row)
+    if not group.leads:
+        return {}
+    for path, left_out in ((kept, unsure), (rejected, set(range(len(job.entries))) - unsure)):
+        if path and rewriter:
+            rewriter.write(Path(path), {}, left_out)
     if html:
-        write_verification(Path(html), summary, paths)
-    return summary
+        write_review_page(Path(html), findings, job.images)
+    return ({"out": str(out)} if out else {"photos": photos}) | findings.summary()
 
 
-def _record(
-    photo: Photo, caption: str, named: Sequence[Named], seen: Seen | InputError, looker: Looker
-) -> Record:
-    record: Record = {
-        "image_id": int(photo.id) if is_integer(photo.id) else photo.id,
-        "caption": caption,
-        "objects": [],
-    }
-    if isinstance(seen, InputError):
-        return record | {"error": str(seen)}
-    for each in named:
-        sighting = seen.classes.get(each.name)
-        record["objects"].append(
-            {
-                "words": each.words,
-                "class": each.name if each.is_class else None,
-                "probability": round(looker.probability(sighting), 4) if sighting else None,
-                "box": sighting.boxes[0][1:] if sighting else None,
-                "name": each.name,
-                "spans": [list(span) for span in each.spans],
-            }
-        )
-    return record | {"size": list(seen.size)}
-
-
-def _summary(records: Sequence[Record], looker: Looker) -> Record:
-    checked = [record for record in records if "error" not in record]
-    counts = {
-        "captions": len(checked),
-        "errors": len(records) - len(checked),
-        "empty": sum(not record["caption"].strip() for record in checked),
-        "without_objects": sum(not record["objects"] for record in checked),
-        "doubtful": sum(bool(doubtful(record)) for record in checked),
-    }
-    if counts["empty"]:
-        logger.warning("%d captions are empty, and so invent nothing.", counts["empty"])
-    chances = [
-        [(o["probability"], len(o["spans"])) for o in r["objects"] if o["class"] and o["box"]]
-        for r in checked
-    ]
-    rates: Record = {"scores": {}, "intervals": {}}
-    if checked:
-        rates = estimate_rates(chances, CALIBRATION_SHARE if looker.calibrated else None)
-    note = f"The rates are a model's estimate ({looker.identity}), not people's labels."
-    if not looker.calibrated:
-        note += (
-            " This detector is not calibrated: its scores rank objects, but are no probabilities."
-        )
-    return rates | {
-        "counts": counts,
-        "detector": looker.identity,
-        "calibrated": looker.calibrated,
-        "note": note,
-    }
+@contextlib.contextmanager
+def json_lines(path: File | None) -> Iterator[Any]:
+    """A function that adds a record to the file, which takes its name once it is whole."""
+    if path is None:
+        yield lambda _: None
+        return
+    with atomic_write(Path(path)) as partial, partial.open("w") as file:
+        yield lambda record: print(json.dumps(record), file=file, flush=True)

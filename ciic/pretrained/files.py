@@ -64,6 +64,8 @@ class ModelFiles:
         with purpose.loading(self.name):
             self.description: dict[str, Any] = dict(read_json(config))
         self.kind = str(self.description.get("model_type"))
+        parts = (self.description, *self.description.values())
+        self.is_quantised = any(isinstance(p, dict) and p.get("quantization_config") for p in parts)
 
     def refusal(self, cause: str, remedy: str = "") -> InputError:
         return self.purpose.refusal(self.name, cause, remedy)
@@ -94,6 +96,11 @@ class ModelFiles:
             return Path(hf_hub_download(self.name, "config.json", revision=revision))
         except Exception as error:  # The hub's client raises types that change between versions.
             causes = (error, error.__cause__)
+            if any(isinstance(e, errors.GatedRepoError) for e in causes):
+                raise self.refusal(
+                    "it is a gated model",
+                    "Accept its terms on its page at huggingface.co, then run `hf auth login`.",
+                ) from error
             if any(isinstance(e, errors.HfHubHTTPError | errors.HFValidationError) for e in causes):
                 at = f" at revision {revision}" if revision else ""
                 raise self.refusal(

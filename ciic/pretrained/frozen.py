@@ -26,10 +26,10 @@ class FrozenModel:
         self.files, self.auto_class, self.device = files, auto_class, choose_device(device)
         self.dtype = choose_dtype("auto", self.device)
         known = Memo(cache_folder("identities") / "weights.sqlite")
-        (weights,) = known([files.stamp()], lambda _: [weights_identity(self._as_stored)])
+        (self.weights,) = known([files.stamp()], lambda _: [weights_identity(self._as_stored)])
         # For people to read, and without a path of this machine.
         name = files.name if files.revision else Path(files.name).resolve().name
-        self.identity = f"{name}@{weights[:8]}"
+        self.identity = f"{name}@{self.weights[:8]}"
 
     @functools.cached_property
     def _as_stored(self) -> Any:

@@ -39,14 +39,16 @@ def load_part(files: ModelFiles, auto_class: str, **options: Any) -> Any:
         if auto_class not in ("AutoProcessor", "AutoTokenizer"):
             with contextlib.suppress(OSError):
                 return load(files.name, local_files_only=True, **options)
-        if "config" in options:
+        if "config" in options and files.revision:
             logger.info("Downloading %s, once.", files.name)
         return load(files.name, **options)
 
 
-def load_model(files: ModelFiles, auto_class: str, config: Any = None) -> Any:
-    """In float32, on the CPU. `config` chooses a part of the model, such as one of its towers."""
-    options = {"config": config or load_config(files), "dtype": torch.float32}
+def load_model(files: ModelFiles, auto_class: str, config: Any = None, **options: Any) -> Any:
+    """By default in float32, on the CPU. `config` chooses a part, such as one of its towers."""
+    if files.is_quantised and "device_map" not in options:
+        raise files.refusal("its weights are quantised", "Give the model that it was made from.")
+    options = {"config": config or load_config(files), "dtype": torch.float32} | options
     model, loaded = load_part(files, auto_class, output_loading_info=True, **options)
     missing = sorted(loaded["missing_keys"])
     for owner, found, _ in (f".{key}".partition(".pooler.") for key in missing):
@@ -80,7 +82,7 @@ def _without_code(description: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_code(value) if isinstance(value, dict) else value
         for key, value in description.items()
-        if not key.startswith(("_", "auto_map", "quantization")) and "implementation" not in key
+        if not key.startswith(("_", "auto_map")) and "implementation" not in key
     }
 
 

@@ -1,5 +1,6 @@
 """The page of one or two systems that captioned the same images."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 from captioner.data.annotations import CaptionedImage
 from captioner.metrics import Chair, Evaluation, compare
 from captioner.objects.finder import MentionFinder
-from captioner.objects.words import split_caption
 
 from .curves import Curves, plot_curves
 from .explanations import Explanations
@@ -79,8 +79,8 @@ def _words(evaluation: Evaluation, image_id: str, chair: Chair | None) -> dict[s
     words = evaluation.captions[image_id].split()
     absent: list[int] = []
     if chair and isinstance(chair.rules, MentionFinder):
-        tokens = [(k, token) for k, word in enumerate(words) for token in split_caption(word)]
-        for start, end, name in chair.rules.locate([token for _, token in tokens]):
+        text = unicodedata.normalize("NFC", evaluation.captions[image_id])
+        for start, end, name in chair.rules.placed(text):
             if name not in evaluation.objects[image_id].present:
-                absent += [place for place, _ in tokens[start:end]]
+                absent += range(len(text[: start + 1].split()) - 1, len(text[:end].split()))
     return {"words": words, "absent": absent}

@@ -11,19 +11,19 @@ from captioner.config import Config
 from captioner.data.annotations import CaptionedImage, read_captions, read_images, read_splits
 from captioner.data.batches import Views
 from captioner.data.captions.images import SPLITS
-from captioner.data.contents import coco_mark, marks_of
+from captioner.data.contents import marks_of
 from captioner.data.fields import field
 from captioner.data.matching import Entry, identify, match_photos
 from captioner.data.overlap import every
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
-from captioner.storage.reading import read_json, read_text
+from captioner.storage.reading import read_json
 from captioner.training.splitting import seen_by
 
 from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
-from .folder import STARTER, run_around
+from .folder import run_around
 from .loading import find_checkpoint
 from .portable import is_portable
 
@@ -115,8 +115,6 @@ def photos_seen(model: Path, checkpoint: Checkpoint) -> frozenset[int] | None:
     """The marks of a model's training photos, if they are recorded or can still be found."""
     if checkpoint.seen is not None:
         return checkpoint.seen
-    if model == STARTER:
-        return frozenset(map(coco_mark, read_text(STARTER.with_name("coco_train_ids.txt")).split()))
     if is_portable(model):
         return None
     own = OwnPhotos(file := find_checkpoint(model), checkpoint.config)

@@ -19,8 +19,10 @@ from captioner.errors import InputError
 from captioner.generation.decoding import Decoding
 from captioner.storage import limits
 
-from ..captioning.describing import Describer, Row
+from ..captioning.describing import Describer
 from ..captioning.photo_captioner import PhotoCaptioner
+from ..captioning.rows import Row, RowMaker
+from ..hallucination.checked_model import ForeignDescriber
 from ..views.photos import load_photo
 
 ROUTE = "/caption"
@@ -30,7 +32,14 @@ _OPTIONS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("banned", "consensus"), str),
     "names": lambda text: {"true": True, "false": False}.get(text.lower(), text),
 }
+_FOREIGN_OPTIONS: dict[str, Callable[[str], Any]] = {
+    "prompt": str,
+    "max_tokens": int,
+    "check": float,
+}
 
+# One of our models, or another's with its default options.
+Served = PhotoCaptioner | ForeignDescriber
 # The page and the endpoint share the networks, and their caches.
 NETWORKS = threading.Lock()
 
@@ -38,7 +47,7 @@ NETWORKS = threading.Lock()
 class Endpoint:
     """Uploads wait on disk, and are captioned one at a time."""
 
-    def __init__(self, captioner: PhotoCaptioner) -> None:
+    def __init__(self, captioner: Served) -> None:
         self.captioner, self.open, self.turn = captioner, 0, asyncio.Lock()
 
     async def __call__(self, request: Request) -> Response:
@@ -103,23 +112,28 @@ async def _save(request: Request, path: Path) -> None:
             await form.close()
 
 
-def _describe(captioner: PhotoCaptioner, path: Path, query: Sequence[tuple[str, str]]) -> Row:
+def _describe(captioner: Served, path: Path, query: Sequence[tuple[str, str]]) -> Row:
     options: dict[str, Any] = {}
+    kinds = _OPTIONS if isinstance(captioner, PhotoCaptioner) else _FOREIGN_OPTIONS
     for name, text in query:
-        if name not in _OPTIONS:
-            raise InputError(f"There is no option {name!r}. Choose from {', '.join(_OPTIONS)}.")
+        if name not in kinds:
+            raise InputError(f"There is no option {name!r}. Choose from {', '.join(kinds)}.")
         if name in options and name != "banned":
             raise InputError(f"{name} is given twice. Give it once.")
         text = f"{options[name]},{text}" if name in options else text
         try:
-            options[name] = _OPTIONS[name](text)
+            options[name] = kinds[name](text)
         except ValueError as error:
             raise InputError(f"{name} must be a number of its kind, not {text!r}.") from error
     # Decoded under the lock too, so that many large photos are never in memory at once.
     with NETWORKS:
-        describer = Describer(captioner, Decoding.of(**options), alternatives="n_best" in options)
+        describer: RowMaker = (
+            Describer(captioner, Decoding.of(**options), alternatives="n_best" in options)
+            if isinstance(captioner, PhotoCaptioner)
+            else captioner.with_options(**options)
+        )
         try:
-            photo = captioner.shrink(load_photo(path))
+            photo = describer.shrink(load_photo(path))
         except InputError as error:
             raise HTTPException(415, str(error).replace(str(path), "The upload")) from error
         return describer([photo])[0]

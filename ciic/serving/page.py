@@ -21,18 +21,22 @@ from captioner.generation.decoding import Decoding
 from ..captioning.describing import Describer
 from ..captioning.photo_captioner import PhotoCaptioner
 from .controls import decoding_controls, decoding_from, marked
-from .endpoint import NETWORKS, ROUTE, Endpoint
-from .photo import Upload, caption_uploads
+from .endpoint import NETWORKS, ROUTE, Endpoint, Served
+from .photo import FORGET, Upload, caption_uploads
+from .prompt_page import prompt_page
 
-_FORGET_SECONDS, _MOST_BYTES = 3600, 100 << 20
+_MOST_BYTES = 100 << 20
 _OTHER_HOSTS = re.compile(
     rb'<script\s[^>]*src="https?://[^>]*></script>|<link\s[^>]*href="https?://[^>]*>'
 )
 
 
-def serve(captioner: PhotoCaptioner, host: str, port: int) -> None:
+def serve(captioner: Served, host: str, port: int) -> None:
     """Until the process is stopped."""
-    page, endings = build_page(captioner), "|".join(map(re.escape, PHOTO_SUFFIXES))
+    page = (
+        build_page(captioner) if isinstance(captioner, PhotoCaptioner) else prompt_page(captioner)
+    )
+    endings = "|".join(map(re.escape, PHOTO_SUFFIXES))
     facts = f"window.photoName = /({endings})$/i; window.mostBytes = {_MOST_BYTES};"
     script, style = (Path(__file__).with_suffix(each).read_text() for each in (".js", ".css"))
     try:
@@ -94,8 +98,7 @@ class _Visit:
 
 def build_page(captioner: PhotoCaptioner) -> gr.Blocks:
     opened = functools.lru_cache(maxsize=2)(functools.partial(Upload.open, captioner))
-    forget = (_FORGET_SECONDS, _FORGET_SECONDS)
-    page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=forget)
+    page = gr.Blocks(title="CIIC", analytics_enabled=False, delete_cache=FORGET)
     with page:
         gr.Markdown("# CIIC\nDrop in photos. Then switch a region off, and see what changes.")
         caption = _text("Caption")

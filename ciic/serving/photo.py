@@ -13,8 +13,9 @@ from captioner.generation.decoding import Decoding
 from captioner.metrics.tables import Table
 from captioner.storage.writing import write_text
 
-from ..captioning.describing import COLUMNS, Describer, Row
+from ..captioning.describing import Describer
 from ..captioning.photo_captioner import PhotoCaptioner
+from ..captioning.rows import COLUMNS, Row
 from ..hallucination.audit.cases import Features
 from ..hallucination.audit.objects import Object, blank, detected_objects
 from ..views.photos import Pixels, load_photo
@@ -25,6 +26,8 @@ _GRID = [
     for x, column in enumerate(("left", "centre", "right"))
 ]
 _MOST_REMEMBERED = 32
+# In seconds: how often Gradio removes uploads, and from what age.
+FORGET = (3600, 3600)
 _SIDE, _ON, _OFF = 640, "#0072b2", "#777777"
 
 
@@ -88,6 +91,12 @@ def caption_uploads(
     # What a seed draws depends on the batch, and the page shows each photo alone.
     batches = [[path] for path in paths] if decoding.samples else [list(paths)]
     rows = [row for batch in batches for row in Describer(captioner, decoding).files(batch)]
+    return as_download(rows, paths, names, cache)
+
+
+def as_download(
+    rows: list[Row], paths: Sequence[str], names: Sequence[str], cache: Path
+) -> tuple[list[Row], str]:
     for row, path, name in zip(rows, paths, names, strict=True):
         row["file"] = name
         if "error" in row:

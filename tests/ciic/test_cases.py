@@ -103,6 +103,14 @@ def test_boxes_and_classes(case):
     assert case("open-images-classes", command).json["scores"]["CHAIRs"] == 0
 
 
+def test_paragraphs_in_markdown_and_of_several_sentences(case):
+    command = "evaluate --results results.jsonl --resamples 0"
+    scores = case("chair-markdown", f"{command} --instances boxes.json").json["scores"]
+    assert [scores[name] for name in ("CHAIRs", "CHAIRi", "ObjectRecall")] == [0, 0, 100]
+    done = case("long-caption-repetition", f"{command} --references captions.json --metrics bleu")
+    assert done.json["diagnostics"]["Repetition"] == 0
+
+
 def test_published_features(case, tmp_path):
     assert case("channels-first-grid", f"import-features grids --out {tmp_path}/a.h5").status == 0
     expected = np.load("grids/900001.npy").reshape(256, 9).T.astype(np.float16)

@@ -187,3 +187,15 @@ def test_real_glove_vectors_are_read(real_data):
     word, *values = path.read_text().splitlines()[0].split(" ")
     vectors = read_word_vectors(path, Vocabulary([word]), seed=0)
     assert vectors[4].tolist() == pytest.approx(list(map(float, values)))
+
+
+def test_an_epoch_draws_at_most_so_many_of_each_images_captions():
+    texts = [tuple(" ".join("a" * n) for n in range(1, count + 1)) for count in (5, 1, 2)]
+    images = [CaptionedImage(str(k), "", "train", each, each) for k, each in enumerate(texts)]
+    targets, seen = Targets(images, Vocabulary(["a"]), most=9), set()
+    for epoch in range(9):
+        targets.draw(2, (0, epoch))
+        assert [len(targets[k]) for k in range(3)] == [2, 1, 2]
+        assert targets.words.tolist() == [sum(map(len, targets[k])) for k in range(3)]
+        seen.update(map(len, targets[0]))
+    assert seen == {2, 3, 4, 5, 6}

@@ -10,6 +10,7 @@ import torch
 from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
+from captioner.data.forecast import Forecast
 from captioner.errors import InputError
 from captioner.generation.consensus import Consensus
 from captioner.generation.decoding import Decoding
@@ -145,3 +146,14 @@ def test_a_run_trained_without_it_reads_its_training_data(fitted, cli, tmp_path)
 def test_a_pair_of_words_is_rare_unless_two_images_have_it():
     frequencies = Frequencies.of([[[1, 2, 3], [2, 3]], [[1, 2]]])
     assert frequencies.rare_pairs([[1, 2], [1, 2, 3, 4], [5], []]).tolist() == [0, 2, 0, 0]
+
+
+def test_the_forecast_favours_the_caption_of_a_photos_own_kind():
+    kinds = [[4, 5, 6, 7], [4, 8, 9, 7], [4, 10, 11, 12]]
+    corpus = [[kinds[k % 3]] for k in range(60)]
+    features = torch.eye(8)[torch.arange(60) % 3] + 0.1 * torch.randn(60, 8)
+    frequencies = Frequencies.of(corpus)
+    forecast = Forecast.fit(features, corpus, frequencies)
+    found = np.array([forecast.cider(g, kinds, frequencies) for g in forecast(torch.eye(8)[:3])])
+    assert found.argmax(axis=1).tolist() == [0, 1, 2]
+    assert (found.diagonal() > 3 * np.sort(found)[:, 1]).all()

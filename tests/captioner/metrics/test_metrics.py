@@ -102,6 +102,7 @@ def test_diagnostics():
             "GenderError": 50,
             "GenderNeutral": 25,
             "BadEndings": 100 / 6,
+            "BrokenSentences": 100 / 6,
             "Repetition": 0,
             "ReferenceRepetition": 0,
             "Length": 15 / 6,

@@ -73,12 +73,17 @@ def test_the_better_stage_on_val_is_used(configure, scst_score, winner):
 
 @pytest.mark.parametrize(
     ("stage", "more"),
-    [("xe", "data.workers=2"), ("scst", "scst.search=beam"), ("scst", "scst.search=sample")],
+    [
+        ("xe", "data.workers=2"),
+        ("xe", "xe.optimizer=muon xe.captions=1 xe.drop_regions=0.5"),
+        ("scst", "scst.search=beam"),
+        ("scst", "scst.search=sample"),
+    ],
 )
 def test_a_run_broken_mid_epoch_ends_with_the_same_weights(
     configure, tmp_path, monkeypatch, stage, more
 ):
-    whole = configure(more, f"{stage}.checkpoint_steps=4")
+    whole = configure(*more.split(), f"{stage}.checkpoint_steps=4")
     broken = replace(whole, out=str(tmp_path / "broken"))
     if stage == "scst":
         train(whole, "xe")

@@ -10,7 +10,7 @@ from PIL import Image
 import ciic
 from captioner.objects.classes import coco_classes
 from ciic.captioning.foreign import ForeignCaptioner
-from tests.encoders import SMOLVLM, require_download
+from tests.encoders import SMOLVLM, require_download, save_detector
 
 COST = math.log(1 / 0.01)
 
@@ -63,22 +63,37 @@ def test_a_fragment_pays_once_it_commits_and_each_beam_has_its_own_photo(tokeniz
         charges(check, tokenizer, "a dog", rows=3)
 
 
+def test_a_word_pays_at_a_lines_start_and_not_as_part_of_another(tokenizer):
+    absent = dict.fromkeys(["car", "cup", "dog"], 0.01)
+    check = ciic.EvidenceCheck(tokenizer, absent, strength=1, enough=1)
+    paid, free = ["Tags:\ndog", 'It is "car"', "a,cup"], ["a cupcake", "a carousel", "an underdog"]
+    found = {text: charges(check, tokenizer, text).sum().item() for text in paid + free}
+    assert found == pytest.approx(dict.fromkeys(paid, COST) | dict.fromkeys(free, 0), abs=1e-4)
+    # The refund must not lure a model from "a cup of" to "a cupcake".
+    ids, scores = torch.tensor([tokenizer.encode("a cup")]), torch.zeros(1, len(tokenizer))
+    scores[0, (of := tokenizer.encode(" of")[0])] = 0.1
+    assert check(ids, scores).argmax() == of
+
+
+@pytest.mark.parametrize("given", [{"dgo": 0.1}, {"dog": math.nan}, {"dog": 80}, {"dog": "0.1"}])
+def test_wrong_evidence_is_refused(tokenizer, given):
+    with pytest.raises(ciic.InputError, match=r"none of COCO's classes|must be from 0 to 1"):
+        ciic.EvidenceCheck(tokenizer, given)
+
+
+def test_an_uncalibrated_detector_is_refused(tokenizer, scenes, tmp_path):
+    with pytest.raises(ciic.InputError, match="not calibrated"):
+        ciic.EvidenceCheck(
+            tokenizer, scenes.images / "test_00000.png", detector=save_detector(tmp_path)
+        )
+
+
 def test_smolvlm_stops_naming_a_doubted_object_in_that_photo_alone(real_data):
     require_download(SMOLVLM)
-    captioner, photo = (
-        ForeignCaptioner(SMOLVLM),
-        Image.open(real_data / "coco-mini/images/000000000285.jpg"),
-    )
-    inputs = captioner.processor(
-        text=[captioner.prompt] * 2, images=[[photo]] * 2, return_tensors="pt"
-    )
+    captioner = ForeignCaptioner(SMOLVLM)
+    photos = [Image.open(real_data / "coco-mini/images/000000000285.jpg")] * 2
     check = ciic.EvidenceCheck(captioner.processor, [{"bear": 0.99}, {"bear": 0.001}])
-    with captioner.frozen.running():
-        said = captioner.model.generate(
-            **inputs.to(captioner.frozen.device),
-            logits_processor=[check],
-            num_beams=2,
-            max_new_tokens=12,
-        )
-    kept, checked = captioner.tokenizer.batch_decode(said[:, inputs["input_ids"].shape[1] :])
+    (kept, _), (checked, _) = captioner.generate(photos, None, 12, [check])
     assert (" bear" in kept, " bear" in checked) == (True, False)
+    (ids,) = captioner.inputs(photos[:1], "Hello")["input_ids"].tolist()
+    assert ids.count(captioner.tokenizer.bos_token_id) == 1

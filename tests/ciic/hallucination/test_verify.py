@@ -8,42 +8,17 @@ import pytest
 
 import ciic
 from captioner.data.instances import read_instances
-from captioner.objects.finder import MentionFinder
 from ciic.hallucination.detectors import OwlDetector
 from ciic.hallucination.estimates import estimate_rates
-from tests.browser import HOSTILE, PHONE
-from tests.encoders import OWL, require_download, save_detector
-from tests.support import QUICK, save_json
+from ciic.hallucination.sightings import Looker
+from tests.encoders import TOWER, require_parser, save_detector
+from tests.support import QUICK, python, save_json, torchrun
 
 
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
+    require_parser()
     return save_detector(tmp_path_factory.mktemp("owl"))
-
-
-@pytest.mark.parametrize(
-    ("caption", "expected"),
-    [
-        (
-            "Two Men and a boy play guitars.\n\nA lamp is on.",
-            ["person Men", "guitar guitars", "lamp lamp"],
-        ),
-        (
-            "A man can watch a hot dog in a frying pan.",
-            ["person man", "hot dog hot dog", "frying pan frying pan"],
-        ),
-        (
-            "A can, a wine glass and his gold watch",
-            ["can can", "wine glass wine glass", "watch watch"],
-        ),
-        ("a glass table by a window frame", ["dining table table"]),
-        ("There is no piano or dog here.", []),
-    ],
-)
-def test_the_objects_of_a_caption(caption, expected):
-    assert [
-        f"{each.name} {each.words}" for each in MentionFinder.of_everything().named(caption)
-    ] == expected
 
 
 @pytest.mark.parametrize("share", [0.7, 0.95])
@@ -76,17 +51,17 @@ def test_every_kind_of_result_gets_its_record_and_no_photo_is_encoded_twice(
     )
     calls, call = [], OwlDetector.__call__
 
-    def stopped_once(*arguments):
-        calls.append(1)
+    def stopped_once(self, photos, classes):
+        calls.append(len(photos))
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return call(*arguments)
+        return call(self, photos, classes)
 
     monkeypatch.setattr(OwlDetector, "__call__", stopped_once)
     command = ["verify", "--results", results, "--images", photos, "--detector", detector, "--json"]
     assert cli(*command).status == 130
     done = cli(*command)
-    assert (done.status, len(calls)) == (1, 4)
+    assert (done.status, calls) == (1, [2, 1, 1])
     records = done.json["photos"]
     assert [(r["image_id"], r["caption"]) for r in records] == captions
     assert [[o["class"] for o in r["objects"]] for r in records] == [
@@ -98,14 +73,50 @@ def test_every_kind_of_result_gets_its_record_and_no_photo_is_encoded_twice(
         [],
     ]
     assert ["error" in record for record in records] == [False] * 4 + [True] * 2
-    assert done.json["counts"] | {"doubtful": 0} == {
+    doubtful = sum(any(o["probability"] < 0.5 for o in r["objects"]) for r in records)
+    assert done.json["counts"] == {
         "captions": 4,
         "errors": 2,
         "empty": 1,
         "without_objects": 2,
-        "doubtful": 0,
+        "doubtful": doubtful,
     }
     assert "not calibrated" in done.json["note"]
+
+
+def test_the_gate_the_filter_and_two_processes(cli, scenes, detector, tmp_path):
+    photos = sorted(scenes.images.iterdir())[:5]
+    rows = [
+        {"image": photos[k % 5].name, "caption": ("A dog runs.", "It rains.")[k % 4 > 0], "n": k}
+        for k in range(80)
+    ]
+    results, names = save_json(tmp_path / "r.json", rows), ("kept", "rejected", "out")
+    command = ["verify", "--results", results, "--images", scenes.images, "--detector", detector]
+    files = [each for name in names for each in (f"--{name}", tmp_path / name)]
+    command += ["--threshold", 1]
+    assert cli(*command, *files, "--fail-over", 24).status == 3
+    assert json.loads((tmp_path / "rejected").read_text()) == rows[::4]
+    assert json.loads((tmp_path / "kept").read_text()) == [row for row in rows if row["n"] % 4]
+    assert (
+        cli(*command, "--fail-over", 25).status
+        == cli(*command, "--ignore", "dogs", "--fail-over", 0).status
+        == 0
+    )
+    assert cli(*command, "--kept", results).status == 2
+    done = python(*torchrun(2), "-m", "ciic", *command, "--json")
+    alone = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
+    assert json.loads(done.stdout)["photos"] == alone, done.stderr
+
+
+def test_a_detectors_own_spellings_of_classes_are_known(scenes, tmp_path):
+    import transformers as tf
+
+    labels = dict(enumerate(["tvmonitor", "diningtable", "pottedplant"]))
+    config = tf.YolosConfig(**TOWER, image_size=[64, 64], num_detection_tokens=4, id2label=labels)
+    tf.YolosForObjectDetection(config).save_pretrained(tmp_path)
+    tf.YolosImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
+    seen = Looker(str(tmp_path))(scenes.images / "test_00000.png")
+    assert sorted(seen.classes) == ["dining table", "potted plant", "tv"]
 
 
 @pytest.mark.parametrize("fault", ["no weights", "no detector", "no photos"])
@@ -121,27 +132,6 @@ def test_what_cannot_work_is_refused(scenes, detector, tmp_path, fault):
         ciic.InputError, match=r"cannot be loaded as a|cannot serve as|no photo for any"
     ):
         ciic.verify(results, scenes.images, detector=str(folder))
-
-
-def test_the_real_detector_finds_an_invented_object_and_the_page_shows_it_first(
-    browser, real_data, tmp_path
-):
-    require_download(OWL)
-    bear, sign = "000000000285.jpg", "000000000724.jpg"
-    results = {sign: f"A stop sign {HOSTILE}", bear: "A bear eats a pizza beside a piano."}
-    found = ciic.verify(results, real_data / "coco-mini/images", html=tmp_path / "page.html")
-    chances = {o["words"]: o["probability"] for r in found["photos"] for o in r["objects"]}
-    assert min(chances["bear"], chances["stop sign"]) > 0.9
-    assert max(chances["pizza"], chances["piano"]) < 0.2
-    (left, top, right, bottom), (width, height) = (
-        found["photos"][1]["objects"][0]["box"],
-        found["photos"][1]["size"],
-    )
-    assert (right - left) * (bottom - top) > width * height / 2
-    browser.open(tmp_path / "page.html", PHONE)
-    assert browser.texts(".caption") == [results[bear], results[sign]]
-    assert browser.texts(".card mark") == browser.texts(".box.doubtful") == ["pizza", "piano"]
-    assert (browser.all("[onerror]"), browser.fits()) == ([], True)
 
 
 @pytest.mark.parametrize("kind", ["OwlViT", "Owlv2"])

@@ -59,9 +59,9 @@ def test_dinov2_equals_its_librarys_without_the_class_token():
     )
     cells = theirs.last_hidden_state[0, 1:]
     assert_gives(view_of(DINOV2, 16), pixels, cells, theirs.pooler_output)
-    assert_gives(
-        view_of(DINOV2, 16, precision="bfloat16"), pixels, cells, theirs.pooler_output, 0.1
-    )
+    for precision, tolerance in (("bfloat16", 0.1), ("int8", 0.25)):
+        view = view_of(DINOV2, 16, precision=precision)
+        assert_gives(view, pixels, cells, theirs.pooler_output, tolerance)
 
 
 @pytest.mark.parametrize(

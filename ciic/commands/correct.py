@@ -1,0 +1,34 @@
+"""Write any system's captions again, without their false objects, colours and counts."""
+
+import argparse
+from pathlib import Path
+
+from .options import add_checking, add_overwrite, checking_options, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_checking(parser)
+    add = parser.add_argument
+    add("--out", required=True, type=Path, metavar="F", help="the same rows, in the same format")
+    add("--reviewed", type=Path, metavar="F", help="your decisions, as downloaded from the page")
+    add_overwrite(parser, "html", "out")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = checking_options(args)
+    from ..hallucination.correct import correct
+
+    summary = correct(args.results, args.images, args.out, reviewed=args.reviewed, **options)
+    if not summary:
+        return 0
+    counts = summary["counts"]
+    if args.json:
+        print_json(summary)
+    else:
+        print(
+            f"{args.out}: changed {counts['changed']} of {counts['captions']} captions, and kept "
+            f"{summary['words_kept']:.0f}% of the words. {counts['emptied']} are empty now, "
+            f"and {counts['errors']} could not be checked.\n{summary['changes']} lists each change."
+        )
+        print(summary["note"])
+    return int(bool(counts["errors"]))

@@ -1,0 +1,88 @@
+"""What a verification has found so far, kept small enough for millions of captions."""
+
+import heapq
+import logging
+from collections import Counter
+
+from .calibration import calibration
+from .checking import Checker, Record, doubts
+from .estimates import estimate_rates
+
+logger = logging.getLogger(__name__)
+
+MOST_SHOWN = 500
+NOT_CHECKED = "Objects, colours and counts are checked. Actions, relations and text are not."
+
+
+class Findings:
+    def __init__(self, checker: Checker) -> None:
+        self.threshold, self.looker = checker.threshold, checker.looker
+        names = ("captions", "errors", "empty", "without_objects", "doubtful")
+        self.counts = Counter(dict.fromkeys(names, 0))
+        self.doubted, self.unchecked = Counter[str](), Counter[str]()
+        self.errors: list[str] = []
+        # Of each caption, its COCO objects' probabilities and numbers of mentions.
+        self._chances: list[list[tuple[float, int]]] = []
+        self._worst: list[tuple[float, int, Record]] = []
+        self._summary: Record | None = None
+
+    def add(self, record: Record) -> None:
+        row = self.counts["captions"] + self.counts["errors"]
+        if "error" in record:
+            self.counts["errors"] += 1
+            self.errors += [f"{record['image_id']}: {record['error']}"][
+                : MOST_SHOWN - len(self.errors)
+            ]
+            return
+        found, objects = doubts(record, self.threshold), record["objects"]
+        self.counts.update(
+            captions=1,
+            empty=int(not record["caption"].strip()),
+            without_objects=int(not objects),
+            doubtful=int(bool(found)),
+        )
+        self.doubted.update(each.get("kind", each["name"]) for each in found)
+        self.unchecked.update(record["unchecked"])
+        self._chances.append(
+            [(o["probability"], len(o["spans"])) for o in objects if o["class"] and o["box"]]
+        )
+        least = min((each["probability"] for each in doubts(record, 2)), default=2)
+        push = heapq.heappush if len(self._worst) < MOST_SHOWN else heapq.heappushpop
+        push(self._worst, (-least, -row, record))
+
+    def most_doubtful(self) -> list[tuple[int, Record]]:
+        """At most `MOST_SHOWN` records, each with its number among the results."""
+        return [(-row, record) for _, row, record in sorted(self._worst, reverse=True)]
+
+    def summary(self) -> Record:
+        if self._summary is None:
+            self._summary = self._summarised()
+        return self._summary
+
+    def _summarised(self) -> Record:
+        looker = self.looker
+        if self.counts["empty"]:
+            logger.warning("%d captions are empty, and so invent nothing.", self.counts["empty"])
+        rates: Record = {"scores": {}, "intervals": {}}
+        if self._chances:
+            rates = estimate_rates(
+                self._chances, calibration()["share"] if looker.calibrated else None
+            )
+        note = f"The rates are a model's estimate ({looker.identity}), not people's labels. "
+        note += (
+            NOT_CHECKED
+            if looker.calibrated
+            else (
+                "This detector is not calibrated: its scores rank objects, but are no "
+                "probabilities. Only objects are checked."
+            )
+        )
+        return rates | {
+            "counts": dict(self.counts),
+            "threshold": self.threshold,
+            "doubted": dict(self.doubted.most_common(50)),
+            "unchecked": dict(self.unchecked.most_common(50)),
+            "detector": looker.identity,
+            "calibrated": looker.calibrated,
+            "note": note,
+        }
