@@ -45,6 +45,8 @@ BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
 FALSE_PART = 0.12
 NUMBERS = "two three four five six seven eight nine ten 2 3 4 5 6 7 8 9 10"
 FINDER = finder_for(frozenset(coco_classes()))
+# The starter's classifier is one of the signs, and has seen the boxes of these photos.
+TRAINED_ON = set((Path(__file__).parents[1] / "configs/starter/train.txt").read_text().split())
 
 
 class Example(NamedTuple):
@@ -96,6 +98,10 @@ class Data:
         ]
 
 
+def is_unseen(pair: dict[str, str]) -> bool:
+    return Path(pair["file"]).stem.lstrip("0") not in TRAINED_ON
+
+
 def named(caption: str) -> set[str]:
     return {mention.name for mention in FINDER.mentions(caption)}
 
@@ -125,7 +131,8 @@ def examples(data: Data, checker: Checker) -> dict[str, list[Example]]:
                 is_known = is_true or (
                     is_changed and key not in kept[0] and (is_object or key[1] in true_names)
                 )
-                if is_known and (pair["file"], key) not in done:
+                is_fair = key[0] != "class" or is_unseen(pair)
+                if is_known and is_fair and (pair["file"], key) not in done:
                     done.add((pair["file"], key))
                     found[key[0]].append(Example(signs, is_true, "pairs"))
     return found
@@ -262,6 +269,7 @@ def measure_pairs(data: Data, checker: Checker) -> None:
             np.char.endswith(kinds, "att") & np.array(list(map(bool, is_new))),
         ),
     }
+    groups["objects, in unseen photos"] = groups["objects"] & list(map(is_unseen, data.pairs))
     rows: list[list[Cell]] = []
     for name, ours in groups.items():
         limit = np.quantile(true[ours], 0.1, method="lower")

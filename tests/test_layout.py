@@ -110,7 +110,7 @@ def test_every_library_that_we_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.split("[>=]", each)[0] for each in project["dependencies"]}
     names = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
-    names["pillow_avif"] = "pillow-avif-plugin"
+    names |= {"pillow_avif": "pillow-avif-plugin", "rattler": "py-rattler"}
     used = {name.partition(".")[0] for package in PACKAGES for _, name in imports(package)}
     used -= {*sys.stdlib_module_names, *PACKAGES, "detectron2", "fvcore"}
     assert {names.get(name, name.replace("_", "-")) for name in used} - declared == set()

@@ -57,7 +57,12 @@ class Rewriter:
                     cell.holder[cell.key] = _reworded(cell.text, self.captions[row], new)
             rows = {(id(c.holder), c.key): k for k, cells in enumerate(self.cells) for c in cells}
             tree = self.document.tree
-            self.document.write(_without(tree, rows, left_out)[0] if left_out else tree, out)
+            if left_out:
+                # One value that holds all the results stays, even if none is left in it.
+                is_one = len(tree) == 1 < len(self.cells)
+                kept = _without(tree[0] if is_one else tree, rows, left_out)[0]
+                tree = [kept] if is_one else kept
+            self.document.write(tree, out)
         finally:
             for cell, text in before:
                 cell.holder[cell.key] = text

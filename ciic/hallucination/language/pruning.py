@@ -181,6 +181,10 @@ class _Edit:
                 self.words[items[1][0]] = _with_opener(opener.text, self.words[items[1][0]])
         self.lists.setdefault(first.i, items)
         self.gone.update(ours)
+        # The parser may give the "walking by" of "boats and people walking by" to the boats.
+        rest = self.doc[ours[-1] + 1 : self.sentence.end]
+        if token == heads[-1] and len(rest) and rest[0].dep_ == "acl":
+            return self._cut(rest[0])
         return True
 
     def _phrase(self, link: Token) -> bool:

@@ -20,9 +20,9 @@ def added(path, text, encoding="utf-8"):
 
 
 def test_a_file_as_users_type_it_gives_the_same_nouns(tmp_path):
-    clean = added(tmp_path / "a", "bird: kakapo, tui\nautoclave\nsome agar\n")
-    assert {("a tui", "bird"), ("an autoclave", ""), ("agar", "")} <= set(clean)
-    typed = "# mine\r\n- bird:  kakapo; a tui.\r\n\r\n2. autoclave \r\nsome agar"
+    clean = added(tmp_path / "a", "bird: kakapo, tui\nalembic\nsome agar\n")
+    assert {("a tui", "bird"), ("an alembic", ""), ("agar", "")} <= set(clean)
+    typed = "# mine\r\n- bird:  kakapo; a tui.\r\n\r\n2. alembic \r\nsome agar"
     assert added(tmp_path / "b", typed, "utf-16") == clean
 
 

@@ -70,7 +70,7 @@ def test_users_add_nouns_and_ignore_some(read):
         ("A man holds a red umbrella.", "red", "A man holds an umbrella."),
         ("A man drives a red and white bus.", "red", "A man drives a white bus."),
         ("Three dogs play in the snow.", "Three", "Dogs play in the snow."),
-        ("A dog runs, and a cat sleeps on a sofa.", "dog", "A cat sleeps on a sofa."),
+        ("A dog is running, and a cat sleeps on a sofa.", "dog", "A cat sleeps on a sofa."),
         ("The room is tidy, and a clock hangs on the wall.", "clock", "The room is tidy."),
         (
             "A dog runs. There is a car. It is old.\n\nThe sun shines.",
