@@ -69,6 +69,10 @@ def save_detector(folder, kind="OwlViT"):
     }
     config = getattr(tf, f"{kind}Config")(vision_config=VISION, text_config=text, projection_dim=24)
     model = getattr(tf, "CLIPModel" if kind == "CLIP" else f"{kind}ForObjectDetection")(config)
+    if kind != "CLIP":
+        # At random, its logits are so large that every score is 0 or 1.
+        model.class_head.logit_scale.weight.data.zero_()
+        model.class_head.logit_shift.weight.data.zero_()
     model.save_pretrained(folder)
     sizes = {"size": SHORTEST, "crop_size": SQUARE} if kind == "CLIP" else {"size": SQUARE}
     photos = getattr(tf, f"{kind}ImageProcessor")(**sizes)

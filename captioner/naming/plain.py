@@ -11,12 +11,17 @@ from torch import Tensor
 from ..data.vocabulary import Vocabulary, split_words
 from ..grounding.classifier import ObjectClassifier
 from ..modeling.inputs import ImageBatch
+from ..objects.nouns import noun_forms
 from .lists import article
 from .names import Names
 
 # All chosen on val. A noun gives way to one of its kinds that has this part of its chance: readily
 # from "animal" to "bird", and from there only when sure.
 _FIRST_STEP, _NEXT_STEP = 0.35, 0.7
+# A noun that is rarer than this needs that much more: SigLIP takes a mink for a lemming.
+_RARE, _RARE_MORE = 3.1, 0.25
+# With a smaller chance, a thing is not named at all.
+_GUESS = 0.25
 # In cosines: how near to the best noun a form must come, and what a style must add to a photo.
 _FORM, _STYLE = -0.012, 0.022
 # What a place or a colour must add, and by how much it must lead the next.
@@ -105,14 +110,18 @@ class Namer:
             return Plain(said, 1 / (1 + math.exp(-100 * (value - best))), is_photo=False)
         style, value, _ = self._best("style", cosines)
         is_drawn = value > _STYLE
+        opening = entries[style].words if is_drawn else "a photo of"
         for noun in self.names.lineage(self._subject(totals)):
-            words, opening = entries[noun].words, entries[style].words if is_drawn else "a photo of"
+            words, known = entries[noun].words, noun_forms().get(entries[noun].name)
             choices = [f"{opening} {words}", words]
             if not is_drawn:
                 coloured = self._coloured(noun, cosines)
                 place = self._detail("place", noun, cosines)
                 placed = [place.format(coloured)] if place and shows(place) else []
                 choices = [*placed, f"{opening} {coloured}", *choices]
+            if totals[noun] < _GUESS and (not known or known.boxable):
+                vague = "a person" if self.classifier and shows(_PERSON) else "an object"
+                choices = [f"{opening} {vague}"]
             if said := next(filter(None, map(self._allowed, choices)), ""):
                 total = min(float(totals[noun]), 0.999)
                 signs = math.log(total / (1 - total)), best
@@ -126,7 +135,8 @@ class Namer:
         while (name := self.names.entries[noun].name) != _PERSON and name in self.names.narrower:
             kinds = self.names.narrower[name]
             kind = kinds[int(totals[kinds].argmax())]
-            if totals[kind] < part * totals[noun]:
+            is_rare = self.names.entries[kind].zipf < _RARE
+            if totals[kind] < (part + _RARE_MORE * is_rare) * totals[noun]:
                 break
             noun, part = kind, _NEXT_STEP
         return noun

@@ -90,7 +90,14 @@ def join_group(device_name: str, patience: datetime.timedelta = _PATIENCE) -> It
         return
     if ours := not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=patience)
+        # Gloo greets on standard output, which would spoil --json.
+        stdout = os.dup(1)
+        os.dup2(2, 1)
+        try:
+            dist.init_process_group(backend, timeout=patience)
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
     group = Group(device, dist.get_rank(), dist.get_world_size())
     logger = logging.getLogger("captioner")
     level = logger.level

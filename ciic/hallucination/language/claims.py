@@ -118,6 +118,9 @@ class Reader:
     def _colour(self, token: Token, owners: dict[int, str]) -> Claim | None:
         if token.lower_ not in WORDS or token.i in owners or (noun := _coloured(token)) is None:
             return None
+        # The parser may take the "stop" of "a red stop sign" for the noun.
+        while noun.i in owners and owners.get(noun.i + 1) == owners[noun.i]:
+            noun = noun.nbor()
         name = owners.get(noun.i, noun.lemma_.lower())
         # Of a person, "white" or "black" is no colour that a photo shows.
         if name == "person" or name in _FRAMING or name in WORDS or name in self.ignored:
