@@ -4,11 +4,18 @@ import os
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import ciic
+from captioner.data.annotations import read_captions
+from captioner.naming.names import Names
+from captioner.naming.plain import Namer
+from ciic.captioning.photo_captioner import PhotoCaptioner
 from ciic.runs.folder import STARTER, model_path
 from ciic.runs.loading import load_checkpoint
+from ciic.runs.names import NamesStage
+from ciic.views.photos import load_photo
 from tests.encoders import SIGLIP, require_download
 from tests.support import ROOT, python
 
@@ -31,7 +38,37 @@ def test_it_captions_a_photo(starter, real_data):
     assert (row["text"], row["confidence"] > 0.5) == (row["caption"].capitalize() + ".", True)
 
 
-def test_what_is_no_photo_gets_a_low_confidence(starter):
+def test_it_keeps_its_score_on_real_photos(starter, real_data):
+    data = real_data / "coco-mini"
+    images = [i for i in read_captions(data / "karpathy.json") if i.split == "val"][:24]
+    captions = starter.caption([data / "images" / image.file for image in images])
+    results = {image.id: caption for image, caption in zip(images, captions, strict=True)}
+    scores = ciic.score(results, data / "karpathy.json", instances=data / "instances.json")[
+        "scores"
+    ]
+    assert scores["CIDEr"] > 110
+    assert (scores["CHAIRs"] < 10, scores["BrokenSentences"]) == (True, 0)
+
+
+def test_an_unfamiliar_subject_is_named_plainly(starter, real_data):
+    photo = real_data / "subjects/images/023.jpg"
+    assert starter.describe(photo)["text"] == "A photo of an obelisk."
+    assert "obelisk" not in starter.caption(photo, names=False)
+    assert "obelisk" not in starter.caption(photo, banned=["obelisk"])
+
+
+def test_a_users_noun_is_embedded_beside_ours(starter, real_data, tmp_path):
+    (nouns := tmp_path / "nouns.txt").write_text("bird: jacamar\n")
+    captioner = PhotoCaptioner.load(None, "cpu")
+    checkpoint = captioner.checkpoint
+    checkpoint.config.decode.nouns = str(nouns)
+    stage = NamesStage(checkpoint.config, captioner.views["primary"])
+    names = Names(stage.entries, stage.vectors, torch.zeros(len(checkpoint.names.counts) + 1))
+    images = captioner.batch([load_photo(real_data / "subjects/images/175.jpg")])
+    assert "jacamar" in Namer(names, checkpoint.vocabulary).plain(images)[0].caption
+
+
+def test_what_is_no_photo_is_called_what_it_is(starter):
     page = Image.new("RGB", (850, 1100), "ivory")
     ImageDraw.Draw(page).text(
         (60, 60), (ROOT / "README.md").read_text(), "navy", ImageFont.load_default(15)
@@ -39,8 +76,10 @@ def test_what_is_no_photo_gets_a_low_confidence(starter):
     noise = Image.fromarray(
         np.random.default_rng(5).integers(256, size=(90, 120, 3), dtype=np.uint8)
     )
-    rows = starter.describe([Image.new("RGB", (640, 480), "teal"), noise, page])
-    assert max(row["confidence"] for row in rows) < 0.15
+    blank, noisy, text = starter.describe([Image.new("RGB", (640, 480), "teal"), noise, page])
+    assert (blank["caption"], noisy["caption"]) == ("a blank image", "random noise")
+    assert text["caption"] in ("a page of text", "a screenshot")
+    assert max(row["confidence"] for row in (blank, noisy, text)) < 0.15
 
 
 def test_without_a_network_it_says_how_to_give_the_encoder_and_takes_it(starter, scenes, tmp_path):

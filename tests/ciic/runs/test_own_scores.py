@@ -198,12 +198,14 @@ def test_the_starter_knows_its_photos_in_any_copy_of_coco(real_data):
         read_captions(real_data / "coco-mini/karpathy.json"),
     )
     renamed = [replace(i, split="", file=f"COCO_val2014_{i.file}") for i in images]
-    splits, trained = (
-        make_splits(renamed, "c", {}, seen),
-        {i.id for i in images if i.split == "train"},
-    )
-    assert len(splits["test"]) == 250
-    assert trained == {image.id for image in splits["train"]}
+    splits = make_splits(renamed, "c", {}, seen)
+    trained = set((ROOT / "configs/starter/train.txt").read_text().split())
+    held = {image.id for name in ("val", "test") for image in splits[name]}
+    assert len(held) == 500
+    assert len(trained & {image.id for image in splits["train"]}) > 1000
+    assert not trained & held
+    karpathy_test = json.loads((real_data / "karpathy-test/results_magic.json").read_text())
+    assert not trained & {str(row["image_id"]) for row in karpathy_test}
 
 
 @pytest.mark.parametrize("name", ["train_00003.png", "test_00000.png"])
