@@ -79,6 +79,11 @@ class Forecast:
         hidden = F.linear(features, self.project, self.offset)
         return F.linear(hidden, self.table.float(), self.bias).softmax(dim=1).numpy()
 
+    def columns(self, words: Sequence[int], frequencies: Frequencies) -> dict[int, int]:
+        """Where in a forecast each of these words is, for those that it knows."""
+        found = _vectors([[word] for word in words], self.hashes.numpy(), frequencies).tocoo()
+        return {words[row]: int(column) for row, column in zip(*found.coords, strict=True)}
+
     def cider(self, grams: Array, captions: Sequence[Sentence], frequencies: Frequencies) -> Array:
         """What each caption can expect against one photo's references, given its `grams` [M]."""
         scales = self.scales.numpy()[[min(len(caption), _LONGEST) for caption in captions]]

@@ -1,6 +1,7 @@
 """From captions and their photos to records: each claim's probability, and any correction."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from .language.claims import Claim, Named, Reader, Reading
 from .language.pruning import prune
 from .sightings import Looker, Seen, Wanted, photo_digest
 from .signs import claim_signs, object_signs
-from .whole_photo import WholePhoto
+from .whole_photo import Opinion, WholePhoto
 
 Record = dict[str, Any]
 THRESHOLD = 0.5
@@ -36,7 +37,7 @@ class Caption(NamedTuple):
 class Evidence(NamedTuple):
     reading: Reading
     seen: Seen
-    whole: dict[str, float]
+    whole: Opinion
 
 
 def doubts(record: Record, threshold: float) -> list[Record]:
@@ -101,13 +102,16 @@ class Checker:
             for reading, each in zip(readings, found, strict=True)
         ]
 
-    def _look(self, batch: list[Wanted]) -> list[tuple[Seen, dict[str, float]] | InputError]:
+    def _look(self, batch: list[Wanted]) -> list[tuple[Seen, Opinion] | InputError]:
         seen = self.looker.look(batch)
         readable = [
             each for each, found in zip(batch, seen, strict=True) if isinstance(found, Seen)
         ]
         wholes = iter(self.whole(readable) if self.whole else ())
-        return [(each, next(wholes, {})) if isinstance(each, Seen) else each for each in seen]
+        return [
+            (each, next(wholes, Opinion({}, {}))) if isinstance(each, Seen) else each
+            for each in seen
+        ]
 
     def _record(self, evidence: Evidence | InputError) -> Record:
         if isinstance(evidence, InputError):
@@ -115,11 +119,11 @@ class Checker:
         reading = evidence.reading
         record: Record = {
             "objects": [self._object(each, evidence) for each in reading.objects],
-            "claims": [self._claim(each, evidence.seen) for each in reading.claims],
+            "claims": [self._claim(each, evidence) for each in reading.claims],
         }
-        holds = 1.0
-        for each in doubts(record, 2):
-            holds *= each["probability"]
+        # A claim that is made twice counts once.
+        distinct = {(e["name"], e.get("kind"), e["probability"]) for e in doubts(record, 2)}
+        holds = math.prod(sorted(probability for *_, probability in distinct))
         unknown = [each["name"] for each in record["objects"] if each["probability"] is None]
         return record | {
             "probability": round(holds, 4),
@@ -144,8 +148,10 @@ class Checker:
             "spans": [list(span) for span in named.spans],
         }
 
-    def _claim(self, claim: Claim, seen: Seen) -> Record:
-        probability = round(chance(claim.kind, claim_signs(claim, seen)), 4) if self.whole else None
+    def _claim(self, claim: Claim, evidence: Evidence) -> Record:
+        probability = None
+        if self.whole:
+            probability = round(chance(claim.kind, claim_signs(claim, *evidence)), 4)
         return {
             "words": claim.words,
             "kind": claim.kind,

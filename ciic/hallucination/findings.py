@@ -11,7 +11,9 @@ from .estimates import estimate_rates
 logger = logging.getLogger(__name__)
 
 MOST_SHOWN = 500
-NOT_CHECKED = "Objects, colours and counts are checked. Actions, relations and text are not."
+NOT_CHECKED = (
+    "Objects, people, colours and counts are checked. Actions, relations and text are not."
+)
 
 
 class Findings:

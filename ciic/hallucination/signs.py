@@ -1,12 +1,12 @@
 """The signs for and against each claim of a caption."""
 
 import math
-from collections.abc import Mapping
 
 from .calibration import Signs
 from .colours import BASIC
-from .language.claims import Claim, Named, Reading
-from .sightings import Seen
+from .language.claims import PEOPLE, Claim, Named, Reading
+from .sightings import Seen, Sighting
+from .whole_photo import Opinion
 
 # What a true noun's fit to the whole photo is on average, for one that the starter lacks.
 _USUAL_FIT = 2.0
@@ -14,29 +14,45 @@ _USUAL_FIT = 2.0
 _NO_BOX = 0.01
 
 
-def object_signs(named: Named, reading: Reading, seen: Seen, whole: Mapping[str, float]) -> Signs:
+def object_signs(named: Named, reading: Reading, seen: Seen, whole: Opinion) -> Signs:
     text, first = reading.doc.text, named.spans[0][0]
     signs = seen.classes[named.name].signs()
     # The longer that a model writes, the more it invents.
     signs["place"] = math.log1p(min(150, len(text[:first].split())) / 10)
     signs["mentions"] = math.log(len(named.spans))
-    signs["whole"] = whole.get(named.name, _USUAL_FIT)
+    signs["whole"] = whole.fits.get(named.name, _USUAL_FIT)
+    signs["lift"] = whole.lifts.get(named.name, 0)
     return signs
 
 
-def claim_signs(claim: Claim, seen: Seen) -> Signs:
-    sighting = seen.classes[claim.name]
-    if isinstance(claim.value, str):
-        found, k = seen.colours[claim.name], BASIC.index(claim.value)
+def claim_signs(claim: Claim, reading: Reading, seen: Seen, whole: Opinion) -> Signs:
+    sighting, lift = seen.classes[claim.name], whole.lifts.get(f"{claim.kind} {claim.value}", 0)
+    if isinstance(claim.value, int):
+        # Whether the last that is counted is there, and whether one more is.
+        last, extra = (_nth_box(sighting, k) for k in (claim.value - 1, claim.value))
+        return {"last": last, "extra": extra, "number": math.log(claim.value), "lift": lift}
+    if claim.kind == "person":
+        kinds = {each.value for each in reading.claims if each.kind == "person"}
+        best = max(whole.lifts.get(f"person {kind}", 0) for kind in PEOPLE.values())
         return {
-            "seen": found.seen[k],
-            "behind": found.seen[k] - max(found.seen),
-            "in_box": math.log(found.in_box[k] + 0.005),
-            "in_photo": math.log(found.in_photo[k] + 0.001),
-            "plain": float(claim.value in ("black", "white", "gray", "brown")),
+            "lift": lift,
+            "behind": lift - best,
+            # "A man and a woman" need two boxes.
+            "last": _nth_box(sighting, len(kinds) - 1),
+            "several": float(len(kinds) > 1),
         }
-    scores = [math.log(box[0] + 1e-4) for box in sighting.boxes] + [math.log(_NO_BOX)] * 11
-    scores = [min(score, scores[0]) for score in scores]
-    # Whether the last that is counted is there, and whether one more is.
-    last, extra = (scores[k] - scores[0] for k in (claim.value - 1, claim.value))
-    return {"last": last, "extra": extra, "number": math.log(claim.value)}
+    found, k = seen.colours[claim.name], BASIC.index(claim.value)
+    return {
+        "seen": found.seen[k],
+        "behind": found.seen[k] - max(found.seen),
+        "in_box": math.log(found.in_box[k] + 0.005),
+        "in_photo": math.log(found.in_photo[k] + 0.001),
+        "plain": float(claim.value in ("black", "white", "gray", "brown")),
+        "lift": lift,
+    }
+
+
+def _nth_box(sighting: Sighting, place: int) -> float:
+    """The log of its score over the best one's."""
+    scores = [box[0] + 1e-4 for box in sighting.boxes]
+    return min(0, math.log((scores[place] if place < len(scores) else _NO_BOX) / scores[0]))

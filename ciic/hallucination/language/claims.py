@@ -1,4 +1,4 @@
-"""What a caption claims: its objects, their colours and their counts."""
+"""What a caption claims: its objects, their colours and counts, and its kinds of people."""
 
 import re
 import unicodedata
@@ -16,9 +16,11 @@ from .parser import Doc, Token, parse
 # Of characters in the caption, with its accents composed.
 Span = tuple[int, int]
 
-_NUMBERS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
-_NUMBERS |= {"nine": 9, "ten": 10}
-_NUMBERS |= {str(number): number for number in _NUMBERS.values()}
+NUMBERS = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
+NUMBERS |= {"nine": 9, "ten": 10}
+NUMBERS |= {str(number): number for number in NUMBERS.values()}
+PEOPLE = with_plurals({kind: kind for kind in ("man", "woman", "boy", "girl", "child")})
+PEOPLE |= with_plurals({"guy": "man", "lady": "woman", "kid": "child", "toddler": "child"})
 # These speak of the picture, and not of things in it.
 _FRAMING = word_set("""addition angle atmosphere background center centre color colour corner detail
     distance edge focus foreground frame front image left middle other palette part photo
@@ -40,13 +42,13 @@ class Named(NamedTuple):
 
 
 class Claim(NamedTuple):
-    # "colour" or "count", and the basic colour or the number.
+    # "colour", "count" or "person", and the basic colour, the number or the kind of person.
     kind: str
     value: str | int
     # What it is said of.
     name: str
     words: str
-    # Of the colour's or the number's own word.
+    # Of that value's own word.
     span: Span
 
 
@@ -87,7 +89,7 @@ class Reader:
                 owners |= {token.i: name for token in tokens_of(doc, (start, end))}
         rest = [token for token in doc if _is_head_noun(token) and token.i not in owners]
         unchecked = dict.fromkeys(token.lemma_.lower() for token in rest)
-        claims = (self._colour(token, owners) or _count(token, owners) for token in doc)
+        claims = (self._colour(t, owners) or _count(t, owners) or _person(t, owners) for t in doc)
         return Reading(
             doc,
             list(objects.values()),
@@ -178,13 +180,19 @@ def _coloured(colour: Token) -> Token | None:
 
 def _count(token: Token, owners: dict[int, str]) -> Claim | None:
     noun = token.head
-    if token.lower_ not in _NUMBERS or token.dep_ != "nummod" or noun.i not in owners:
+    if token.lower_ not in NUMBERS or token.dep_ != "nummod" or noun.i not in owners:
         return None
     # "At least two" and "two other" give no count.
     around = token.doc[max(0, token.i - 2) : noun.i + 1].text.lower()
     if token.n_lefts or token.n_rights or re.search(r"\b(more|other|additional|or|to)\b|-", around):
         return None
-    return _claim("count", _NUMBERS[token.lower_], owners[noun.i], token, noun)
+    return _claim("count", NUMBERS[token.lower_], owners[noun.i], token, noun)
+
+
+def _person(token: Token, owners: dict[int, str]) -> Claim | None:
+    if token.lower_ not in PEOPLE or owners.get(token.i) != "person" or token.dep_ == "compound":
+        return None
+    return _claim("person", PEOPLE[token.lower_], "person", token, token)
 
 
 def _claim(kind: str, value: str | int, name: str, word: Token, noun: Token) -> Claim:

@@ -93,12 +93,13 @@ class _Edit:
     def remove(self, kind: str, token: Token) -> None:
         if token.i not in self.gone:
             removers = {"object": self._noun, "colour": self._colour, "count": self._count}
+            removers["person"] = self._person
             self.is_lost |= not removers[kind](token)
 
     def text(self) -> str:
         if self.is_lost:
             return ""
-        if not self.gone:
+        if not self.gone and all(self.words[token.i] == token.text for token in self.sentence):
             return str(self.sentence.text.strip())
         before = self.sentence.text.strip()
         bullet, text = _BULLET.match(before), self._joined()
@@ -287,6 +288,15 @@ class _Edit:
             self.gone.update(range(start, word.i + 1))
             commas = [k for k in (word.i + 1, start - 1) if doc[k : k + 1].text == ","]
             self.gone.update(k for k in commas[:1] if k > word.i or doc[k - 1].pos_ == "ADJ")
+        return True
+
+    def _person(self, noun: Token) -> bool:
+        """Somebody is there, but perhaps no woman, man or child."""
+        if noun.conjuncts and self._item(noun):
+            return True
+        word = "people" if noun.tag_ in ("NNS", "NNPS") else "person"
+        self.words[noun.i] = word.capitalize() if noun.is_title else word
+        self.gone.update(each.i for each in noun.lefts if each.lower_ in ("little", "small"))
         return True
 
     def _count(self, number: Token) -> bool:

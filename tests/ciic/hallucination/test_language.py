@@ -2,7 +2,7 @@
 
 import pytest
 
-from ciic.hallucination.language.claims import Reader
+from ciic.hallucination.language.claims import PEOPLE, Reader
 from ciic.hallucination.language.pruning import changed, prune
 from tests.encoders import require_parser
 
@@ -41,7 +41,7 @@ def test_colours_counts_and_what_is_not_checked(read):
         ("colour", "green", "bench"),
     ]
     assert found.unchecked == ["storm"]
-    assert not read("A black and white photo shows a white man and at least two cars.").claims
+    assert not read("A black and white photo shows a white person and at least two cars.").claims
 
 
 def test_users_add_nouns_and_ignore_some(read):
@@ -84,11 +84,13 @@ def test_users_add_nouns_and_ignore_some(read):
         ),
         ("Objects:\n- A dog\n- A cat\n- A sofa", "cat", "Objects:\n- A dog\n- A sofa"),
         ("A cat sleeps.", "cat", ""),
+        ("A little girl is holding a kite.", "girl", "A person is holding a kite."),
+        ("A man and a child are on the beach.", "child", "A man is on the beach."),
     ],
 )
 def test_the_least_is_removed(read, caption, false, expected):
     found = read(caption)
-    doubts = [each._asdict() for each in found.objects if each.words == false]
+    doubts = [each._asdict() for each in found.objects if each.words == false not in PEOPLE]
     doubts += [c._asdict() | {"spans": [c.span]} for c in found.claims if c.words.startswith(false)]
     changes = prune(found.doc, [doubt | {"probability": 0.1} for doubt in doubts])
     assert changed(caption, changes) == expected
