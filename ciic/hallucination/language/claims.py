@@ -29,6 +29,8 @@ _VESSELS = word_set("bottle bowl box can cup glass jar mug")
 _TOWARDS = word_set("at by for from into of to toward towards")
 # An animal's own, and no garment or luggage.
 _ANATOMY = word_set("coat comb horn nail shell trunk")
+# Things with an article, and materials without.
+_MATERIALS = word_set("brick iron marble rock stone tile")
 _ANIMALS = word_set("bear bird cat cow dog elephant giraffe horse sheep zebra")
 
 
@@ -147,6 +149,8 @@ def _is_idiom(token: Token) -> bool:
     noun, above = token.lemma_.lower(), token.head
     if noun == "camera" and token.doc[token.i - 1].lower_ == "the":
         return above.lower_ in _TOWARDS or above.lemma_ == "face" or token.dep_ != "dobj"
+    if token.lower_ in _MATERIALS:
+        return not any(each.dep_ == "det" for each in token.lefts)
     if noun in _ANATOMY:
         named = {coco_class(each.lower_) for each in token.sent}
         anywhere = {coco_class(each.lower_) for each in token.doc}

@@ -24,6 +24,7 @@ _COMPLETE = word_set("""cook dance drink eat fly graze jump laugh park play pose
 _LONE = word_set("present visible")
 # After such a word, a phrase only adds to the noun before it.
 _EXAMPLES = word_set("as including like")
+_MIXES = word_set("blend combination mix mixture")
 _REFERRING = word_set("""another both each he her his it its one others she some their them these
     they this those""")
 _SINGULAR = {"are": "is", "were": "was", "have": "has"}
@@ -111,7 +112,15 @@ class _Edit:
             text = text[:1].upper() + text[1:]
         words, old = (re.findall(r"\w+", each.lower()) for each in (text, before))
         is_spoilt = len(words) < 2 or (is_broken(words) and not is_broken(old))
-        return "" if is_spoilt else bullet[0] + text
+        return "" if is_spoilt or self._is_lopsided() else bullet[0] + text
+
+    def _is_lopsided(self) -> bool:
+        """As "Is the dog?", or "and others" without its "some"."""
+        first = next((k for k in sorted(self.gone) if self.doc[k].lower_ in ("some", "one")), None)
+        rest = () if first is None else self.doc[first : self.sentence.end]
+        return self.sentence.text.rstrip().endswith("?") or any(
+            t.lower_ in ("others", "another") and t.i not in self.gone for t in rest
+        )
 
     def _joined(self) -> str:
         words = {place: word for place, word in self.words.items() if place not in self.gone}
@@ -169,7 +178,9 @@ class _Edit:
             return False
         # In "some on a chair and others on the floor", the list is one of places.
         is_nouns = all(t.pos_ in ("NOUN", "PROPN") and t.lemma_ != "other" for t in heads)
-        needs_two = first.head.lower_ == "between" or any(t.dep_ == "preconj" for t in first.lefts)
+        link = first.head
+        needs_two = link.lower_ == "between" or (link.lower_ == "of" and link.head.lemma_ in _MIXES)
+        needs_two |= any(t.dep_ == "preconj" for t in first.lefts)
         if needs_two or not is_nouns or (items := _items(heads)) is None:
             return False
         ours = items[heads.index(token)]

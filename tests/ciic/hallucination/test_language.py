@@ -84,6 +84,8 @@ def test_users_add_nouns_and_ignore_some(read):
         ),
         ("Objects:\n- A dog\n- A cat\n- A sofa", "cat", "Objects:\n- A dog\n- A sofa"),
         ("A cat sleeps.", "cat", ""),
+        ("Is the dog sitting on a chair?", "chair", ""),
+        ("The view is a mix of trees and sky.", "trees", ""),
         ("A little girl is holding a kite.", "girl", "A person is holding a kite."),
         ("A man and a child are on the beach.", "child", "A man is on the beach."),
     ],
