@@ -31,7 +31,7 @@ def also_guarded(
 ) -> contextlib.AbstractContextManager[None]:
     """For a function that guards its outputs by itself, when no command does."""
     before, is_allowed = _GUARDED.get()
-    return guarded([*before, *map(Path, filter(None, paths))], overwrite=overwrite or is_allowed)
+    return guarded([*before, *(Path(p) for p in paths if p)], overwrite=overwrite or is_allowed)
 
 
 def require_own(path: Path) -> None:

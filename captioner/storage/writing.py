@@ -65,7 +65,7 @@ def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
 def refuse_outputs(outs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
     """As `refuse_overwrite`, for several that must also differ."""
     given, taken = list(inputs), set[Path]()
-    for out in map(Path, filter(None, outs)):
+    for out in (Path(each) for each in outs if each):
         refuse_overwrite(out, given)
         if out.resolve() in taken:
             raise InputError(f"{out}: is given for two outputs. Give each its own name.")

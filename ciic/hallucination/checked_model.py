@@ -38,7 +38,7 @@ class ForeignDescriber(RowMaker):
             raise InputError(f"{captioner.files.name}: takes no prompt. Leave it out.")
 
     def with_options(self, **options: Any) -> "ForeignDescriber":
-        own = {"prompt": self.prompt, "max_tokens": self.max_tokens, "check": self.check}
+        own: Row = {"prompt": self.prompt, "max_tokens": self.max_tokens, "check": self.check}
         return ForeignDescriber(self.captioner, **own | options)
 
     def shrink(self, photo: Pixels) -> Image.Image:

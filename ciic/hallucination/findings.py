@@ -43,7 +43,7 @@ class Findings:
             without_objects=int(not objects),
             doubtful=int(bool(found)),
         )
-        self.doubted.update(each.get("kind", each["name"]) for each in found)
+        self.doubted.update(str(each.get("kind", each["name"])) for each in found)
         self.unchecked.update(record["unchecked"])
         self._chances.append(
             [(o["probability"], len(o["spans"])) for o in objects if o["class"] and o["box"]]

@@ -77,9 +77,10 @@ def _table(text: str, separator: str, quoting: Any, encoding: str) -> Iterator[D
             taken.append(line)
             yield line
 
-    rows = []
+    rows, is_spaced = [], bool(re.match(rf"[^{separator}\n]*[{separator}] ", text))
+    options = {"quoting": quoting, "strict": True, "skipinitialspace": is_spaced}
     try:
-        for cells in csv.reader(lines(), delimiter=separator, quoting=quoting, strict=True):
+        for cells in csv.reader(lines(), delimiter=separator, **options):
             # In "a.jpg,A dog, wet" the space shows that the second comma is the caption's own.
             while len(cells) > 2 and cells[-1][:1] == " " and not cells[1].startswith(" "):
                 cells[-2:] = [separator.join(cells[-2:])]

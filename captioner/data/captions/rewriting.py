@@ -40,9 +40,13 @@ class Rewriter:
     def __init__(self, path: Path, keys: Keys, entries: Sequence[tuple[Photo, str]]) -> None:
         self.captions = [caption for _, caption in entries]
         for document in documents_of(path, [photo for photo, _ in entries]):
-            if (cells := self._locate(document, path, keys)) is not None:
-                self.document, self.cells = document, cells
-                return
+            # Marks in all empty cells may be too much for the reader.
+            for wanted in dict.fromkeys(
+                map(frozenset, (self.captions, filter(None, self.captions)))
+            ):
+                if (cells := self._locate(document, path, keys, wanted)) is not None:
+                    self.document, self.cells = document, cells
+                    return
         raise InputError(
             f"{path}: its captions cannot be written back in the same form. Make a plain copy with "
             f"`ciic inspect {path} --out plain.jsonl`, and give that."
@@ -67,10 +71,12 @@ class Rewriter:
             for cell, text in before:
                 cell.holder[cell.key] = text
 
-    def _locate(self, document: Document, path: Path, keys: Keys) -> list[list[_Cell]] | None:
-        wanted, groups = set(self.captions), dict[tuple[int, str], list[_Cell]]()
+    def _locate(
+        self, document: Document, path: Path, keys: Keys, wanted: Collection[str]
+    ) -> list[list[_Cell]] | None:
+        groups = dict[tuple[int, str], list[_Cell]]()
         for cell in _cells(document.tree):
-            if (caption := _caption_in(cell)) and caption in wanted:
+            if (caption := _caption_in(cell)) in wanted:
                 # Equal cells of one record stay equal, as the reader demands of some.
                 groups.setdefault((id(cell.holder), caption), []).append(cell)
         marked = list(groups.values())
@@ -79,11 +85,11 @@ class Rewriter:
             return None
         found: list[list[_Cell]] = []
         for mark, caption in zip(said, self.captions, strict=True):
-            if caption and not mark.startswith(_MARK):
+            if (caption or mark) and not mark.startswith(_MARK):
                 return None
-            # An empty caption has no mark, and is neither changed nor left out.
-            cells = marked[int(mark.removeprefix(_MARK))] if caption else []
-            found.append(cells + _twins(cells[0], caption) if cells else [])
+            # An empty caption without a mark is neither changed nor left out.
+            cells = marked[int(mark.removeprefix(_MARK))] if mark else []
+            found.append(cells + _twins(cells[0], caption) if caption else cells)
         return found
 
     def _marks_read(

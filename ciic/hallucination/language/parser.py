@@ -6,7 +6,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
@@ -17,7 +17,9 @@ from ...downloads.transfer import DownloadError, fetch
 logger = logging.getLogger(__name__)
 
 # spaCy's Doc, Span and Token.
-Doc = Sentence = Token = Any
+Doc: TypeAlias = Any
+Sentence: TypeAlias = Any
+Token: TypeAlias = Any
 
 _NAME, _VERSION = "en_core_web_sm", "3.8.0"
 _PACKAGE = f"spacy-model-{_NAME}-{_VERSION}-pyhd8ed1ab_0.conda"
@@ -29,7 +31,7 @@ def parse(captions: Iterable[str]) -> Iterator[Doc]:
     parser = _parser()
 
     def prepared(caption: str) -> Doc:
-        doc = parser.make_doc(caption)
+        doc = parser.make_doc(caption.replace("\xa0", " "))
         for token in doc[1:]:
             if "\n" in doc[token.i - 1].text:
                 token.is_sent_start = True

@@ -61,4 +61,4 @@ class _Int8Linear(nn.Module):
             result.mul_(steps)
         else:
             torch.addcmul(self.bias.to(self.dtype), result, steps, out=result)
-        return result.unflatten(0, tokens.shape[:-1])
+        return result.reshape(*tokens.shape[:-1], -1)

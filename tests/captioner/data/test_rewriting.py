@@ -44,6 +44,12 @@ def test_text_files_change_in_that_caption_alone(tmp_path, name):
         assert out.read_bytes().decode() == TEXTS[name](kept)
 
 
+def test_an_empty_caption_can_be_left_out_of_a_table_typed_with_spaces(tmp_path):
+    (path := tmp_path / "r.csv").write_text(f'image, caption, n\na.jpg, , 1\nb.jpg, "{OLD}", 2\n')
+    rewriter(path).write(out := tmp_path / "out.csv", {1: NEW}, {0})
+    assert [(photo.id, caption) for photo, caption in read_entries(out)] == [("b.jpg", NEW)]
+
+
 def test_workbooks_parquet_and_folders(tmp_path):
     book = openpyxl.Workbook()
     for row in (["image", "caption", "n"], ["a.jpg", OLD, 1], ["b.jpg", OLD, "=1+1"]):
