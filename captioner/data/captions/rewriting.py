@@ -57,8 +57,11 @@ class Rewriter:
         before = [(cell, cell.text) for row in captions for cell in self.cells[row]]
         try:
             for row, new in captions.items():
+                old = self.captions[row]
+                if not old and len(self.cells[row]) != 1:
+                    raise InputError(f"Result {row + 1} is empty. Write its caption in the file.")
                 for cell in self.cells[row]:
-                    cell.holder[cell.key] = _reworded(cell.text, self.captions[row], new)
+                    cell.holder[cell.key] = _reworded(cell.text, old, new) if old else new
             rows = {(id(c.holder), c.key): k for k, cells in enumerate(self.cells) for c in cells}
             tree = self.document.tree
             if left_out:
