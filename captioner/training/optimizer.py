@@ -7,6 +7,7 @@ from torch import nn
 
 from ..config import StageConfig
 from ..modeling.model import CIIC
+from .muon import Muon
 
 
 def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.Optimizer]:
@@ -19,9 +20,7 @@ def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.O
         matrices = [layer.weight for layer in layers if layer is not model.decoder.output]
         taken = set(map(id, matrices))
         parameters = [each for each in parameters if id(each) not in taken]
-        optimizers["muon"] = torch.optim.Muon(
-            matrices, weight_decay=stage.weight_decay, adjust_lr_fn="match_rms_adamw"
-        )
+        optimizers["muon"] = Muon(matrices, stage.weight_decay)
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": stage.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
