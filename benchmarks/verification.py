@@ -42,8 +42,8 @@ from ciic.hallucination.signs import claim_signs, object_signs
 from ciic.views.extraction import batched
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
-# Pairs are half false. Of a model's claims, about this part is.
-FALSE_PART = 0.12
+# Pairs are half false. Of the claims in a model's short captions, about this part is taken to be.
+FALSE_OBJECTS, FALSE_ATTRIBUTES = 0.1, 0.15
 NUMBERS = "two three four five six seven eight nine ten 2 3 4 5 6 7 8 9 10"
 FINDER = finder_for(frozenset(coco_classes()))
 
@@ -141,11 +141,13 @@ def claims_of(evidence: Evidence) -> dict[tuple[str, str, object], calibration.S
     return found | {(c.kind, c.name, c.value): claim_signs(c, *evidence) for c in claims}
 
 
-def regression(rows: Sequence[Example], names: Sequence[str]) -> dict[str, float]:
+def regression(
+    rows: Sequence[Example], names: Sequence[str], part: float = FALSE_OBJECTS
+) -> dict[str, float]:
     truth, is_paired = np.array([(r.is_true, r.source == "pairs") for r in rows]).T
     weights = np.ones(len(rows))
     if (false := is_paired & ~truth).any():
-        weights[false] = FALSE_PART / (1 - FALSE_PART) * (is_paired & truth).sum() / false.sum()
+        weights[false] = part / (1 - part) * (is_paired & truth).sum() / false.sum()
     x = [[row.signs[name] for name in names] for row in rows]
     fitted = LogisticRegression(max_iter=1000).fit(x, truth, weights)
     values = np.round([*fitted.coef_[0], fitted.intercept_[0]], 3).tolist()
@@ -154,9 +156,11 @@ def regression(rows: Sequence[Example], names: Sequence[str]) -> dict[str, float
 
 def fit(data: Data, checker: Checker) -> None:
     found = examples(data, checker)
+    parts = {"class": FALSE_OBJECTS, "person": FALSE_OBJECTS}
+    parts |= {"colour": FALSE_ATTRIBUTES, "count": FALSE_ATTRIBUTES}
     fitted: dict[str, Any] = {
-        kind: regression(found[kind], list(found[kind][0].signs))
-        for kind in ("class", "colour", "count", "person")
+        kind: regression(found[kind], list(found[kind][0].signs), part)
+        for kind, part in parts.items()
     }
     fitted["detector"] = regression(found["class"], ["logit", "margin", "person"])
     # Pairs are short, and paragraphs have no labels for other things. So those take the classes'
@@ -242,8 +246,12 @@ def cut(text: str, part: float) -> str:
 
 
 def measure_pairs(data: Data, checker: Checker) -> None:
-    records = tqdm(checker(data.paired), total=len(data.paired), unit="caption")
-    true, false = np.array([record["probability"] for record in records]).reshape(-1, 2).T
+    records = list(tqdm(checker(data.paired), total=len(data.paired), unit="caption"))
+    whole = [record["probability"] for record in records]
+    own = [
+        min((c["probability"] for c in record["claims"] if c["kind"] != "person"), default=1)
+        for record in records
+    ]
 
     def attributes(caption: str) -> list[tuple[str, str]]:
         words = re.findall(r"\w+", caption.lower())
@@ -264,7 +272,10 @@ def measure_pairs(data: Data, checker: Checker) -> None:
         ),
     }
     rows: list[list[Cell]] = []
-    for name, ours in groups.items():
+    judged = [(name, ours, whole) for name, ours in groups.items()]
+    judged.append(("the same, by those claims alone", groups["colours and counts"], own))
+    for name, ours, chances in judged:
+        true, false = np.reshape(chances, (-1, 2)).T
         limit = np.quantile(true[ours], 0.1, method="lower")
         flagged = [100 * float((each[ours] < limit).mean()) for each in (true, false)]
         rows.append([name, int(ours.sum()), *flagged])

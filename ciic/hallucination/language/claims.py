@@ -129,6 +129,10 @@ class Reader:
         # Of a person, "white" or "black" is no colour that a photo shows.
         if name == "person" or name in _FRAMING or name in WORDS or name in self.ignored:
             return None
+        # In "a girl in pink balances", the parser takes the verb for a noun.
+        is_worn = token.doc[token.i - 1].lower_ in ("in", "wearing")
+        if is_worn and noun.i not in owners and noun.lower_ not in noun_forms():
+            return None
         return _claim("colour", WORDS[token.lower_], name, token, noun)
 
 
