@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> None:
     scorer = Scorer(whole, None, ["cider"])
     for count in args.photos:
         runs = {}
-        for start in ("starter", "nothing")[: 1 + (args.split == "test")]:
+        for start in args.starts:
             name = "+".join([f"{args.split}-{count}-from-{start}", *args.settings])
             run = runs[start] = args.out / name
             if not (run / "metrics.json").exists():
@@ -58,5 +58,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--photos", type=int, nargs="+", default=[50, 200, 1000])
     parser.add_argument("--split", choices=("val", "test"), default="test", help="val for tuning")
+    parser.add_argument("--starts", nargs="+", default=["starter", "nothing"])
     parser.add_argument("--settings", nargs="*", default=[], metavar="key=value")
     main(parser.parse_args())

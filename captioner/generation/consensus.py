@@ -26,6 +26,8 @@ _NEIGHBOURS, _THEIR_CAPTIONS, _RIDGE = 20, 100, 1.0
 _NEIGHBOURS_SHARE = 0.8
 # What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
 _DOUBT = 0.1
+# With a forecast: that cost, and the worth of a named object and of the log-probability.
+_LEARNED_DOUBT, _SHOWN, _LIKELY = 0.3, 0.2, 0.04
 # And each pair of words that people hardly wrote, as in "a photo of a eating a tree".
 _RARE_PAIR = 0.1
 # More than any CIDEr, so that a caption which repeats itself or is broken is a last resort.
@@ -72,22 +74,27 @@ class Consensus:
         neighbours: References | None,
         doubt: Callable[[list[int]], float] | None = None,
         grams: Array | None = None,
+        shown: Callable[[list[int]], float] | None = None,
     ) -> list[tuple[Hypothesis, float]]:
         """One image's candidates, best first, each with its agreement.
 
         `doubt` gives the evidence check's penalty for a caption. `grams` is the image's forecast,
-        which takes the place of references.
+        which takes the place of references. `shown` then counts a caption's true objects.
         """
         if all(map(self._is_faulty, candidates)):
             # On a photo unlike any in training, a whole beam can get stuck on one word.
             candidates = list({tuple(each.ids): each for each in (*samples, *candidates)}.values())
         said, forecast = list(map(_words, candidates)), self.precedents.forecast
         if forecast and grams is not None:
-            scores = forecast.cider(grams, said, self.frequencies)
+            worth = [
+                _LIKELY * each.score(0) + (_SHOWN * shown(each.ids) if shown else 0)
+                for each in candidates
+            ]
+            scores, cost = forecast.cider(grams, said, self.frequencies) + worth, _LEARNED_DOUBT
         else:
-            scores = self._agreement(said, samples, neighbours)
+            scores, cost = self._agreement(said, samples, neighbours), _DOUBT
         penalties = [
-            _FAULT * self._is_faulty(each) + (_DOUBT * doubt(each.ids) if doubt else 0)
+            _FAULT * self._is_faulty(each) + (cost * doubt(each.ids) if doubt else 0)
             for each in candidates
         ]
         values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)

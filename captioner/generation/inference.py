@@ -156,7 +156,7 @@ class Search:
         beams: Sequence[Sequence[Hypothesis]],
         rules: dict[str, Any],
     ) -> Iterator[list[tuple[Hypothesis, float]]]:
-        samples = neighbours = grams = None
+        samples = neighbours = grams = shown = None
         primary, forecast = members[0][1].primary, judge.precedents.forecast
         if self.stand_ins in ("samples", "both"):
             limit = self.own.max_words
@@ -168,6 +168,8 @@ class Search:
             neighbours = judge.neighbours(primary)
         if self.stand_ins == "learned" and forecast:
             grams = forecast(judge.precedents.summaries(primary))
+            if self.check and self.classifiers[0]:
+                shown = self.classifiers[0].counters(members[0][1])
         doubts = rules["doubts"]
         for row, beam in enumerate(beams):
             yield judge.rank(
@@ -176,6 +178,7 @@ class Search:
                 neighbours[row] if neighbours else None,
                 functools.partial(doubts.total, row) if doubts else None,
                 None if grams is None else grams[row],
+                shown[row] if shown else None,
             )
 
 

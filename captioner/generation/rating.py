@@ -24,8 +24,7 @@ def confidences(
     chances = fitted.is_good(signs) if fitted else signs[:, 0].exp()
     if checkpoint.names:
         namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)
-        familiar = namer.familiar(images, captions)
-        for row, plain in enumerate(namer.plain(images)):
+        for row, (plain, familiar) in enumerate(namer.judged(images, captions)):
             is_plain = plain and plain.caption == captions[row]
-            chances[row] = plain.chance if plain and is_plain else chances[row] * familiar[row]
+            chances[row] = plain.chance if plain and is_plain else chances[row] * familiar
     return (chances * fitted.is_photo(images.primary) if fitted else chances).tolist()

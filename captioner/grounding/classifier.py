@@ -1,7 +1,9 @@
 """A grounded model's object classifier, and the penalty in search for objects that it doubts."""
 
+import functools
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -66,6 +68,17 @@ class ObjectClassifier(nn.Module):
         before, word, named = self.phrases.T
         alone = costs[:, self.words]
         return Doubts(alone, costs[:, named] - alone[:, word], before, word)
+
+    def counters(self, images: ImageBatch) -> list[Callable[[Sequence[int]], float]]:
+        """For each image: how many of the classes that a caption names it is expected to show."""
+        words, phrases = self.words.tolist(), {(a, b): k for a, b, k in self.phrases.tolist()}
+
+        def count(chances: list[float], ids: Sequence[int]) -> float:
+            pairs = itertools.pairwise([-1, *ids])
+            return sum(chances[k] for k in {phrases.get(pair, words[pair[1]]) for pair in pairs})
+
+        rows = F.pad(self(images).float().sigmoid(), (0, 1)).tolist()
+        return [functools.partial(count, chances) for chances in rows]
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,9 @@ _FORM, _STYLE = -0.012, 0.022
 _ADDS, _LEADS = 0.014, 0.015
 # The object classifier must give this much to any object that a place names.
 _PRESENT = 0.8
-# The log-odds that the captioner knows a photo, from `_familiar`'s two signs and a bias.
-_FAMILIAR = (1.5, 0.25, 0.0)
-# A plain caption's chance of being right, likewise.
-_RIGHT = (1.0, 0.0, 0.0)
+# The log-odds that the captioner knows a photo, from `_familiar`'s two signs, the plain caption's
+# chance and a bias. One in twenty of COCO's own val photos falls below a half.
+_FAMILIAR = (1.31, 0.09, -2.58, 0.16)
 # Looks do not tell a person's gender or trade.
 _PERSON = "person"
 _COLOURED = re.compile(r"\b(black|blue|brown|gold\w*|gr[ae]y|green|orange|red|white|yellow)")
@@ -61,14 +60,19 @@ class Namer:
         """For each of the captioner's captions, the plain one if that is the safer."""
         return [
             plain.caption if plain and (familiar < 0.5 or not plain.is_photo) else None
-            for plain, familiar in zip(
-                self.plain(images), self.familiar(images, captions), strict=True
-            )
+            for plain, familiar in self.judged(images, captions)
         ]
 
-    def familiar(self, images: ImageBatch, captions: Sequence[str]) -> list[float]:
-        """The chance that each photo is of a kind that the captioner has learned."""
-        return [_logistic(_FAMILIAR, signs) for signs in self._familiar(images, captions)]
+    def judged(
+        self, images: ImageBatch, captions: Sequence[str]
+    ) -> list[tuple[Plain | None, float]]:
+        """Each photo's plain caption, and the chance that the captioner has learned its kind."""
+        return [
+            (plain, _logistic(_FAMILIAR, (*signs, plain.chance if plain else 0)))
+            for plain, signs in zip(
+                self.plain(images), self._familiar(images, captions), strict=True
+            )
+        ]
 
     def _familiar(self, images: ImageBatch, captions: Sequence[str]) -> list[tuple[float, float]]:
         """How many training photos showed the same, and whether the caption names it."""
@@ -123,9 +127,7 @@ class Namer:
                 vague = "a person" if self.classifier and shows(_PERSON) else "an object"
                 choices = [f"{opening} {vague}"]
             if said := next(filter(None, map(self._allowed, choices)), ""):
-                total = min(float(totals[noun]), 0.999)
-                signs = math.log(total / (1 - total)), best
-                return Plain(said, _logistic(_RIGHT, signs), not is_drawn)
+                return Plain(said, min(float(totals[noun]), 0.99), not is_drawn)
         return None
 
     def _subject(self, totals: Tensor) -> int:

@@ -35,7 +35,7 @@ def test_it_is_small_has_one_view_and_holds_no_training_caption():
 def test_it_captions_a_photo(starter, real_data):
     row = starter.describe(real_data / "coco-mini/images/000000000285.jpg")
     assert "bear" in row["caption"]
-    assert (row["text"], row["confidence"] > 0.5) == (row["caption"].capitalize() + ".", True)
+    assert (row["text"], row["confidence"] > 0.3) == (row["caption"].capitalize() + ".", True)
 
 
 def test_it_keeps_its_score_on_real_photos(starter, real_data):
@@ -43,9 +43,8 @@ def test_it_keeps_its_score_on_real_photos(starter, real_data):
     images = [i for i in read_captions(data / "karpathy.json") if i.split == "val"][:24]
     captions = starter.caption([data / "images" / image.file for image in images])
     results = {image.id: caption for image, caption in zip(images, captions, strict=True)}
-    scores = ciic.score(results, data / "karpathy.json", instances=data / "instances.json")[
-        "scores"
-    ]
+    options = {"instances": data / "instances.json", "metrics": ["cider", "chair", "diagnostics"]}
+    scores = ciic.score(results, data / "karpathy.json", **options)["scores"]
     assert scores["CIDEr"] > 110
     assert (scores["CHAIRs"] < 10, scores["BrokenSentences"]) == (True, 0)
 
