@@ -28,9 +28,8 @@ def main(args: argparse.Namespace) -> None:
     results = {str(i["cocoid"]): row["caption"] for i, row in zip(images, rows, strict=True)}
     write_results(args.out / "coco.json", results)
     options = {"instances": args.coco / "instances.json", "chair_rules": "original"}
-    options["metrics"] = ["bleu", "rouge", "cider", "chair", "diagnostics"]
     scored = ciic.score(results, references, chair_synonyms=args.chair_synonyms, **options)
-    print(json.dumps({key: scored[key] for key in ("scores", "intervals")}))
+    print(json.dumps({key: scored[key] for key in ("scores", "diagnostics", "intervals")}))
 
     subjects = json.loads((args.subjects / "subjects.json").read_text())
     subjects = [each for each in subjects if each["split"] == args.split]

@@ -43,10 +43,9 @@ def test_it_keeps_its_score_on_real_photos(starter, real_data):
     images = [i for i in read_captions(data / "karpathy.json") if i.split == "val"][:24]
     captions = starter.caption([data / "images" / image.file for image in images])
     results = {image.id: caption for image, caption in zip(images, captions, strict=True)}
-    options = {"instances": data / "instances.json", "metrics": ["cider", "chair", "diagnostics"]}
-    scores = ciic.score(results, data / "karpathy.json", **options)["scores"]
-    assert scores["CIDEr"] > 110
-    assert (scores["CHAIRs"] < 10, scores["BrokenSentences"]) == (True, 0)
+    found = ciic.score(results, data / "karpathy.json", instances=data / "instances.json")
+    assert found["scores"]["CIDEr"] > 110
+    assert (found["scores"]["CHAIRs"] < 10, found["diagnostics"]["BrokenSentences"]) == (True, 0)
 
 
 def test_an_unfamiliar_subject_is_named_plainly(starter, real_data):
