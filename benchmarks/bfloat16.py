@@ -49,6 +49,7 @@ def main() -> None:
     chair = read_chair(args.instances, splits["val"], "corrected")
     settings = [f"data.captions={args.captions}", f"data.instances={args.instances}", "device=cpu"]
     settings += [f"data.primary={args.run}/features/primary.h5", "data.iod=null", "model.uft=false"]
+    settings += ["decode.consensus=samples"]
     runs: dict[str, list[Any]] = {"float32": [], "bfloat16": []}
     for seed in args.seeds:
         for precision, tallies in runs.items():
@@ -56,7 +57,7 @@ def main() -> None:
             own = [f"precision={precision}", f"seed={seed}", f"out={out}"]
             emulate = precision == "bfloat16" and not has_bfloat16(torch.device("cpu"))
             with Emulated() if emulate else contextlib.nullcontext():
-                train(load_config("starter", [*settings, *own]), "xe", splits)
+                train(load_config("siglip", [*settings, *own]), "xe", splits)
             results = caption_images([load_store_captioner(out)], splits["val"], Decoding())
             tallies.append(evaluate(results, references, ["cider", "chair"], chair=chair).tallies)
     print(json.dumps(summarise({name: measure(each) for name, each in runs.items()}), indent=1))

@@ -184,13 +184,14 @@ class _Edit:
         if needs_two or not is_nouns or (items := _items(heads)) is None:
             return False
         ours = items[heads.index(token)]
-        if token == first and (opener := self.doc[ours[0]]).dep_ in ("det", "poss"):
+        openers = [each for each in first.lefts if each.dep_ in ("det", "poss")]
+        if token == first and openers:
             # In "a fork and knife", the knife needs the article.
             following = heads[1]
             if following.tag_ == "NN" and not any(
                 t.dep_ in ("det", "poss") for t in following.lefts
             ):
-                self.words[items[1][0]] = _with_opener(opener.text, self.words[items[1][0]])
+                self.words[items[1][0]] = _with_opener(openers[0].text, self.words[items[1][0]])
         self.lists.setdefault(first.i, items)
         self.gone.update(ours)
         # The parser may give the "walking by" of "boats and people walking by" to the boats.
@@ -235,7 +236,9 @@ class _Edit:
         if verb.pos_ not in ("VERB", "AUX"):
             return False
         if role in _CLAUSES:
-            return self._cut(verb)
+            # "Both" cannot stay without its "holding a knife".
+            is_absolute = above.dep_ in ("appos", "dep", "npadvmod") and verb.tag_ in ("VBG", "VBN")
+            return self._cut(above if is_absolute else verb)
         if role == "pcomp":
             return self._phrase(above)
         if role == "xcomp":
@@ -347,6 +350,11 @@ def _items(heads: Sequence[Token]) -> list[list[int]] | None:
         while doc[end - 1].is_punct or doc[end - 1].is_space or doc[end - 1].dep_ == "cc":
             end -= 1
         places = list(range(head.left_edge.i, end))
+        # In "likely a crane or excavator", the doubt is about both.
+        while (
+            not items and places and doc[places[0]].dep_ == "advmod" and doc[places[0]].head == head
+        ):
+            places.pop(0)
         if head.i not in places or re.search(r"\bas well\b|[()]", doc[places[0] : end + 1].text):
             return None
         items.append(places)

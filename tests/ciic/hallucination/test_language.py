@@ -84,6 +84,16 @@ def test_users_add_nouns_and_ignore_some(read):
         ),
         ("Objects:\n- A dog\n- A cat\n- A sofa", "cat", "Objects:\n- A dog\n- A sofa"),
         ("A cat sleeps.", "cat", ""),
+        (
+            "She sits in a large construction vehicle, likely a crane or excavator.",
+            "crane",
+            "She sits in a large construction vehicle, likely an excavator.",
+        ),
+        (
+            "The scene shows two women standing together, both holding a knife.",
+            "knife",
+            "The scene shows two women standing together.",
+        ),
         ("Is the dog sitting on a chair?", "chair", ""),
         ("The view is a mix of trees and sky.", "trees", ""),
         ("A little girl is holding a kite.", "girl", "A person is holding a kite."),
