@@ -1,5 +1,6 @@
 """Taking claims out of a caption: the least that leaves a whole sentence, and nothing added."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -115,7 +116,13 @@ class _Edit:
         return "" if is_spoilt or self._is_lopsided() else bullet[0] + text
 
     def _is_lopsided(self) -> bool:
-        """As "Is the dog?", or "and others" without its "some"."""
+        """As "Is the dog?", "and others" without its "some", or "some" without its books."""
+        kept = [t for t in self.sentence if t.i not in self.gone and not t.is_punct]
+        for before, token in itertools.pairwise(kept):
+            between = self.doc[before.i + 1 : token.i]
+            is_parted = between.text.endswith(",") and any(t.tag_ == "NNS" for t in between)
+            if is_parted and token.lower_ in ("some", "each"):
+                return True
         first = next((k for k in sorted(self.gone) if self.doc[k].lower_ in ("some", "one")), None)
         rest = () if first is None else self.doc[first : self.sentence.end]
         return self.sentence.text.rstrip().endswith("?") or any(
@@ -189,7 +196,7 @@ class _Edit:
             # In "a fork and knife", the knife needs the article.
             following = heads[1]
             if following.tag_ == "NN" and not any(
-                t.dep_ in ("det", "poss") for t in following.lefts
+                t.dep_ in ("det", "poss") or t.lower_ == "other" for t in following.lefts
             ):
                 self.words[items[1][0]] = _with_opener(openers[0].text, self.words[items[1][0]])
         self.lists.setdefault(first.i, items)

@@ -85,6 +85,17 @@ def test_users_add_nouns_and_ignore_some(read):
         ("Objects:\n- A dog\n- A cat\n- A sofa", "cat", "Objects:\n- A dog\n- A sofa"),
         ("A cat sleeps.", "cat", ""),
         (
+            "It is a room with a bed and other furniture.",
+            "bed",
+            "It is a room with other furniture.",
+        ),
+        (
+            "The scene takes place in a room with a few books scattered around, some near the cat "
+            "and others on a surface in the background.",
+            "books",
+            "",
+        ),
+        (
             "She sits in a large construction vehicle, likely a crane or excavator.",
             "crane",
             "She sits in a large construction vehicle, likely an excavator.",

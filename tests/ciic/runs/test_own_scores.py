@@ -201,7 +201,7 @@ def test_the_starter_knows_its_photos_in_any_copy_of_coco(real_data):
     splits = make_splits(renamed, "c", {}, seen)
     trained = set((ROOT / "configs/starter/train.txt").read_text().split())
     held = {image.id for name in ("val", "test") for image in splits[name]}
-    assert len(held) == 500
+    assert len(held) == 2 * (len(images) // 10)
     assert len(trained & {image.id for image in splits["train"]}) > 1000
     assert not trained & held
     karpathy_test = json.loads((real_data / "karpathy-test/results_magic.json").read_text())
