@@ -42,7 +42,7 @@ def main(args: argparse.Namespace) -> None:
             if not (run / "metrics.json").exists():
                 shutil.copytree(shared, run, dirs_exist_ok=True)
                 origin = {"from_model": start} if start == "starter" else {"preset": "siglip"}
-                ciic.fit(captions(count), photos, out=run, overrides=args.settings, **origin)  # type: ignore[arg-type]
+                ciic.fit(captions(count), photos, out=run, overrides=args.settings, **origin)
         tuned = json.loads((runs["starter"] / "metrics.json").read_text())
         found = {"tuned": tuned["scores"]["CIDEr"], "over the starter": tuned["change"]["CIDEr"]}
         if "nothing" in runs:

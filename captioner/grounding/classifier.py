@@ -75,7 +75,8 @@ class ObjectClassifier(nn.Module):
 
         def count(chances: list[float], ids: Sequence[int]) -> float:
             pairs = itertools.pairwise([-1, *ids])
-            return sum(chances[k] for k in {phrases.get(pair, words[pair[1]]) for pair in pairs})
+            named: set[int] = {phrases.get(pair, words[pair[1]]) for pair in pairs}
+            return sum(chances[k] for k in named)
 
         rows = F.pad(self(images).float().sigmoid(), (0, 1)).tolist()
         return [functools.partial(count, chances) for chances in rows]

@@ -33,7 +33,7 @@ class Muon(torch.optim.Optimizer):
 def _orthogonal(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
-    x = matrix / matrix.norm().clamp_min(1e-7)
+    x: Tensor = matrix / matrix.norm().clamp_min(1e-7)
     x = x.bfloat16() if has_bfloat16(x.device) else x
     for _ in range(_ROUNDS):
         gram = x @ x.T
