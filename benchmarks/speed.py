@@ -18,7 +18,7 @@ import peers
 import torch
 from workload import Work, Workload
 
-from captioner.runtime.devices import choose_device
+from captioner.runtime.devices import choose_device, using_tf32
 from captioner.runtime.memory import keep_freed_memory
 
 
@@ -93,7 +93,9 @@ def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[s
             median_seconds(w, device, args.repeats) for w in peers.matrix_products(device)
         )
         return {"ceiling_gflops": round(2 * peers.CEILING_SIDE**3 / seconds / 1e9)}
-    seconds = median_seconds(TASKS[name].prepare(device, args.settings), device, args.repeats)
+    # For the peers too.
+    with using_tf32("tf32=true" in args.settings):
+        seconds = median_seconds(TASKS[name].prepare(device, args.settings), device, args.repeats)
     figures = {f"{name}_s": float(f"{seconds:.3g}")}
     if name.endswith("_step"):
         # macOS counts bytes, and Linux kibibytes.

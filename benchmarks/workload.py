@@ -108,6 +108,7 @@ class Workload:
     def search(self, *, int8: bool = False, real_lengths: bool = False) -> Work:
         place_model(self.model, self.device, int8=int8)
         set_search_precision(self.model, self.config.precision)
+        self.model.compiles_search = self.config.compile and not int8
         if real_lengths:
             self._end_captions()
         return lambda: beam_search(self.model, self.images.to(self.device), 3, STEPS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,10 @@ from .data.precedents import Precedents
 from .data.spelling import Spelling
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
-from .errors import InputError
+from .errors import InputError, listing
 from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
-from .modeling.model import CIIC, Tables
+from .modeling.model import CIIC, Tables, build_model
 from .naming.names import Names
 from .storage.digests import file_digest
 from .storage.stage_records import StageRecord
@@ -105,14 +106,19 @@ class Checkpoint:
         widths = {name: view.width for name, view in views.items()}
         # Building draws initial weights, and loading should leave the caller's random state.
         with torch.random.fork_rng(devices=[]):
-            model = CIIC(config, len(vocabulary), widths, Tables.from_weights(saved["weights"]))
-        model.load_state_dict(
-            {
-                name: each
-                for name, each in saved["weights"].items()
-                if not name.startswith(CLASSIFIER)
-            }
-        )
+            try:
+                tables = Tables.from_weights(saved["weights"])
+                model = build_model(config, len(vocabulary), widths, tables)
+            except InputError as error:
+                raise InputError(f"{path}: its model cannot be built. {error}") from error
+        weights = {k: v for k, v in saved["weights"].items() if not k.startswith(CLASSIFIER)}
+        shapes = [{k: v.shape for k, v in each.items()} for each in (weights, model.state_dict())]
+        if odd := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
+            raise InputError(
+                f"{path}: its weights do not fit its model, at {listing(odd, 2)}. It is damaged, "
+                "or a plug-in has changed since it was trained."
+            )
+        model.load_state_dict(weights)
         rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
         rest["precedents"] = Precedents.from_tensors(saved.get("precedents"))
         rest["spelling"] = Spelling(**saved.get("spelling", {}))
@@ -141,7 +147,7 @@ def scst_is_stale(folder: Path) -> bool:
 
 
 def best_checkpoint(folder: Path) -> Path:
-    """The best.pt, of XE or of SCST, with the highest CIDEr on val."""
+    """The best.pt, of XE or of SCST, with the highest score on val."""
     paths = [path for stage in STAGES if (path := folder / stage / "best.pt").is_file()]
     if scst_is_stale(folder):
         logger.warning("%s: SCST began from an earlier XE model, so it is not used.", folder)
@@ -150,6 +156,7 @@ def best_checkpoint(folder: Path) -> Path:
         raise InputError(f"{folder}: no trained captioner there (xe/best.pt). Train one first.")
     if len(paths) == 1:
         return paths[0]
-    return max(
-        reversed(paths), key=lambda path: read_tensors(path, FORMAT, VERSION)["val_scores"]["CIDEr"]
-    )
+    xe, scst = (read_tensors(path, FORMAT, VERSION) for path in paths)
+    score = scst["config"].get("select", "CIDEr")
+    is_better = scst["val_scores"][score] >= xe["val_scores"].get(score, -math.inf)
+    return paths[is_better]

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import InputError
+from .registry import settings_of
 from .storage import limits
 from .storage.reading import read_yaml
 
@@ -34,6 +35,8 @@ ONLY_GROUNDED |= {"scst.absent_penalty", "scst.present_bonus"}
 class DataConfig:
     # A caption file, in any format of docs/data.md.
     captions: str = "datasets/coco/dataset_coco.json"
+    # The folder of the photos, to show a few in TensorBoard; null is the caption file's.
+    images: str | None = None
     # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
     primary: str = "output/features/primary.h5"
     iod: str | None = "output/features/iod.h5"
@@ -52,6 +55,8 @@ class DataConfig:
     max_words: Words = 16
     # Loader processes; null means 4 with a GPU and none without.
     workers: Annotated[int, Field(ge=0, le=128)] | None = None
+    # Photos that `ciic fit` extracts at once; null suits the device and the network.
+    extract_batch: Annotated[int, Field(ge=1, le=limits.EXTRACTED)] | None = None
     # Where `grounded` learns an image's objects without boxes: nowhere, or from its captions.
     objects: Literal["boxes", "captions"] = "boxes"
     # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
@@ -60,6 +65,10 @@ class DataConfig:
 
 @dataclass
 class ModelConfig:
+    # The captioner and its layers, by their registered names; see docs/plugins.md.
+    name: str = "ciic"
+    encoder_layer: str = "uft"
+    decoder_layer: str = "itd"
     width: Annotated[int, Field(ge=1, le=4096)] = 512
     heads: Annotated[int, Field(ge=1, le=64)] = 8
     ffn_width: Annotated[int, Field(ge=1, le=16_384)] = 2048
@@ -81,6 +90,9 @@ class ModelConfig:
     whole: bool = False
     # Whether one table serves one-hot words both in and out.
     tie_words: bool = False
+
+    def parts(self) -> tuple[str, ...]:
+        return self.name, self.encoder_layer, self.decoder_layer
 
 
 @dataclass
@@ -121,6 +133,8 @@ class StageConfig:
     clip_norm: Amount | None = None
     # Validate after every so many epochs, and at the end.
     validate_epochs: Count = 1
+    # And also after every so many steps, to watch a long epoch.
+    validate_steps: Count | None = None
     # Save last.pt after every so many steps, and after every validation.
     checkpoint_steps: Count = 2000
     # A checkpoint to start from. SCST otherwise takes the run's best XE checkpoint.
@@ -157,6 +171,8 @@ class SCSTConfig(StageConfig):
     lr: Amount | None = 5e-6
     schedule: Literal["noam", "cosine", "constant"] = "constant"
     warmup_steps: Whole = 0
+    # By its registered name.
+    reward: str = "cider"
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
     candidates: Annotated[int, Field(ge=2, le=100)] = 5
@@ -194,8 +210,14 @@ class Config:
     # Of the training passes; the weights stay in float32. "auto" takes bfloat16 where the device
     # has it, and for search too.
     precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
-    # Whether the training passes go through torch.compile.
+    # Whether training, and search over stored features, have fixed shapes and are compiled.
     compile: bool = False
+    # Whether an NVIDIA GPU may multiply float32 matrices in TF32.
+    tf32: bool = False
+    # Further metrics to report on val, by their registered names, with commas between them.
+    metrics: str | None = None
+    # The score on val that chooses the best checkpoint. Higher is better.
+    select: str = "CIDEr"
     # Our addition to the paper; see docs/method.md. It needs `data.instances` or `data.objects`.
     grounded: bool = False
     data: DataConfig = field(default_factory=DataConfig)
@@ -204,6 +226,11 @@ class Config:
     xe: XEConfig = field(default_factory=XEConfig)
     scst: SCSTConfig = field(default_factory=SCSTConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+    # The settings of plug-ins, as in plugins.NAME.KEY=VALUE.
+    plugins: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def more_metrics(self) -> list[str]:
+        return (self.metrics or "").lower().replace(",", " ").split()
 
     def stages(self) -> tuple[str, ...]:
         return ("xe",) if self.scst.skip else ("xe", "scst")
@@ -260,6 +287,10 @@ def configured(config: Config, name: str | Path | None, overrides: Iterable[str]
     for stage in (config.xe, config.scst):
         if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
+    # With their defaults written out, so that a later change of those changes no stored model.
+    for part in (*model.parts(), config.scst.reward, *config.more_metrics()):
+        if part not in config.plugins and (defaults := settings_of(part, {})):
+            config.plugins[part] = defaults
     return config
 
 
@@ -317,6 +348,18 @@ def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
 
 
 def _assign(config: Any, key: str, value: Any, source: str, limited: bool = True) -> None:
+    if isinstance(value, list):
+        # Not shown: through YAML's aliases, a short file can hold a list of billions.
+        raise InputError(f"{source}: {key} must be one value, not a list.")
+    if isinstance(config, Config) and key.startswith("plugins.") and key.count(".") == 2:
+        _, part, name = key.split(".")
+        given = config.plugins.get(part, {}) | {name: None if value == "null" else value}
+        try:
+            # A stored model must open without the plug-in of its reward.
+            config.plugins[part] = settings_of(part, given) if limited else given
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
+        return
     known = dict(flatten(dataclasses.asdict(config)))
     if key not in known:
         close = difflib.get_close_matches(key, known, n=1)
@@ -326,9 +369,6 @@ def _assign(config: Any, key: str, value: Any, source: str, limited: bool = True
     for section in sections:
         config = getattr(config, section)
     kind = typing.get_type_hints(type(config), include_extras=True)[name]
-    if isinstance(value, list):
-        # Not shown: through YAML's aliases, a short file can hold a list of billions.
-        raise InputError(f"{source}: {key} must be one value, not a list.")
     try:
         setattr(config, name, _convert(value, kind, limited))
     except ValueError as error:

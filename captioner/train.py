@@ -9,7 +9,7 @@ if not __package__:
     # Run as a script: import the package, and keep its modules from shadowing others.
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from captioner.runtime.console import run_command
+from captioner.runtime.console import add_plugins, run_command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,15 +27,17 @@ def run(args: argparse.Namespace) -> None:
     from captioner.training.trainer import train
 
     config = stage_config(args.stage, args.config, args.overrides)
-    best = max(reversed(train(config, args.stage)), key=lambda record: record["scores"]["CIDEr"])
-    path, score = Path(config.out, args.stage, "best.pt"), best["scores"]["CIDEr"]
+    best = max(reversed(train(config, args.stage)), key=lambda each: each["scores"][config.select])
+    path, score = Path(config.out, args.stage, "best.pt"), best["scores"][config.select]
     if os.environ.get("RANK", "0") == "0":
-        print(f"{path}: CIDEr {score:.1f} on val, at step {best['step']}")
-        if args.stage == "scst" and (before := xe_score(config) or 0) > score:
+        print(f"{path}: {config.select} {score:.1f} on val, at step {best['step']}")
+        if args.stage == "scst" and (before := xe_score(config)) is not None and before > score:
             print(f"That is below the XE model's {before:.1f}, so the run keeps using that one.")
 
 
 if __name__ == "__main__":
     command = argparse.ArgumentParser(description=__doc__)
     add_arguments(command)
-    sys.exit(run_command(lambda: run(command.parse_intermixed_args())))
+    add_plugins(command)
+    given = command.parse_intermixed_args()
+    sys.exit(run_command(lambda: run(given), given.plugin))

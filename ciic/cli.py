@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from captioner import train
-from captioner.runtime.console import run_command
+from captioner.runtime.console import add_plugins, run_command
 from captioner.storage.outputs import guarded
 
 from . import __version__
@@ -16,9 +16,11 @@ from .commands import (
     compare,
     correct,
     demo,
+    detect,
     download,
     evaluate,
     export,
+    export_features,
     extract,
     fit,
     gpu_check,
@@ -43,6 +45,7 @@ COMMANDS = {
     "correct": correct,
     "label": label,
     "audit": audit,
+    "detect": detect,
     "report": report,
     "serve": serve,
     "export": export,
@@ -57,6 +60,7 @@ COMMANDS = {
     "train-iod": train_iod,
     "extract": extract,
     "import-features": import_features,
+    "export-features": export_features,
     "train": train,
 }
 
@@ -69,12 +73,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"ciic {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
-        module.add_arguments(
-            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        )
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        add_plugins(command)
     name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
     # The command's own parser, since only that lets options stand between photos or settings.
     args = commands.choices[name].parse_intermixed_args(argv[1:])
     outputs = filter(None, (vars(args)[option] for option in vars(args).get("outputs", ())))
     with guarded(outputs, overwrite=vars(args).get("overwrite", False)):
-        return run_command(lambda: COMMANDS[name].run(args))
+        return run_command(lambda: COMMANDS[name].run(args), args.plugin)

@@ -18,7 +18,7 @@ from .hallucination.audit.cases import photo_case
 from .hallucination.audit.objects import given_objects
 from .hallucination.audit.words import Auditor
 from .hallucination.checked_model import ForeignDescriber
-from .views.extraction import BATCH_SIZE, batched
+from .views.extraction import batched
 from .views.photos import Pixels, load_photo
 from .views.pixels import to_pixels
 
@@ -103,7 +103,7 @@ class Model:
         self, photos: Iterable[Photo], n_best: int, options: DecodingOptions
     ) -> Iterator[list[Alternative]]:
         describer = self._describer(n_best, options)
-        for batch in batched(map(self._shrunk, photos), BATCH_SIZE):
+        for batch in batched(map(self._shrunk, photos), describer.batch_size):
             yield from describer.captions(self._captioner.shrunk_batch(batch), batch)
 
     def _describer(self, n_best: int, options: DecodingOptions) -> Describer:

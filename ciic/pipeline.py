@@ -108,6 +108,7 @@ def run_stages(
     device = str(choose_device(config.device))
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
+    config.data.images = str(images)
     locate_photos(every(make_splits(read.images, captions, warn=logger.debug)), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
@@ -130,7 +131,7 @@ def run_stages(
         if origin:
             origin.keep_in(run)
         with _timed(run, "primary view"):
-            extract_all(primary, "primary", photos, run)
+            extract_all(primary, "primary", photos, run, config.data.extract_batch)
             primary.keep_weights(run.extractor("primary"))
         details: dict[str, Any] = {MODEL_LABELLED: labelled_by} if labelled_by else {}
         if obtain_detector:
@@ -138,7 +139,7 @@ def run_stages(
                 view, details["detector"] = obtain_detector()
             details["detector_overlap"] = count_overlap(view.provenance.trained_on, splits)
             with _timed(run, "iod view"):
-                extract_all(view, "iod", photos, run)
+                extract_all(view, "iod", photos, run, config.data.extract_batch)
             if view.encoder and primary.config.store_weights:
                 view.encoder.store(run.extractor("iod"))
             run.clear_token_cache()

@@ -3,6 +3,7 @@
 from .backbone import build_tiny_resnet_backbone
 from .config import add_iod_config, load_config
 from .errors import DetectorInputError
+from .hook import DictionaryHook
 from .predictor import InterventionalOutputLayers
 from .pyramid import SimplePyramid
 from .rcnn import IODRCNN
@@ -11,6 +12,7 @@ from .roi_heads import InterventionalROIHeads
 __all__ = [
     "IODRCNN",
     "DetectorInputError",
+    "DictionaryHook",
     "InterventionalOutputLayers",
     "InterventionalROIHeads",
     "SimplePyramid",

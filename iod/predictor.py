@@ -90,7 +90,7 @@ class InterventionalOutputLayers(ObjectnessOutputLayers):
         if not self.ready:
             raise DetectorInputError(
                 "The interventional head has no confounder dictionary. Train it with "
-                "`ciic train-iod`, which builds one, or call `set_dictionary`."
+                "`ciic train-iod`, which builds one, or give your trainer an `iod.DictionaryHook`."
             )
         x = x.flatten(1)
         # Detached: the old classifier follows the features without shaping them.

@@ -96,13 +96,20 @@ class _Generator(torch.Generator):
 
 
 @contextlib.contextmanager
-def simulated_gpu():
-    autocast = torch.autocast
+def simulated_gpu(placement=None):
+    """It has bfloat16, as today's cards do. `placement` may be one with a fault."""
+    autocast, is_enabled, dtype = (
+        torch.autocast,
+        torch.is_autocast_enabled,
+        torch.get_autocast_dtype,
+    )
     stand_ins = {
         "Generator": _Generator,
         "autocast": lambda _, *more, **named: autocast("cpu", *more, **named),
+        "is_autocast_enabled": lambda _="cuda": is_enabled("cpu"),
+        "get_autocast_dtype": lambda _: dtype("cpu"),
         "cuda._lazy_init": lambda: None,
-        "cuda.is_bf16_supported": lambda **_: False,
+        "cuda.is_bf16_supported": lambda **_: True,
         "cuda.set_device": lambda _: None,
         "cuda.get_rng_state": lambda _: torch.get_rng_state(),
         "cuda.set_rng_state": lambda *_: None,
@@ -110,4 +117,4 @@ def simulated_gpu():
     with contextlib.ExitStack() as stack:
         for name, stand_in in stand_ins.items():
             stack.enter_context(mock.patch(f"torch.{name}", stand_in))
-        yield stack.enter_context(Placement())
+        yield stack.enter_context(placement or Placement())

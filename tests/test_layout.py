@@ -21,6 +21,7 @@ FORBIDDEN = {
 # All that the model may import. Of `captioner.config`, only the dataclasses: the rest reads files.
 MODELING_MAY_IMPORT = [
     *("captioner.modeling", "captioner.config.Config", "captioner.config.ModelConfig", "torch"),
+    *("captioner.registry.MODELS", "captioner.errors.InputError"),
     *("collections", "contextlib", "dataclasses", "functools", "math", "typing"),
 ]
 FILE_CALLS = {"open", "load", "save", "from_file", "load_state_dict_from_url", "__import__"}
@@ -83,8 +84,8 @@ def test_no_two_folders_import_each_other(package):
 def test_only_the_entry_points_and_their_settings_lie_outside_a_folder():
     loose = {p: {path.stem for path in (ROOT / p).glob("[!_]*.py")} for p in PACKAGES[1:]}
     assert loose == {
-        "captioner": {"checkpoint", "config", "errors", "train"},
-        "ciic": {"cli", "model", "pipeline"},
+        "captioner": {"checkpoint", "config", "errors", "registry", "train"},
+        "ciic": {"cli", "model", "pipeline", "plugins"},
     }
 
 

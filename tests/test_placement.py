@@ -4,10 +4,15 @@ import pytest
 import torch
 
 import ciic
+from captioner.checkpoint import Checkpoint
+from captioner.data.annotations import read_splits
+from captioner.data.batches import Views
+from captioner.generation.decoding import Decoding
+from captioner.generation.inference import Search
 from captioner.training.trainer import train
 
 from .encoders import save_detector, save_encoder
-from .simulated_device import DEVICE, simulated_gpu
+from .simulated_device import DEVICE, Placement, simulated_gpu
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
 ON_GPU = [f"device={DEVICE}", "data.workers=0"]
@@ -30,14 +35,51 @@ def test_the_simulation_catches_what_a_gpu_would():
                 mistake()
 
 
-@pytest.mark.parametrize("search", ["beam", "sample"])
-def test_training_and_a_resume(configure, scenes, search):
+class Watched(Placement):
+    """Counts the types of linear layers' results, and the reads from the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.types, self.reads = set(), 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name = getattr(function, "__name__", "")
+        if name in ("cpu", "item", "tolist", "__bool__", "__float__", "__int__", "nonzero"):
+            self.reads += self.holds(arguments[0])
+        result = super().__torch_function__(function, types, arguments, options)
+        if name == "linear" and self.holds(result):
+            self.types.add(result.dtype)
+        return result
+
+
+@pytest.mark.parametrize(("search", "precision"), [("beam", "auto"), ("sample", "float32")])
+def test_training_and_a_resume(configure, scenes, search, precision):
     settings = [*ON_GPU, f"scst.search={search}", "scst.max_steps=1", "decode.consensus=both"]
+    settings += [f"precision={precision}"]
     settings += ["grounded=true", f"data.instances={scenes.instances}"]
-    with simulated_gpu() as gpu:
+    with simulated_gpu(Watched()) as gpu:
         for stage, steps in (("xe", 1), ("xe", 2), ("scst", 2)):
             history = train(configure(*settings, f"xe.max_steps={steps}"), stage)
     assert (len(history), gpu.calls > 1000) == (1, True)
+    assert (torch.bfloat16 in gpu.types) == (precision == "auto")
+
+
+@pytest.mark.parametrize("kind", ["neighbours", "learned"])
+def test_consensus_reads_from_the_device_once_a_batch_and_nothing_is_encoded_twice(
+    configure, scenes, kind
+):
+    grounded = ["grounded=true", f"data.instances={scenes.instances}", "xe.max_steps=1"]
+    train(config := configure(*grounded, "decode.consensus=learned"), "xe")
+    views, encodings, reads = Views(config), [], {}
+    images = views.batch([image.id for image in read_splits(scenes.karpathy)["val"]])
+    with simulated_gpu(Watched()) as gpu:
+        checkpoint = Checkpoint.load(f"{config.out}/xe/best.pt")
+        checkpoint.model.to(DEVICE).encoder.register_forward_hook(lambda *_: encodings.append(1))
+        for each in (kind, "none", kind, "both"):
+            search, gpu.reads = Search([checkpoint], Decoding(8, 8, consensus=each)), 0
+            search.alternatives(images)
+            reads[each] = gpu.reads
+    assert (reads[kind] - reads["none"], len(encodings)) == (1, 4)
 
 
 @pytest.mark.parametrize("encoder", [False, True])

@@ -1,7 +1,7 @@
 """From feature stores and captions to the model's batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..errors import InputError, listing
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
+from ..runtime.trees import map_tensors
 from .annotations import CaptionedImage
 from .matching import match_photos, name_of
 from .store import FeatureStore
@@ -29,22 +30,12 @@ class Batch:
 
     def pin_memory(self) -> "Batch":
         """The loader calls this in a thread, so that `to` need not wait for its copies."""
-        pinned: Batch = map_tensors(self, torch.Tensor.pin_memory)
-        return pinned
+        return map_tensors(self, torch.Tensor.pin_memory)
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(
             self.indices, self.images.to(device), self.captions and self.captions.to(device)
         )
-
-
-def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A copy of nested dataclasses, with `change` applied to each tensor."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{k: map_tensors(v, change) for k, v in vars(value).items()})
-    return value
 
 
 class Views:

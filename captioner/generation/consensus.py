@@ -1,6 +1,6 @@
 """Consensus decoding: of a beam's captions, the one that agrees best with stand-in references."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
+from ..grounding.classifier import Findings
 from ..metrics.grammar import is_broken
 from ..metrics.pairwise import pairwise_cider
 from ..metrics.repetition import repeats
@@ -72,14 +73,14 @@ class Consensus:
         candidates: Sequence[Hypothesis],
         samples: Sequence[Hypothesis],
         neighbours: References | None,
-        doubt: Callable[[list[int]], float] | None = None,
         grams: Array | None = None,
-        shown: Callable[[list[int]], float] | None = None,
+        found: Findings | None = None,
+        check: float = 1.0,
     ) -> list[tuple[Hypothesis, float]]:
         """One image's candidates, best first, each with its agreement.
 
-        `doubt` gives the evidence check's penalty for a caption. `grams` is the image's forecast,
-        which takes the place of references. `shown` then counts a caption's true objects.
+        `grams` is the image's forecast, which takes the place of references. `found` and `check`
+        are the evidence check's.
         """
         if all(map(self._is_faulty, candidates)):
             # On a photo unlike any in training, a whole beam can get stuck on one word.
@@ -87,14 +88,14 @@ class Consensus:
         said, forecast = list(map(_words, candidates)), self.precedents.forecast
         if forecast and grams is not None:
             worth = [
-                _LIKELY * each.score(0) + (_SHOWN * shown(each.ids) if shown else 0)
+                _LIKELY * each.score(0) + (_SHOWN * found.shown(each.ids) if found else 0)
                 for each in candidates
             ]
             scores, cost = forecast.cider(grams, said, self.frequencies) + worth, _LEARNED_DOUBT
         else:
             scores, cost = self._agreement(said, samples, neighbours), _DOUBT
         penalties = [
-            _FAULT * self._is_faulty(each) + (cost * doubt(each.ids) if doubt else 0)
+            _FAULT * self._is_faulty(each) + (cost * check * found.doubt(each.ids) if found else 0)
             for each in candidates
         ]
         values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)

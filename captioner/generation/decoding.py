@@ -1,9 +1,8 @@
 """Decoding options: beam size, consensus, sampling, banned words and limits on repetition."""
 
-import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self, TypedDict
 
@@ -111,7 +110,9 @@ class Decoding:
         ]
         if len({ids[0] for ids in phrases if len(ids) == 1}) == len(vocabulary.words):
             raise InputError("Every word that the model knows is banned. Allow at least one.")
-        return Constraints(phrases, self.no_repeat) if phrases or self.no_repeat else None
+        lengths = sorted(set(map(len, phrases)))
+        banned = [torch.tensor([ids for ids in phrases if len(ids) == n]) for n in lengths]
+        return Constraints(banned, self.no_repeat) if phrases or self.no_repeat else None
 
 
 @dataclass(frozen=True)
@@ -136,9 +137,6 @@ class Barred:
         phrases = [[-1] * (longest - len(run)) + list(run) for run in runs]
         return cls(words, torch.tensor(votes), torch.tensor(phrases).long().view(-1, longest))
 
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.words.to(device), self.votes.to(device), self.phrases.to(device))
-
     def __getitem__(self, images: Tensor) -> Self:
         return type(self)(self.words[images], self.votes[images], self.phrases)
 
@@ -152,34 +150,22 @@ class Barred:
         return votes.index_add_(2, self.phrases[:, -1], begun * self.votes[:, None]) > 0
 
 
+@dataclass(frozen=True)
 class Constraints:
     """Masks banned phrases and repeated n-grams during search, and what is `barred`."""
 
-    def __init__(
-        self,
-        banned: Sequence[Sequence[int]] = (),
-        no_repeat: int = 0,
-        barred: Barred | None = None,
-    ) -> None:
-        lengths = sorted(set(map(len, banned)))
-        self.banned = [torch.tensor([ids for ids in banned if len(ids) == n]) for n in lengths]
-        self.no_repeat, self.barred = no_repeat, barred
+    # The phrases of each length, [P, length].
+    banned: list[Tensor] = field(default_factory=list)
+    no_repeat: int = 0
+    barred: Barred | None = None
 
-    def with_barred(self, barred: Barred | None) -> Self:
-        """A copy for one batch, whose rows of `barred` search may then drop."""
-        other = copy.copy(self)
-        other.barred = barred
-        return other
-
-    def keep_images(self, images: Tensor) -> None:
-        if self.barred is not None:
-            self.barred = self.barred[images]
+    def select(self, images: Tensor) -> Self:
+        return self if self.barred is None else replace(self, barred=self.barred[images])
 
     def apply(self, scores: Tensor, said: Tensor) -> None:
         """Set to -inf, in place, the scores [B, K, V] of what may not follow `said` [B, K, T]."""
         if self.barred is not None:
             scores.masked_fill_(self.barred.after(said), -math.inf)
-        self.banned = [runs.to(said.device) for runs in self.banned]
         forbidden = [runs.expand(*said.shape[:2], -1, -1) for runs in self.banned]
         if 0 < self.no_repeat <= said.shape[2]:
             forbidden.append(said.unfold(2, self.no_repeat, 1))

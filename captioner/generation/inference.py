@@ -1,28 +1,30 @@
 """Captioning and scoring images whose features are in a store."""
 
-import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
 
 from ..checkpoint import Checkpoint
+from ..config import Config
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views, plan_batches
 from ..data.precedents import Precedents
 from ..errors import InputError
-from ..grounding.classifier import Doubts
+from ..grounding.classifier import Findings, ObjectClassifier
 from ..metrics import Chair, Evaluation, evaluate
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..naming.plain import Namer
-from ..runtime.devices import has_bfloat16
+from ..runtime.devices import has_bfloat16, using_tf32
 from ..runtime.packed_weights import HAS_INT8, pack_linears
 from ..storage import limits
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Barred, Constraints, Decoding
-from .search import Hypothesis, ensemble_sample, ensemble_search
+from .frozen import encoded
+from .search import Hypothesis, Members, ensemble_sample, ensemble_search
 
 
 class StoreCaptioner(NamedTuple):
@@ -49,12 +51,12 @@ def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> Non
 
 def set_search_precision(model: CIIC, precision: str) -> None:
     """Only "auto" reaches search. int8 has its own kernels, which take float32."""
-    is_reduced = (
-        precision == "auto"
-        and not getattr(model.decoder.output, "int8", False)
-        and has_bfloat16(model.device)
-    )
+    is_reduced = precision == "auto" and not _is_int8(model) and has_bfloat16(model.device)
     model.search_dtype = torch.bfloat16 if is_reduced else None
+
+
+def _is_int8(model: CIIC) -> bool:
+    return bool(getattr(model.decoder.output, "int8", False))
 
 
 class Alternative(NamedTuple):
@@ -67,11 +69,19 @@ class Alternative(NamedTuple):
 class Search:
     """A model or ensemble with fixed decoding options. The first model supplies the defaults."""
 
-    def __init__(self, checkpoints: Sequence[Checkpoint], decoding: Decoding | None = None) -> None:
+    def __init__(
+        self,
+        checkpoints: Sequence[Checkpoint],
+        decoding: Decoding | None = None,
+        *,
+        compile: bool = False,
+    ) -> None:
         self.models, self.decoding = [c.model for c in checkpoints], decoding or Decoding()
         self.vocabulary, self.own = checkpoints[0].vocabulary, checkpoints[0].config.decode
         for checkpoint in checkpoints:
             set_search_precision(checkpoint.model, checkpoint.config.precision)
+            checkpoint.model.compiles_search = compile and not _is_int8(checkpoint.model)
+        self.tf32 = checkpoints[0].config.tf32
         asked = self.decoding.check
         self.classifiers = [c.classifier and c.classifier.to(c.model.device) for c in checkpoints]
         if asked and not any(self.classifiers):
@@ -115,49 +125,53 @@ class Search:
     def _scored(
         self, images: Sequence[ImageBatch], barred: Barred | None
     ) -> list[list[tuple[Hypothesis, float]]]:
-        members = [(m.eval(), i.to(m.device)) for m, i in zip(self.models, images, strict=True)]
+        with torch.no_grad(), using_tf32(self.tf32):
+            members = [
+                (model, encoded(model.eval(), each.to(model.device)))
+                for model, each in zip(self.models, images, strict=True)
+            ]
+            classifier, logits = self._classified(members) or (None, torch.empty(0))
+            rules: dict[str, Any] = {"constraints": self.constraints}
+            if barred is not None:
+                rules["constraints"] = replace(self.constraints or Constraints(), barred=barred)
+            rules["doubts"] = classifier and classifier.doubts(logits, self.check)
+            found = self._found(members, rules)
+            if not self.consensus:
+                penalty = self.decoding.length_penalty
+                return [[(each, each.score(penalty)) for each in image] for image in found]
+            findings = classifier.findings(logits) if classifier else None
+            return list(self._agreed(self.consensus, members, images[0], found, rules, findings))
+
+    def _classified(self, members: Members) -> tuple[ObjectClassifier, torch.Tensor] | None:
+        """An ensemble's members share their vocabulary, so the first that can check does so."""
+        for classifier, (_, images) in zip(self.classifiers, members, strict=True):
+            if classifier and self.check:
+                return classifier, classifier(images)
+        return None
+
+    def _found(self, members: Members, rules: dict[str, Any]) -> list[list[Hypothesis]]:
         decoding, limit = self.decoding, self.own.max_words
-        constraints = self.constraints
-        if barred is not None:
-            constraints = (constraints or Constraints()).with_barred(
-                barred.to(self.models[0].device)
-            )
-        rules: dict[str, Any] = {"doubts": self._doubts(members), "constraints": constraints}
         count, penalty = decoding.n_best, decoding.length_penalty
         if decoding.samples:
             drawn = ensemble_sample(
                 members, count, limit, decoding=decoding, generator=self.generator, **rules
             )
-            found = [sorted(each, key=lambda found: -found.score(penalty)) for each in drawn]
-        else:
-            size = max(count, self.beam_size)
-            kept = size if self.consensus else count
-            found = ensemble_search(
-                members, size, limit, n_best=kept, length_penalty=penalty, **rules
-            )
-        if self.consensus:
-            return [
-                ranked[:count] for ranked in self._agreed(self.consensus, members, found, rules)
-            ]
-        return [[(each, each.score(penalty)) for each in image] for image in found]
+            return [sorted(each, key=lambda found: -found.score(penalty)) for each in drawn]
+        size = max(count, self.beam_size)
+        kept = size if self.consensus else count
+        return ensemble_search(members, size, limit, n_best=kept, length_penalty=penalty, **rules)
 
-    def _doubts(self, members: Sequence[tuple[CIIC, ImageBatch]]) -> Doubts | None:
-        """An ensemble's members share their vocabulary, so the first that can check does so."""
-        for classifier, (_, images) in zip(self.classifiers, members, strict=True):
-            if classifier and self.check:
-                return classifier.doubts(images, self.check)
-        return None
-
-    @torch.no_grad()
     def _agreed(
         self,
         judge: Consensus,
-        members: Sequence[tuple[CIIC, ImageBatch]],
+        members: Members,
+        images: ImageBatch,
         beams: Sequence[Sequence[Hypothesis]],
         rules: dict[str, Any],
+        findings: Sequence[Findings] | None,
     ) -> Iterator[list[tuple[Hypothesis, float]]]:
-        samples = neighbours = grams = shown = None
-        primary, forecast = members[0][1].primary, judge.precedents.forecast
+        """`images` are as they were given, and so need not be read back from the device."""
+        samples = neighbours = grams = None
         if self.stand_ins in ("samples", "both"):
             limit = self.own.max_words
             uniforms = sample_uniforms(limit, int(self.decoding.seed))
@@ -165,21 +179,18 @@ class Search:
                 members, SAMPLES, limit, decoding=SAMPLING, uniforms=uniforms, **rules
             )
         if self.stand_ins in ("neighbours", "both"):
-            neighbours = judge.neighbours(primary)
-        if self.stand_ins == "learned" and forecast:
-            grams = forecast(judge.precedents.summaries(primary))
-            if self.check and self.classifiers[0]:
-                shown = self.classifiers[0].counters(members[0][1])
-        doubts = rules["doubts"]
+            neighbours = judge.neighbours(images.primary)
+        if self.stand_ins == "learned" and (forecast := judge.precedents.forecast):
+            grams = forecast(judge.precedents.summaries(images.primary))
         for row, beam in enumerate(beams):
             yield judge.rank(
                 beam,
                 samples[row] if samples else (),
                 neighbours[row] if neighbours else None,
-                functools.partial(doubts.total, row) if doubts else None,
                 None if grams is None else grams[row],
-                shown[row] if shown else None,
-            )
+                findings[row] if findings else None,
+                self.check,
+            )[: self.decoding.n_best]
 
 
 def _require_stand_ins(kind: str, precedents: Precedents) -> None:
@@ -221,7 +232,8 @@ def caption_images(
     """A caption for each image, by id. An ensemble's members must share their vocabulary."""
     for member in members:
         member.require(images)
-    search = Search([member.checkpoint for member in members], decoding)
+    checkpoints = [member.checkpoint for member in members]
+    search = Search(checkpoints, decoding, compile=checkpoints[0].config.compile)
     plan = plan_batches(len(images), search.batch_size)
     results: dict[str, str] = {}
     for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5):
@@ -236,7 +248,10 @@ def score_split(
     images: Sequence[CaptionedImage],
     views: Views,
     chair: Chair | None = None,
+    asked: Config | None = None,
 ) -> tuple[dict[str, str], Evaluation]:
-    """The model's caption for each image, by id, and their scores."""
+    """The model's caption for each image, by id, and their scores, with any `asked` for."""
     results = caption_images([StoreCaptioner(checkpoint, views)], images)
-    return results, evaluate(results, {image.id: image.captions for image in images}, chair=chair)
+    references, asked = {image.id: image.captions for image in images}, asked or Config()
+    metrics = ["bleu", "rouge", "cider", *["chair"] * bool(chair), *asked.more_metrics()]
+    return results, evaluate(results, references, metrics, chair=chair, settings=asked.plugins)

@@ -46,6 +46,8 @@ def trace(model: CIIC, images: ImageBatch, captions: Sequence[Sequence[int]]) ->
                 hooks.enter_context(module.register_forward_pre_hook(hook))
         logits = model.eval()(images.to(model.device), batch.inputs)
     chosen = logits.float().softmax(dim=1).gather(1, batch.targets[:, None])[:, 0]
+    # A plug-in's decoder may not attend to the regions.
+    looks = looks or [chosen.new_zeros(len(chosen), images.primary.packing.longest)]
     means = [torch.stack(list(layers)).mean(dim=0) for layers in (looks, *zip(*draws, strict=True))]
     parts = [each.cpu().split(list(map(len, captions))) for each in (chosen, *means)]
     mask = images.primary.packing.mask

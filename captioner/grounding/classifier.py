@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -62,24 +62,43 @@ class ObjectClassifier(nn.Module):
         ]
         return torch.cat(pooled, dim=2) @ self.mix + self.offset
 
-    def doubts(self, images: ImageBatch, weight: float) -> "Doubts":
+    def doubts(self, logits: Tensor, weight: float) -> "Doubts":
         """Naming an object that is present with the probability p costs `-weight * log(p)`."""
-        costs = F.pad(-weight * F.logsigmoid(self(images)).float(), (0, 1))
+        costs = F.pad(-weight * F.logsigmoid(logits).float(), (0, 1))
         before, word, named = self.phrases.T
         alone = costs[:, self.words]
         return Doubts(alone, costs[:, named] - alone[:, word], before, word)
 
-    def counters(self, images: ImageBatch) -> list[Callable[[Sequence[int]], float]]:
-        """For each image: how many of the classes that a caption names it is expected to show."""
-        words, phrases = self.words.tolist(), {(a, b): k for a, b, k in self.phrases.tolist()}
+    def findings(self, logits: Tensor) -> list["Findings"]:
+        """For each image, with one read from the device."""
+        rows = F.pad(F.logsigmoid(logits).float(), (0, 1)).tolist()
+        return [Findings(row, *self._tables) for row in rows]
 
-        def count(chances: list[float], ids: Sequence[int]) -> float:
-            pairs = itertools.pairwise([-1, *ids])
-            named: set[int] = {phrases.get(pair, words[pair[1]]) for pair in pairs}
-            return sum(chances[k] for k in named)
+    @functools.cached_property
+    def _tables(self) -> tuple[list[int], dict[tuple[int, int], int]]:
+        return self.words.tolist(), {(a, b): k for a, b, k in self.phrases.tolist()}
 
-        rows = F.pad(self(images).float().sigmoid(), (0, 1)).tolist()
-        return [functools.partial(count, chances) for chances in rows]
+
+@dataclass(frozen=True)
+class Findings:
+    """What the classifier found in one image, to judge whole captions by."""
+
+    # The log-probability of each class, and then 0 for no class.
+    logs: list[float]
+    words: list[int]
+    phrases: dict[tuple[int, int], int]
+
+    def doubt(self, ids: Sequence[int]) -> float:
+        """What a check of weight 1 charges the caption in all."""
+        return -sum(self.logs[k] for k in self._classes(ids))
+
+    def shown(self, ids: Sequence[int]) -> float:
+        """How many of the classes that the caption names the image is expected to show."""
+        return sum(math.exp(self.logs[k]) for k in set(self._classes(ids)) - {len(self.logs) - 1})
+
+    def _classes(self, ids: Sequence[int]) -> list[int]:
+        pairs = itertools.pairwise([-1, *ids])
+        return [self.phrases.get(pair, self.words[pair[1]]) for pair in pairs]
 
 
 @dataclass(frozen=True)
@@ -95,12 +114,6 @@ class Doubts:
         """Lower, in place, the scores [B, K, V] of the words after `last` [B, K]."""
         extra = self.in_phrase[:, None] * (last[:, :, None] == self.before)
         return scores.sub_(self.alone[:, None]).index_add_(2, self.word, -extra)
-
-    def total(self, image: int, ids: Sequence[int]) -> float:
-        """What search charged one image's caption in all."""
-        words = torch.tensor(ids, device=self.alone.device)
-        phrases = (words[:-1, None] == self.before) & (words[1:, None] == self.word)
-        return float(self.alone[image, words].sum() + (phrases * self.in_phrase[image]).sum())
 
     def select(self, images: Tensor) -> Self:
         return replace(self, alone=self.alone[images], in_phrase=self.in_phrase[images])

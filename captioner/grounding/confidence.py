@@ -1,7 +1,7 @@
 """The chance that a caption is good, from the model's doubts and how photo-like its input is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -53,6 +53,8 @@ def caption_signs(
     """
     images = images.to(model.device)
     batch = CaptionBatch.of([[caption] for caption in captions]).to(model.device)
+    if images.encoded is not None:
+        images = replace(images, encoded=images.encoded.to(model.decoder.output.weight))
     scores = model.eval()(images, batch.inputs).float().log_softmax(dim=1)
     chosen, entropy = (
         scores.gather(1, batch.targets[:, None])[:, 0],

@@ -2,6 +2,6 @@
 
 from .chair import Chair
 from .comparison import compare
-from .evaluation import METRICS, Evaluation, evaluate
+from .evaluation import Evaluation, evaluate
 
-__all__ = ["METRICS", "Chair", "Evaluation", "compare", "evaluate"]
+__all__ = ["Chair", "Evaluation", "compare", "evaluate"]

@@ -1,37 +1,26 @@
 """Scoring one caption for each image against references."""
 
-import hashlib
-import itertools
-import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .. import __version__
 from ..errors import InputError, listing
-from ..objects import finder
+from ..registry import METRICS, PluginSettings, settings_of
 from . import tokenizer
-from .bleu import bleu
-from .chair import Chair, ObjectCheck, rank_hallucinated, tally_objects
-from .cider import CiderD
+from .chair import Chair, ObjectCheck, rank_hallucinated
 from .diagnostics import diagnose
 from .java import MetricUnavailable
-from .meteor import Meteor
-from .rouge import rouge_l
-from .scripts import by_characters, is_unspaced
-from .spice import Spice
+from .partners import Partners, tally_apart
+from .standard import JAVA, STANDARD, References, Scoring, describe, digest
 from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 
 logger = logging.getLogger(__name__)
 
-# In the order of the paper's tables.
-METRICS = ("bleu", "meteor", "rouge", "cider", "spice", "chair")
-_JAVA: dict[str, type[Meteor | Spice]] = {"meteor": Meteor, "spice": Spice}
-_FEW_IMAGES = 20
-
-References = Mapping[str, Sequence[str]]
 # From captions by id, to a measure's tally and its parts of the signature.
 Extra = Callable[[Mapping[str, str]], tuple[Tally, dict[str, str]]]
 
@@ -95,116 +84,85 @@ def evaluate(
     chair: Chair | None = None,
     cider_corpus: References | None = None,
     extra: Extra | None = None,
+    partners: Partners | None = None,
+    settings: PluginSettings | None = None,
 ) -> Evaluation:
     """Score one caption for each image id. References without a result are left out.
 
     The default metrics are BLEU, ROUGE-L and CIDEr, and CHAIR if `chair` is given. CIDEr weighs
     n-grams by the images scored, or by those of `cider_corpus`. With no references at all, only
-    CHAIR can be scored, and any `extra` measure.
+    CHAIR can be scored, and any `extra` measure. `settings` are those of plug-ins' metrics.
     """
     metrics = _choose(metrics, chair, bool(references))
     check_ids(results, references, chair if "chair" in metrics else None)
     unavailable: dict[str, str] = {}
     # Looked for first, so that nobody waits for the other metrics to learn that one is missing.
-    jars = {}
-    for name in (name for name in metrics if name in _JAVA):
+    for name in (name for name in metrics if name in JAVA):
         try:
-            jars[name] = _JAVA[name]()
+            JAVA[name]()
         except MetricUnavailable as error:
             _give_up(name, error, unavailable)
 
     results = dict(sorted(results.items()))
     groups = [references.get(image_id, ()) for image_id in results]
-    sides = list(results.values()), list(itertools.chain(*groups))
-    characters = any(map(is_unspaced, sides))
-    ours, theirs = _Text(sides[0], characters), [_Text(group, characters) for group in groups]
-    coder = _Coder()
-    coded = coder(ours.words), [coder(group.words) for group in theirs]
-    signature = {
-        "ciic": __version__,
-        "tok": tokenizer.NAME + "+char" * characters,
-        "images": str(len(results)),
-    }
-    signature["refs"] = _describe(theirs) if references else "none"
-    tallies, checks = [], {}
-    for name in metrics:
-        if name == "bleu":
-            tallies.append(bleu(*coded))
-        elif name == "rouge":
-            pairs = zip(ours.tokens, theirs, strict=True)
-            tallies.append(ratio("ROUGE-L", [rouge_l(c, group.tokens) for c, group in pairs]))
-        elif name == "cider":
-            corpus = [_Text(group, characters) for group in (cider_corpus or {}).values() if group]
-            _warn_if_few(len(corpus or results))
-            scorer = CiderD(coded[1], [coder(group.words) for group in corpus])
-            tallies.append(ratio("CIDEr", scorer.score(range(len(results)), coded[0])))
-            signature["df"] = _describe(corpus) if corpus else "refs"
-        elif name == "chair" and chair:
-            checks = {i: chair.check(i, text, references.get(i, ())) for i, text in results.items()}
-            chair.warn_of_unnamed(itertools.chain(results.values(), *references.values()))
-            tallies += tally_objects(list(checks.values()))
-            version = f".v{finder.VERSION}" * (chair.rules_name == "corrected")
-            signature["chair"] = f"{chair.rules_name}{version}.{_digest(chair.rules.words.items())}"
-            signature["objects"] = _digest(sorted(check.present) for check in checks.values())
-            if chair.labelled_by:
-                signature["model-labelled"] = chair.labelled_by.replace("|", " ")
-        elif name in jars:
-            try:
-                tallies.append(jars[name](ours.lines, [group.lines for group in theirs]))
-                signature[name] = jars[name].VERSION
-            except MetricUnavailable as error:
-                _give_up(name, error, unavailable)
-
+    scoring = Scoring(list(results), list(results.values()), groups, chair, cider_corpus)
+    signature, ours, theirs = scoring.signature, scoring.ours, scoring.theirs
+    signature |= {"ciic": __version__, "tok": tokenizer.NAME + "+char" * scoring.characters}
+    signature |= {"images": str(len(results)), "refs": describe(theirs) if references else "none"}
+    tallies = []
+    for name in (name for name in metrics if name.upper() not in unavailable):
+        try:
+            tallies += _tallies(name, scoring, settings or {})
+        except MetricUnavailable as error:
+            _give_up(name, error, unavailable)
     if extra:
         tally, parts = extra(results)
         tallies.append(tally)
         signature |= parts
 
-    described = diagnose(ours.words, [group.words for group in theirs], (sides[0], groups))
+    described = diagnose(ours.words, [group.words for group in theirs], (scoring.captions, groups))
+    if partners and scoring.checks:
+        described += tally_apart(scoring.checks.values(), partners)
+    names = [name for tally in (*tallies, *described) for name in tally.total()]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"Two metrics give a score called {listing(twice)}. Rename the plug-in's.")
     diagnostics = {name: _defined(value) for name, value in totals(described).items()}
     diagnostics["Vocabulary"] = len({word for words in ours.words for word in words})
     text = "|".join(f"{key}:{value}" for key, value in signature.items())
     return Evaluation(
-        results, totals(tallies), diagnostics, unavailable, text, checks, tallies + described
+        results,
+        totals(tallies),
+        diagnostics,
+        unavailable,
+        text,
+        scoring.checks,
+        tallies + described,
     )
 
 
-class _Text:
-    """Captions in the forms that the metrics read."""
-
-    __slots__ = ("lines", "tokens", "words")
-
-    def __init__(self, captions: Iterable[str], characters: bool) -> None:
-        captions = map(by_characters, captions) if characters else captions
-        self.tokens = [tokenizer.tokenize(caption) for caption in captions]
-        self.lines = [" ".join(tokens) for tokens in self.tokens]
-        # pycocoevalcap's BLEU and CIDEr cut "1 1/2" at its no-break space; its ROUGE-L does not.
-        self.words = [
-            line.split() if "\xa0" in line else tokens
-            for line, tokens in zip(self.lines, self.tokens, strict=True)
-        ]
-
-
-class _Coder(dict[str, int]):
-    """Numbers words as it meets them."""
-
-    def __missing__(self, word: str) -> int:
-        return self.setdefault(word, len(self))
-
-    def __call__(self, captions: Iterable[Sequence[str]]) -> list[list[int]]:
-        return [list(map(self.__getitem__, words)) for words in captions]
+def _tallies(name: str, scoring: Scoring, settings: PluginSettings) -> list[Tally]:
+    """A metric gives one or more tallies, or a number for each image, of which we take the mean."""
+    found = METRICS.make(name, settings, scoring)
+    if name not in STANDARD:
+        own = settings_of(name, settings.get(name, {}))
+        scoring.signature.setdefault(name, digest((key, str(value)) for key, value in own.items()))
+    each = [found] if isinstance(found, Tally) else list(found)
+    tallies = each if each and isinstance(each[0], Tally) else [ratio(name, each, scale=1)]
+    if any(len(t.rows) != len(scoring.ids) or not np.isfinite(t.rows).all() for t in tallies):
+        raise InputError(f"The metric {name} must give a finite number for each image.")
+    return tallies
 
 
 def _choose(metrics: Sequence[str] | None, chair: Chair | None, referenced: bool) -> list[str]:
     if metrics is None:
         metrics = ["bleu", "rouge", "cider"] * referenced + ["chair"] * bool(chair)
-    if unknown := [repr(name) for name in metrics if name not in METRICS]:
-        raise InputError(f"No metric {listing(unknown)}. Choose from {', '.join(METRICS)}.")
+    METRICS.require(*metrics)
     if "chair" in metrics and chair is None:
         raise InputError("CHAIR needs each image's objects. Give them as --instances.")
-    if not referenced and (needy := [name for name in metrics if name != "chair"]):
+    needy = [name for name in STANDARD if name in metrics and name != "chair"]
+    if needy and not referenced:
         raise InputError(f"No reference captions, which {listing(needy)} need. Give --references.")
-    return [name for name in METRICS if name in metrics]
+    return list(dict.fromkeys([*(name for name in STANDARD if name in metrics), *metrics]))
 
 
 def check_ids(results: Mapping[str, str], references: References, chair: Chair | None) -> None:
@@ -228,24 +186,5 @@ def _give_up(name: str, error: MetricUnavailable, unavailable: dict[str, str]) -
     unavailable[name.upper()] = str(error)
 
 
-def _warn_if_few(images: int) -> None:
-    if images < _FEW_IMAGES:
-        logger.warning(
-            "CIDEr weighs an n-gram by how few of the images have it, so it %s. Take the "
-            "weights from a larger caption file with `ciic evaluate --cider-frequencies`.",
-            "is 0 for a single image" if images == 1 else f"means little on {images} images",
-        )
-
-
 def _defined(value: float) -> float | None:
     return None if math.isnan(value) else value
-
-
-def _describe(groups: Sequence[_Text]) -> str:
-    """The number of captions, and a hash of their tokens that is the same in any file format."""
-    captions = sum(len(group.lines) for group in groups)
-    return f"{captions}.{_digest(sorted(group.lines) for group in groups)}"
-
-
-def _digest(items: Iterable[Sequence[str]]) -> str:
-    return hashlib.sha256(json.dumps(sorted(items, key=tuple)).encode()).hexdigest()[:8]

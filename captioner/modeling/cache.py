@@ -1,50 +1,98 @@
-"""The decoder's key-value cache. Reordering beams changes a mask, and copies no keys."""
+"""What a decoder keeps during search. Reordering beams changes a mask, and copies no keys."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-_FIRST_STEPS = 20
+
+class CacheSize(NamedTuple):
+    images: int
+    # Of each image, in the first step.
+    captions: int
+    # For each image's tokens, over all its captions and steps.
+    room: int
+    # Whether every step has the same shapes, and writes to the same tensors.
+    is_static: bool = False
 
 
+@dataclass
 class Cache:
     """Every token decoded so far for each of B images, in every layer.
 
     An image's K captions all attend to its one list of keys and values, and a mask shows each
-    caption only its own ancestors. Reordering captions reorders just the mask.
+    caption only its own ancestors.
     """
 
-    def __init__(self, layers: int) -> None:
-        # Keys and values [B, room, 2, H, D / H], of which `length` tokens are filled.
-        self.layers: list[Tensor | None] = [None] * layers
-        # [B, 1, K, length], True on a caption's own tokens.
-        self.mask = torch.empty(0)
+    # Keys and values, each [B, room, 2, H, D / H].
+    layers: list[Tensor]
+    # For a recurrent decoder, each [B, K, width]. It changes them in place.
+    states: list[Tensor]
+    # [B, 1, K, room]: 0 on a caption's own tokens, and -inf on the rest.
+    mask: Tensor
+    # [K]: where the newest tokens lie.
+    slots: Tensor
+    # How much of the room is used. None in a static cache, whose attention looks at all of it.
+    filled: int | None
 
-    def add_step(self, images: int, captions: int, device: torch.device) -> None:
-        """Make room in the mask for one new token of each caption."""
-        own = torch.eye(captions, dtype=torch.bool, device=device).expand(images, 1, -1, -1)
-        self.mask = torch.cat([self.mask, own], dim=3) if self.mask.numel() else own
+    @classmethod
+    def of(
+        cls,
+        size: CacheSize,
+        like: Tensor,
+        *,
+        layers: Sequence[tuple[int, int]] = (),
+        states: Sequence[int] = (),
+    ) -> Self:
+        """`layers` are each attention's heads and their width, and `states` the states' widths."""
+        images, captions, room, is_static = size
+        # CUDA's attention would copy a mask whose rows are not aligned.
+        room += -room % 16
+        new = like.new_zeros if is_static else like.new_empty
+        return cls(
+            [new((images, room, 2, *layer)) for layer in layers],
+            [like.new_zeros(images, captions, width) for width in states],
+            like.new_full((images, 1, captions, room), -math.inf),
+            torch.arange(-captions, 0, device=like.device),
+            None if is_static else 0,
+        )
+
+    def add_step(self) -> None:
+        """Give each caption a slot for one new token."""
+        self.slots.add_(len(self.slots))
+        self.mask.scatter_(3, self.slots[:, None].expand(len(self.mask), 1, -1, -1), 0)
+        if self.filled is not None:
+            self.filled += len(self.slots)
 
     def extend(self, layer: int, new: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Add this step's keys and values [2, B, H, K, D / H], and return all with the mask."""
-        captions, length = self.mask.shape[2:]
-        new, held, before = new.permute(1, 3, 0, 2, 4), self.layers[layer], length - captions
-        if held is None or held.shape[1] < length:
-            # A beam starts one wide, so the first step does not tell how much is needed.
-            room = max(2 * before, before + _FIRST_STEPS * captions) if before else length
-            grown = new.new_empty(len(new), room, *new.shape[2:])
-            if held is not None:
-                grown[:, :before] = held[:, :before]
-            self.layers[layer] = held = grown
-        held[:, before:length] = new
-        keys, values = held[:, :length].permute(2, 0, 3, 1, 4).unbind()
-        return keys, values, self.mask
+        held = self.layers[layer].index_copy_(1, self.slots, new.permute(1, 3, 0, 2, 4))
+        keys, values = held[:, : self.filled].permute(2, 0, 3, 1, 4).unbind()
+        return keys, values, self.mask[..., : self.filled]
 
     def follow(self, parents: Tensor) -> None:
         """From now on, caption k of image b continues that image's caption `parents[b, k]`."""
-        self.mask = self.mask.take_along_dim(parents[:, None, :, None], dim=2)
+        mask = followed(self.mask[:, 0], parents)[:, None]
+        states = [followed(each, parents) for each in self.states]
+        if self.filled is None:
+            for held, new in zip((self.mask, *self.states), (mask, *states), strict=True):
+                held.copy_(new)
+            return
+        self.mask, self.states, captions = mask, states, parents.shape[1]
+        if captions != len(self.slots):
+            self.slots = torch.arange(self.filled - captions, self.filled, device=mask.device)
 
-    def keep_images(self, images: Tensor) -> None:
-        self.mask = self.mask[images]
-        self.layers = [
-            None if held is None else held.index_select(0, images) for held in self.layers
-        ]
+    def select(self, images: Tensor) -> Self:
+        layers = [held.new_empty(len(images), *held.shape[1:]) for held in self.layers]
+        for new, held in zip(layers, self.layers, strict=True):
+            new[:, : self.filled] = held[images, : self.filled]
+        states = [each[images] for each in self.states]
+        return type(self)(layers, states, self.mask[images], self.slots, self.filled)
+
+
+def followed(rows: Tensor, parents: Tensor) -> Tensor:
+    """Of `rows` [B, K, N], those that `parents` [B, K'] name."""
+    return rows.gather(1, parents[:, :, None].expand(-1, -1, rows.shape[2]))

@@ -2,13 +2,15 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from ..config import ModelConfig
-from .cache import Cache
+from ..registry import MODELS
+from .cache import Cache, CacheSize
 from .inputs import Tokens
 from .intervention import CausalIntervention, Entries
 from .layers import (
@@ -40,6 +42,7 @@ class WordEmbedding(nn.Module):
 
     vectors: Tensor | None
     frequencies: Tensor
+    phases: Tensor
 
     def __init__(self, config: ModelConfig, words: int, vectors: Tensor | None) -> None:
         super().__init__()
@@ -52,22 +55,23 @@ class WordEmbedding(nn.Module):
         else:
             self.project = linear(vectors.shape[1], width)
         self.scale = math.sqrt(width)
-        frequencies = 10000 ** (-torch.arange(0, width, 2) / width)
+        # Sines and cosines take turns, and a cosine is a sine a quarter turn on.
+        frequencies = (10000 ** (-torch.arange(0, width, 2) / width)).repeat_interleave(2)
         self.register_buffer("frequencies", frequencies, persistent=False)
+        self.register_buffer("phases", torch.arange(width) % 2 * math.pi / 2, persistent=False)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
-        x = (
-            self.table(ids) * self.scale
-            if self.vectors is None
-            else self.project(self.vectors[ids])
-        )
-        angles = positions[:, None] * self.frequencies
-        waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        embedded: Tensor = self.dropout(x + waves)
+        if self.vectors is None:
+            x, scale = self.table(ids), self.scale
+        else:
+            x, scale = self.project(self.vectors[ids]), 1
+        waves = torch.addcmul(self.phases, positions[:, None], self.frequencies).sin_()
+        embedded: Tensor = self.dropout(waves.to(x.dtype).add(x, alpha=scale))
         return embedded
 
 
+@MODELS.register("itd")
 class ITDLayer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -90,7 +94,7 @@ class ITDLayer(nn.Module):
         cache: LayerCache | None,
     ) -> Tensor:
         """x [t, D] -> [t, D]."""
-        packing = tokens.by_image if cache else tokens.by_caption
+        packing = tokens.by_caption if cache is None else tokens.by_image
         h1 = self.add_words(x, lambda x: self.self_attention(x, packing, cache))
         fused = self.add_regions(h1, lambda x: self.cross_attention(x, tokens.by_image, regions))
         h2: Tensor = self.add_feed_forward(fused, self.feed_forward)
@@ -99,14 +103,38 @@ class ITDLayer(nn.Module):
         return h2
 
 
-class ITDDecoder(nn.Module):
+class Decoder(nn.Module):
+    """All that training and search ask of a decoder."""
+
+    # From the last hidden state to the words' logits.
+    output: nn.Linear
+
+    def remember(self, regions: Tensor, packing: Packing) -> Memory:
+        """What `forward` needs of the encoder's output [m, D], made once for a whole batch."""
+        raise NotImplementedError
+
+    def new_cache(self, size: CacheSize) -> Cache:
+        raise NotImplementedError
+
+    def forward(self, tokens: Tokens, memory: Memory, cache: Cache | None = None) -> Tensor:
+        """The logits [t, V] of the word after each token. With a cache, each caption has one."""
+        raise NotImplementedError
+
+
+class ITDDecoder(Decoder):
     def __init__(
-        self, config: ModelConfig, words: int, vectors: Tensor | None, dictionaries: list[nn.Module]
+        self,
+        config: ModelConfig,
+        words: int,
+        vectors: Tensor | None,
+        dictionaries: list[nn.Module],
+        new_layer: Callable[[], ITDLayer],
     ) -> None:
         super().__init__()
+        self.heads = config.heads, config.width // config.heads
         self.embedding = WordEmbedding(config, words, vectors)
         self.dictionaries = nn.ModuleList(dictionaries)
-        self.layers = nn.ModuleList(ITDLayer(config) for _ in range(config.decoder_layers))
+        self.layers = nn.ModuleList(new_layer() for _ in range(config.decoder_layers))
         final = config.intervention == "final"
         self.intervention = CausalIntervention(config.width, sees_input=False) if final else None
         self.norm = pre_norm(config)
@@ -115,18 +143,17 @@ class ITDDecoder(nn.Module):
             self.output.weight = self.embedding.table.weight
 
     def remember(self, regions: Tensor, packing: Packing) -> Memory:
-        """Project the encoder's output [m, D] and the dictionaries, once for a whole batch."""
         attentions = [layer.cross_attention for layer in self.layers if isinstance(layer, ITDLayer)]
         sources = [attention.source(regions, packing) for attention in attentions]
         return Memory(sources, [dictionary() for dictionary in self.dictionaries])
 
+    def new_cache(self, size: CacheSize) -> Cache:
+        return Cache.of(size, self.output.weight, layers=[self.heads] * len(self.layers))
+
     def forward(self, tokens: Tokens, memory: Memory, cache: Cache | None = None) -> Tensor:
-        """The logits [t, V] of the word after each token."""
         x = self.embedding(tokens.ids, tokens.positions)
-        if cache:
-            cache.add_step(tokens.by_image.groups, tokens.by_image.longest, x.device)
         for index, layer in enumerate(self.layers):
-            past = functools.partial(cache.extend, index) if cache else None
+            past = None if cache is None else functools.partial(cache.extend, index)
             x = layer(x, tokens, memory.layers[index], memory.dictionaries, past)
         if self.intervention is not None:
             x = x + self.intervention(x, memory.dictionaries)

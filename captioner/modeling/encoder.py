@@ -1,14 +1,18 @@
 """The Unaligned Feature Transformer (UFT), Eq. 4 to 6."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from ..config import ModelConfig
+from ..registry import MODELS
 from .inputs import ImageBatch, ViewBatch
 from .layers import AddNorm, CrossAttention, SelfAttention, feed_forward, linear, pre_norm
 from .packing import Packing
 
 
+@MODELS.register("uft")
 class UFTLayer(nn.Module):
     """Without the IOD view, an ordinary encoder layer."""
 
@@ -55,7 +59,13 @@ class Standardise(nn.Module):
 
 
 class UFTEncoder(nn.Module):
-    def __init__(self, config: ModelConfig, primary_width: int, iod_width: int | None) -> None:
+    def __init__(
+        self,
+        config: ModelConfig,
+        primary_width: int,
+        iod_width: int | None,
+        new_layer: Callable[[], UFTLayer],
+    ) -> None:
         super().__init__()
 
         def scaled(width: int, *layers: nn.Module) -> nn.Sequential:
@@ -72,7 +82,7 @@ class UFTEncoder(nn.Module):
         if config.whole:
             layer = linear(primary_width, config.width)
             self.project_whole = scaled(primary_width, nn.Dropout(config.dropout), layer)
-        self.layers = nn.ModuleList(UFTLayer(config) for _ in range(config.encoder_layers))
+        self.layers = nn.ModuleList(new_layer() for _ in range(config.encoder_layers))
         self.norm = pre_norm(config)
 
     def fit_scales(self, images: ImageBatch) -> None:
@@ -111,8 +121,7 @@ class UFTEncoder(nn.Module):
 
 def _last_rows(view: ViewBatch) -> Tensor:
     """[B]: the row of each image's last region."""
-    real = view.packing.pad(torch.ones_like(view.features[:, 0], dtype=torch.long))
-    return real.sum(dim=1).cumsum(dim=0) - 1
+    return view.packing.lengths(view.features.device).cumsum(dim=0) - 1
 
 
 def _is_last(view: ViewBatch) -> Tensor:

@@ -36,12 +36,14 @@ class ViewBatch:
 class ImageBatch:
     primary: ViewBatch
     iod: ViewBatch | None = None
+    # One model's encoder's output [m, D], for callers that use these images more than once.
+    encoded: Tensor | None = None
 
     def __len__(self) -> int:
         return self.primary.packing.groups
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(self.primary.to(device), self.iod and self.iod.to(device))
+        return type(self)(self.primary.to(device), self.iod and self.iod.to(device), self.encoded)
 
 
 @dataclass(frozen=True)

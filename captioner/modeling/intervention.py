@@ -23,7 +23,6 @@ class Entries:
 
     def weights(self, h: Tensor) -> Tensor:
         """softmax(D h) for h [t, D], with scores scaled as in attention."""
-        h = h / math.sqrt(h.shape[-1])
         return self.scores(h if self.projection is None else h @ self.projection).softmax(dim=-1)
 
     def expectation(self, h: Tensor) -> Tensor:
@@ -31,8 +30,13 @@ class Entries:
         mean = self.mean(self.weights(h))
         return mean if self.projection is None else F.linear(mean, self.projection)
 
+    def scale(self) -> float:
+        return 1 / math.sqrt(
+            self.keys.shape[1] if self.projection is None else len(self.projection)
+        )
+
     def scores(self, queries: Tensor) -> Tensor:
-        return F.linear(queries, self.keys)
+        return F.linear(queries * self.scale(), self.keys)
 
     def mean(self, weights: Tensor) -> Tensor:
         return weights @ self.values

@@ -19,7 +19,7 @@ _ANY_BACKEND = contextlib.nullcontext()
 
 
 class KeyValues(NamedTuple):
-    """Keys and values [groups, H, length, D / H]; `mask` is True where one may be attended to."""
+    """Keys and values [groups, H, length, D / H], and a `mask` as torch's attention takes it."""
 
     keys: Tensor
     values: Tensor
@@ -48,7 +48,7 @@ def attention_weights(queries: Tensor, source: KeyValues, causal: bool) -> Tenso
     scores = torch.matmul(queries, source.keys.mT).div_(math.sqrt(queries.shape[-1]))
     mask = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril_() if causal else source.mask
     if mask is not None:
-        scores.masked_fill_(~mask, -math.inf)
+        scores.masked_fill_(mask.isinf() if mask.is_floating_point() else ~mask, -math.inf)
     return torch.softmax(scores, dim=-1)
 
 

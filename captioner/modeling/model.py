@@ -1,14 +1,16 @@
 """The whole captioner."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
-from ..config import Config
-from .cache import Cache
-from .decoder import ITDDecoder, Memory
-from .encoder import UFTEncoder
+from ..config import Config, ModelConfig
+from ..errors import InputError
+from ..registry import MODELS
+from .decoder import Decoder, ITDDecoder, ITDLayer
+from .encoder import UFTEncoder, UFTLayer
 from .inputs import ImageBatch, Tokens
 from .intervention import ConfounderDictionary, LearnedDictionary
 
@@ -32,34 +34,65 @@ class Tables:
         return cls(vectors, visual, None if vectors is None else linguistic)
 
 
+@MODELS.register("ciic")
 class CIIC(nn.Module):
     """`widths` gives the feature width of each view, "primary" and "iod"."""
 
     def __init__(self, config: Config, words: int, widths: dict[str, int], tables: Tables) -> None:
         super().__init__()
-        model = config.model
-        if (model.words == "glove") != (tables.word_vectors is not None):
+        if (config.model.words == "glove") != (tables.word_vectors is not None):
             raise ValueError("Word vectors are needed for GloVe words, and only for those.")
-        self.encoder = UFTEncoder(model, widths["primary"], widths["iod"] if model.uft else None)
-        dictionaries = _dictionaries(config, words, tables)
-        self.decoder = ITDDecoder(model, words, tables.word_vectors, dictionaries)
+        self.encoder = self.build_encoder(config, widths)
+        self.decoder = self.build_decoder(config, words, tables)
         # Of the decoder in search, if not the weights' own.
         self.search_dtype: torch.dtype | None = None
+        # Whether search has fixed shapes, and goes through torch.compile.
+        self.compiles_search = False
+
+    def build_encoder(self, config: Config, widths: dict[str, int]) -> UFTEncoder:
+        model = config.model
+        layer = functools.partial(MODELS.make, model.encoder_layer, config.plugins, model)
+        return UFTEncoder(model, widths["primary"], widths["iod"] if model.uft else None, layer)
+
+    def build_decoder(self, config: Config, words: int, tables: Tables) -> Decoder:
+        model, dictionaries = config.model, _dictionaries(config, words, tables)
+        layer = functools.partial(MODELS.make, model.decoder_layer, config.plugins, model)
+        return ITDDecoder(model, words, tables.word_vectors, dictionaries, layer)
 
     @property
     def device(self) -> torch.device:
         return self.decoder.output.weight.device
 
-    def encode(self, images: ImageBatch) -> Memory:
-        return self.decoder.remember(self.encoder(images), images.primary.packing)
-
-    def new_cache(self) -> Cache:
-        return Cache(len(self.decoder.layers))
+    def encode(self, images: ImageBatch) -> ImageBatch:
+        """The images with the encoder's output, which later passes then take as it is."""
+        if images.encoded is not None:
+            return images
+        return replace(images, encoded=self.encoder(images.to(self.device)))
 
     def forward(self, images: ImageBatch, tokens: Tokens) -> Tensor:
         """Teacher-forced logits [t, V]. Each image is encoded once, whatever its captions."""
-        logits: Tensor = self.decoder(tokens, self.encode(images))
+        regions = self.encoder(images) if images.encoded is None else images.encoded
+        logits: Tensor = self.decoder(
+            tokens, self.decoder.remember(regions, images.primary.packing)
+        )
         return logits
+
+
+def build_model(config: Config, words: int, widths: dict[str, int], tables: Tables) -> CIIC:
+    """The captioner that the config names."""
+    require_parts(config.model)
+    model: CIIC = MODELS.make(config.model.name, config.plugins, config, words, widths, tables)
+    return model
+
+
+def require_parts(config: ModelConfig) -> None:
+    """Refuse a name that is not registered, or that is another kind of part's."""
+    for key, kind in (("name", CIIC), ("encoder_layer", UFTLayer), ("decoder_layer", ITDLayer)):
+        part = MODELS[name := getattr(config, key)]
+        if not (isinstance(part, type) and issubclass(part, kind)):
+            raise InputError(
+                f"model.{key} must name a kind of {kind.__name__}, which {name} is not."
+            )
 
 
 def _dictionaries(config: Config, words: int, tables: Tables) -> list[nn.Module]:

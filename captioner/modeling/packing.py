@@ -32,6 +32,11 @@ class Packing:
         index, mask = (t.to(device, non_blocking=True) for t in (self.index, self.mask))
         return replace(self, index=index, mask=mask)
 
+    def lengths(self, device: torch.device) -> Tensor:
+        if self.mask is None:
+            return torch.full([self.groups], self.longest, device=device)
+        return self.mask.flatten(1).sum(dim=1)
+
     def pad(self, rows: Tensor) -> Tensor:
         if self.index is not None:
             zeros = rows.new_zeros(self.groups * self.longest, *rows.shape[1:])

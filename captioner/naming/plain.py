@@ -91,14 +91,14 @@ class Namer:
         """None where all that could be said is banned."""
         cosines = self._cosines(images)
         totals = self.names.with_narrower(self.names.chances(cosines))
-        doubts = None
-        if self.classifier:
-            doubts = self.classifier.doubts(images.to(self.classifier.weight.device), 1)
+        found = None
+        if classifier := self.classifier:
+            found = classifier.findings(classifier(images.to(classifier.weight.device)))
 
         def shows(row: int) -> Callable[[str], bool]:
             def is_shown(words: str) -> bool:
                 ids = self.vocabulary.encode(" ".join(split_words(words)))
-                return not doubts or doubts.total(row, ids) < -math.log(_PRESENT)
+                return not found or found[row].doubt(ids) < -math.log(_PRESENT)
 
             return is_shown
 

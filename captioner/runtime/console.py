@@ -1,5 +1,6 @@
 """Logging, error messages and exit statuses, shared by every command."""
 
+import argparse
 import errno
 import gc
 import io
@@ -9,9 +10,10 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ..errors import InputError, TrainingError
+from ..registry import load_plugins
 from .memory import keep_freed_memory
 from .signals import Stopped, on_signals, stop_now
 
@@ -33,7 +35,17 @@ def _unless_disk_is_full(failure: threading.ExceptHookArgs) -> None:
         threading.__excepthook__(failure)
 
 
-def run_command(command: Callable[[], int | None]) -> int:
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE|F.py",
+        help="first import this, which registers your own parts",
+    )
+
+
+def run_command(command: Callable[[], int | None], plugins: Iterable[str] = ()) -> int:
     """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
     keep_freed_memory()
     # A large data set is millions of objects, which the collector would search again and again.
@@ -58,6 +70,7 @@ def run_command(command: Callable[[], int | None]) -> int:
     try:
         # So that SIGTERM, too, runs the code that cleans up.
         with on_signals(stop_now):
+            load_plugins(plugins)
             return command() or 0
     except (InputError, TrainingError, FloatingPointError, OSError) as error:
         remedy = ". What was saved is whole: make room, and run again." * _is_full(error)

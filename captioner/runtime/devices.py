@@ -1,6 +1,9 @@
 """Choosing the torch device."""
 
+import contextlib
 import os
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
@@ -40,8 +43,28 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return dtype
 
 
+@contextlib.contextmanager
+def using_tf32(wanted: bool) -> Iterator[None]:
+    """torch's switch is for the whole process, so it is put back, and else never touched."""
+    if not wanted:
+        yield
+        return
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = before
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the processor multiplies in bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """For fixed shapes. On CUDA, torch then records each graph's kernels and replays them."""
+    options: dict[str, Any] = {"mode": "reduce-overhead"} if device.type == "cuda" else {}
+    return torch.compile(function, dynamic=False, **options)

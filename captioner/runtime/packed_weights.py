@@ -31,6 +31,8 @@ def packed_dtype(weight: Tensor) -> torch.dtype | None:
     if torch.is_autocast_enabled("cpu"):
         is_fast = has_bfloat16(weight.device) and torch.get_autocast_dtype("cpu") == torch.bfloat16
         return torch.bfloat16 if is_fast else None
+    if weight.dtype == torch.bfloat16 and has_bfloat16(weight.device):
+        return torch.bfloat16
     is_large = weight.dtype == torch.float32 and weight.numel() >= LEAST_PACKED
     return torch.float32 if is_large else None
 
@@ -56,6 +58,8 @@ def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product:
 
 
 def _is_frozen(weight: Tensor) -> bool:
+    if torch.compiler.is_compiling():
+        return False
     return not torch.is_grad_enabled() and weight.is_cpu and not weight.is_inference()
 
 

@@ -10,6 +10,8 @@ FEATURE_WIDTH = 16_384
 WEIGHTS = 1_000_000_000
 # Images in a batch, and the side that photos are resized to.
 BATCH, SIDE = 4096, 2048
+# Photos that are extracted at once.
+EXTRACTED = 256
 # Captions that are searched at once. A wide beam gets fewer images.
 SEARCH_ROWS = 4096
 # JSON this deep is always read. Python's parser gives up at a depth that varies by version.

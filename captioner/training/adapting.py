@@ -12,7 +12,7 @@ from ..data.annotations import CaptionedImage
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
 from ..grounding.classifier import ObjectClassifier
-from ..modeling.model import CIIC
+from ..modeling.model import build_model
 from ..modeling.tokens import SPECIALS
 from ..runtime.processes import Group
 from .dictionaries import build_tables
@@ -30,7 +30,9 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
         [*old.vocabulary.words, *(w for w in added if w not in old.vocabulary.ids)]
     )
     tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
-    model = CIIC(config, len(vocabulary), {name: v.width for name, v in old.views.items()}, tables)
+    model = build_model(
+        config, len(vocabulary), {name: v.width for name, v in old.views.items()}, tables
+    )
 
     weights, before, known = model.state_dict(), old.model.state_dict(), len(old.vocabulary)
     # D1, and a D2 of word vectors, are built anew from the data. A learned D2 trains on.

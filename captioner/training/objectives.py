@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..config import SCSTConfig
 from ..data.batches import Batch
+from ..errors import InputError
 from ..generation.search import allowed_words, beam_search, sample
 from ..modeling.inputs import CaptionBatch, ImageBatch, Tokens
 from ..modeling.model import CIIC
@@ -48,30 +49,42 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class SelfCritical:
-    """Searches without gradients or dropout, then scores the candidates in one pass."""
+    """Searches without gradients, then scores the candidates in one pass.
+
+    Both are without dropout, or the gradient would be that of another policy than drew them.
+    """
 
     config: SCSTConfig
     max_words: int
     reward: Reward
 
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
-        training, count = model.training, self.config.candidates
-        model.eval()
+        training = model.training
+        try:
+            return self._result(model.eval(), batch, model if forward is None else forward)
+        finally:
+            model.train(training)
+
+    def _result(self, model: CIIC, batch: Batch, forward: Forward) -> StepResult:
+        # A compiled pass is quicker with its own encoder.
+        images = batch.images if model.compiles_search else model.encode(batch.images)
+        count = self.config.candidates
         if sampled := self.config.search == "sample":
-            found = sample(model, batch.images, count, self.max_words)
+            found = sample(model, images, count, self.max_words)
         else:
-            found = beam_search(model, batch.images, count, self.max_words, n_best=count)
-        model.train(training)
-        # Autocast would reuse the weights that it cast for the search, which carry no gradient.
+            found = beam_search(model, images, count, self.max_words, n_best=count)
+        # Autocast would reuse any weights that it cast for the search, which carry no gradient.
         torch.clear_autocast_cache()
         candidates = [[hypothesis.ids for hypothesis in image] for image in found]
-        counts = [len(image) for image in candidates]
-        rewards = self.reward(
-            np.repeat(batch.indices, counts).tolist(), [c for image in candidates for c in image]
+        counts, flat = list(map(len, candidates)), [c for image in candidates for c in image]
+        rewards = np.asarray(self.reward(np.repeat(batch.indices, counts).tolist(), flat), float)
+        if rewards.shape != (len(flat),) or not np.isfinite(rewards).all():
+            raise InputError(
+                f"The reward {self.config.reward} must give a finite number for each candidate."
+            )
+        loss = policy_loss(
+            forward, images, candidates, advantages(rewards, counts), sampled=sampled
         )
-        advantage = advantages(rewards, counts)
-        forward = model if forward is None else forward
-        loss = policy_loss(forward, batch.images, candidates, advantage, sampled=sampled)
         return StepResult(loss, float(rewards.mean()))
 
 
@@ -96,7 +109,7 @@ def policy_loss(
     logits = model(images, captions.inputs)
     if sampled:
         # Score under the distribution that was drawn from, or the gradient is biased.
-        logits = allowed_words(logits, captions.inputs.positions)
+        logits = allowed_words(logits.clone(), captions.inputs.positions)
     surprise = F.cross_entropy(logits, captions.targets, reduction="none")
     lengths = [len(caption) for image in candidates for caption in image]
     weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)

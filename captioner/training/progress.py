@@ -1,17 +1,21 @@
-"""A stage's progress bar and TensorBoard curves."""
+"""A stage's progress bar, its log, and what it shows in TensorBoard."""
 
 import contextlib
 import logging
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from ..config import DataConfig
+from ..data.annotations import CaptionedImage
 from ..runtime.processes import Group
 from .objectives import StepResult
+from .pictures import pictures, shown_images
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +24,7 @@ LOG_STEPS = 20
 
 
 class Progress:
-    """Every process calls this. Only the first shows the bar and writes the curves."""
+    """Every process calls this. Only the first shows the bar and writes files."""
 
     def __init__(self, folder: Path, step: int, total_steps: int, group: Group) -> None:
         self.folder, self.step, self.group, self.rate = folder, step, group, 0.0
@@ -36,6 +40,15 @@ class Progress:
         if group.leads:
             # Points logged after the checkpoint that we resume from are dropped.
             self.curves = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+
+    def log(self, line: str) -> None:
+        # A full disk is reported by the next checkpoint.
+        with contextlib.suppress(OSError):
+            if self.group.leads:
+                with (self.folder / "log.txt").open("a", encoding="utf-8") as file:
+                    print(
+                        f"{time.strftime('%Y-%m-%d %H:%M:%S')} step {self.step}: {line}", file=file
+                    )
 
     def add_step(self, result: StepResult, rate: float) -> None:
         self.step, self.rate = self.step + 1, rate
@@ -57,13 +70,36 @@ class Progress:
         if not math.isfinite(values["loss"]):
             raise FloatingPointError("The loss is not finite.")
         self.bar.set_postfix(values, refresh=False)
-        self.plot("train", {**values, "lr": self.rate})
+        self.plot("train", values := {**values, "lr": self.rate})
+        self.log(", ".join(f"{name} {value:.4g}" for name, value in values.items()))
 
     def plot(self, section: str, values: Mapping[str, float]) -> None:
-        try:
+        with self._writing():
             for name, value in values.items():
                 if self.curves:
                     self.curves.add_scalar(f"{section}/{name}", value, self.step)
+
+    def show(
+        self, data: DataConfig, val: Sequence[CaptionedImage], captions: Mapping[str, str]
+    ) -> None:
+        """The same few photos at every validation."""
+        if not self.curves:
+            return
+        images = shown_images(val)
+        said = [captions[image.id] for image in images]
+        # Indented, so that TensorBoard's Markdown leaves it as text.
+        lines = (
+            " ".join(f"{i.file or i.id}: {c}".split()) for i, c in zip(images, said, strict=True)
+        )
+        with self._writing():
+            self.curves.add_text("val/captions", "".join(f"    {x}\n" for x in lines), self.step)
+            for number, picture in pictures(data, images, said):
+                self.curves.add_image(f"val photos/{number}", picture, self.step, dataformats="HWC")
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             # There may be room again by the next checkpoint, so training goes on.
             logger.warning("%s: the curves end here (%s).", self.folder, error.strerror)

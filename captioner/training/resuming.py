@@ -21,10 +21,10 @@ DIVERGED = "diverged"
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
 _FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile"}
-_FREE |= {"decode.names", "decode.nouns"}
+_FREE |= {"decode.names", "decode.nouns", "data.images", "data.extract_batch", "metrics"}
 _FREE_IN_STAGE = {"checkpoint_steps", "accumulate", "init", "skip"}
 # With these changed, it goes on too, but ends otherwise than if it had had them from the start.
-_LENGTH = {"epochs", "max_steps", "validate_epochs"}
+_LENGTH = {"epochs", "max_steps", "validate_epochs", "validate_steps"}
 
 
 def input_digests(
@@ -99,16 +99,25 @@ def require_same_run(
     own = _FREE_IN_STAGE | (set() if exact else _LENGTH)
     if path.with_name(DIVERGED).exists():
         own |= {"lr", "clip_norm"}
-    free = _FREE | {f"{last.stage}.{name}" for name in own} | (set() if exact else {"precision"})
+    free = (
+        _FREE
+        | {f"{last.stage}.{name}" for name in own}
+        | (set() if exact else {"precision", "tf32"})
+    )
     # These two follow from the boxes, and the user may not have touched them.
     has_lost_boxes = last.config.data.instances and not config.data.instances
     free |= {"grounded", "model.uft"} if has_lost_boxes else set()
     if not config.grounded:
         free |= ONLY_GROUNDED
+    # Of plug-ins, only those count that shape this stage's weights or choose among them.
+    used = {*config.model.parts(), config.select, config.scst.reward * (last.stage == "scst")}
+    idle = tuple(
+        f"plugins.{name}." for name in (config.plugins | last.config.plugins).keys() - used
+    )
     changed = [
         key
         for key in changed_settings(config, last.config)
-        if key not in free and not key.startswith(other_stage)
+        if key not in free and not key.startswith((other_stage, *idle))
     ]
     inputs = StageRecord(path.parent).changed(digests)
     # A stage of the first release has these in its checkpoint alone.
@@ -160,4 +169,6 @@ def is_unfinished(folder: Path) -> bool:
 
 def changed_settings(ours: Config, theirs: Config) -> list[str]:
     before = dict(flatten(dataclasses.asdict(theirs)))
-    return [key for key, value in flatten(dataclasses.asdict(ours)) if before[key] != value]
+    return [
+        key for key, value in flatten(dataclasses.asdict(ours)) if before.get(key, value) != value
+    ]

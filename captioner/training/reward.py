@@ -7,15 +7,41 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config import SCSTConfig
+from ..config import Config, SCSTConfig
 from ..data.annotations import CaptionedImage
 from ..data.vocabulary import Vocabulary
 from ..grounding.objects import TrainingObjects
 from ..metrics.cider import CiderD
 from ..modeling.tokens import END
+from ..registry import REWARDS
 
 # From training images' indices and a candidate for each, to their rewards.
 Reward = Callable[[Sequence[int], Sequence[Sequence[int]]], NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class RewardTask:
+    """What a registered reward is made from. Its indices are those of `images`."""
+
+    images: Sequence[CaptionedImage]
+    vocabulary: Vocabulary
+    config: Config
+
+
+def require_reward(scst: SCSTConfig) -> None:
+    REWARDS.require(scst.reward)
+
+
+def build_reward(task: RewardTask, objects: TrainingObjects | None) -> Reward:
+    scst = task.config.scst
+    reward: Reward = REWARDS.make(scst.reward, task.config.plugins, task)
+    is_grounded = scst.absent_penalty or scst.present_bonus
+    return GroundedReward(reward, objects, scst) if objects and is_grounded else reward
+
+
+@REWARDS.register("cider")
+def _cider(task: RewardTask) -> Reward:
+    return CiderReward(task.images, task.vocabulary)
 
 
 class CiderReward:
@@ -37,19 +63,19 @@ class CiderReward:
 
 @dataclass(frozen=True)
 class GroundedReward:
-    """CIDEr-D, minus a penalty for each absent object that a candidate names.
+    """Another reward, minus a penalty for each absent object that a candidate names.
 
     It adds a bonus for each correct object, so the model cannot win by naming none.
     """
 
-    cider: Reward
+    other: Reward
     objects: TrainingObjects
     config: SCSTConfig
 
     def __call__(
         self, images: Sequence[int], candidates: Sequence[Sequence[int]]
     ) -> NDArray[np.float64]:
-        rewards = self.cider(images, candidates)
+        rewards = np.array(self.other(images, candidates), float)
         for row, (image, candidate) in enumerate(zip(images, candidates, strict=True)):
             named = list({name for *_, name in self.objects.mentions(candidate)})
             there = self.objects.present[image, named].sum()

@@ -19,7 +19,7 @@ from ..data.vocabulary import Vocabulary
 from ..errors import ChangedInputs, InputError
 from ..grounding.classifier_training import Earlier, fit_classifier
 from ..grounding.objects import TrainingObjects
-from ..modeling.model import CIIC
+from ..modeling.model import build_model, require_parts
 from ..runtime.processes import Group
 from .adapting import adapt, least_count
 from .dictionaries import build_tables
@@ -30,7 +30,9 @@ from .resuming import (
     record_start,
     require_same_run,
 )
+from .reward import require_reward
 from .splitting import seen_by
+from .validation import require_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +68,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     if path and start and (stage == "scst" or getattr(config, stage).init):
         config = inherit(config, start, path)
 
+    check_parts(config, stage, splits)
     views = Views(config)
     for name, store in views.stores.items():
         if start:
@@ -123,6 +126,7 @@ def check_stage(
 
     With `exact`, also what would go on, but not give the model that these settings describe.
     """
+    check_parts(config, stage, splits)
     anew = stage == "scst" and not config.scst.init and not any(Path(config.out).glob("xe/*.pt"))
     if anew or _is_stale(config, stage):
         return
@@ -139,6 +143,14 @@ def check_stage(
     require_same_run(config, digests, last, path, len(splits["train"]), exact=exact)
     if (best := path.with_name("best.pt")).exists():
         Checkpoint.load(best)
+
+
+def check_parts(config: Config, stage: str, splits: Splits) -> None:
+    """Refuse a name that nothing has registered."""
+    require_parts(config.model)
+    require_metrics(config, splits["val"])
+    if stage == "scst":
+        require_reward(config.scst)
 
 
 def _is_stale(config: Config, stage: str) -> bool:
@@ -203,9 +215,9 @@ def initial_path(config: Config, stage: str) -> Path | None:
 
 
 def xe_score(config: Config) -> float | None:
-    """The CIDEr on val of the run's best XE model."""
+    """The score on val of the run's best XE model."""
     best = Path(config.out, FROM_XE)
-    return Checkpoint.load(best).val_scores.get("CIDEr") if best.is_file() else None
+    return Checkpoint.load(best).val_scores.get(config.select) if best.is_file() else None
 
 
 def stage_config(stage: str, name: str | Path | None, overrides: Sequence[str]) -> Config:
@@ -234,8 +246,11 @@ def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
     )
     if theirs.model.uft and data.iod is None:
         raise InputError(f"{path}: was trained on two views. Set data.iod.")
+    plugins = config.plugins | {
+        k: v for k, v in theirs.plugins.items() if k in theirs.model.parts()
+    }
     return dataclasses.replace(
-        config, data=data, model=theirs.model, dictionaries=theirs.dictionaries
+        config, data=data, model=theirs.model, dictionaries=theirs.dictionaries, plugins=plugins
     )
 
 
@@ -255,7 +270,7 @@ def new_checkpoint(
     }
     widths = {name: info.width for name, info in infos.items()}
     tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
-    model = CIIC(config, len(vocabulary), widths, tables)
+    model = build_model(config, len(vocabulary), widths, tables)
     if config.model.standardise:
         sample = train[:: math.ceil(len(train) / _SCALE_IMAGES)]
         model.encoder.fit_scales(views.batch([image.id for image in sample]))

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ..config import Config, StageConfig
 from ..data.batches import Batch
+from ..modeling.inputs import ImageBatch, Tokens
 from ..modeling.model import CIIC
-from ..runtime.devices import choose_dtype
-from ..runtime.packed_weights import pack_linears
+from ..runtime.devices import choose_dtype, compiled, using_tf32
 from ..runtime.processes import Group
+from .buckets import bucketed
 from .fast_dropout import use_fast_dropout
 from .objectives import Forward, Objective, StepResult
 from .optimizer import build_optimizers
@@ -42,17 +44,27 @@ def divide_batch(
     return parts or [Part([batch[0]], 0.0)]
 
 
+def _in_buckets(forward: Forward) -> Forward:
+    def padded(images: ImageBatch, tokens: Tokens) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        return forward(*bucketed(images, tokens))[: len(tokens.ids)]
+
+    return padded
+
+
 class Stepper:
     def __init__(self, model: CIIC, config: Config, stage: str, group: Group) -> None:
         settings: StageConfig = getattr(config, stage)
         precision = config.precision
         self.model, self.group, self.clip_norm = model, group, settings.clip_norm
         self.dtype = choose_dtype(precision, group.device)
+        self.parameters = list(model.parameters())
         self.optimizers = build_optimizers(model, settings)
         # float16's gradients underflow without it.
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
         use_fast_dropout(model)
-        self.linears = pack_linears(model)
+        self.tf32, self.compiles = config.tf32, config.compile
+        model.compiles_search = config.compile
         self.parallel = None
         if group.size > 1:
             self.parallel = DistributedDataParallel(
@@ -60,14 +72,26 @@ class Stepper:
             )
         self.forward: Forward = self.parallel or model
         if config.compile:
-            # Every batch has its own number of tokens.
-            self.forward = torch.compile(self.forward, dynamic=True)
+            self.forward = _in_buckets(compiled(self.forward, group.device))
 
     def __call__(
         self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float], rate: float
     ) -> StepResult:
         """Take one batch for each share. The result is this process's part of the global mean."""
+        with using_tf32(self.tf32):
+            results = self._passes(objective, batches, shares)
+            self._update(rate)
+        rewards = [result.reward for result in results if result.reward is not None]
+        total = torch.stack([result.loss for result in results]).sum()
+        return StepResult(total, sum(rewards) if rewards else None)
+
+    def _passes(
+        self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float]
+    ) -> list[StepResult]:
         results = []
+        for each in self.parameters if self.compiles and shares[1:] else ():
+            # A CUDA graph's next pass would overwrite gradients that lie in its own memory.
+            each.grad = torch.zeros_like(each) if each.requires_grad else None
         for number, (share, batch) in enumerate(zip(shares, batches, strict=False), 1):
             waits = self.parallel is not None and number < len(shares)
             with self.parallel.no_sync() if self.parallel and waits else contextlib.nullcontext():
@@ -78,25 +102,21 @@ class Stepper:
                 # DDP takes the mean of the processes' gradients, and we want their sum.
                 torch.autograd.backward(self.scaler.scale(loss * (share * self.group.size)))
             results.append(StepResult(loss.detach() * share, reward and reward * share))
-        self._update(rate)
-        rewards = [result.reward for result in results if result.reward is not None]
-        total = torch.stack([result.loss for result in results]).sum()
-        return StepResult(total, sum(rewards) if rewards else None)
+        return results
 
     def _update(self, rate: float) -> None:
         if self.clip_norm:
             for optimizer in self.optimizers.values():
                 self.scaler.unscale_(optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
         for optimizer in self.optimizers.values():
             for parameters in optimizer.param_groups:
                 parameters["lr"] = rate
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
-        # A fused optimiser changes weights without raising their version.
-        for layer in self.linears:
-            layer.packed = None
+        # A fused optimiser does not, and search would keep its packed or reduced copies.
+        torch.autograd.graph.increment_version(self.parameters)
 
     def state_dict(self) -> dict[str, Any]:
         """All processes must call this together."""

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 
+from .. import __version__
 from ..config import Config, StageConfig
 from ..data.batches import Batches, Targets, plan_batches
 from ..data.overlap import Splits
 from ..errors import TrainingError
-from ..generation.inference import StoreCaptioner, caption_images
+from ..generation.inference import StoreCaptioner
 from ..grounding.batches import GroundedBatches
-from ..metrics import evaluate
 from ..runtime.devices import choose_device
 from ..runtime.processes import Group, join_group, require_shared
 from ..runtime.signals import Stopped, deferred_stop
@@ -27,10 +28,11 @@ from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
 from .progress import Progress
 from .resuming import DIVERGED
-from .reward import CiderReward, GroundedReward, Reward
+from .reward import RewardTask, build_reward
 from .splitting import stored_splits
 from .start import open_stage, xe_score
 from .step import Stepper, divide_batch
+from .validation import validate
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +82,14 @@ class Trainer:
         if self.group.leads:
             ids = {name: [image.id for image in images] for name, images in self.splits.items()}
             write_json(self.folder.parent / "split.json", ids)
+            settings = yaml.safe_dump(dataclasses.asdict(state.config), sort_keys=False)
+            write_text(self.folder / "config.yaml", settings)
         self._prepare_task()
         self.progress = Progress(self.folder, state.step, self.total_steps, self.group)
+        self.progress.log(
+            f"CIIC {__version__} trains {state.stage.upper()} to step {self.total_steps}, on "
+            f"{len(self.splits['train'])} images, with {self.group.size} x {self.group.device}"
+        )
         try:
             while self._validation_is_due() or state.step < self.total_steps:
                 if self._validation_is_due():
@@ -90,6 +98,7 @@ class Trainer:
                     with deferred_stop() as stop_requested:
                         self._train_epoch(stop_requested)
         except FloatingPointError as error:
+            self.progress.log(str(error))
             if self.group.leads:
                 write_text(self.folder / DIVERGED, f"{error}\n")
             raise TrainingError(
@@ -113,21 +122,22 @@ class Trainer:
             self.objective = CrossEntropy(config.xe.label_smoothing)
         else:
             self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
-            reward: Reward = CiderReward(images, vocabulary)
-            if self.objects and (config.scst.absent_penalty or config.scst.present_bonus):
-                reward = GroundedReward(reward, self.objects, config.scst)
+            reward = build_reward(RewardTask(images, vocabulary, config), self.objects)
             self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
 
     def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
-        """Train until the epoch or the stage ends, or a stop is requested. Saves when due."""
+        """Train until the epoch ends, a validation is due or a stop is asked. Saves when due."""
         state, settings, config, group = self.state, self.settings, self.state.config, self.group
         epoch, position = divmod(state.step, self.epoch_steps)
         plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))
         if self.batches.targets and config.xe.captions:
             self.batches.targets.draw(config.xe.captions, (config.seed, epoch))
+        count = self.total_steps - state.step
+        if period := settings.validate_steps:
+            count = min(count, period - state.step % period)
         steps = [
             divide_batch(batch, self.sizes, group, settings.accumulate)
-            for batch in plan[position : position + self.total_steps - state.step]
+            for batch in plan[position : position + count]
         ]
         workers = config.data.workers
         if workers is None:
@@ -146,35 +156,41 @@ class Trainer:
             if stops or self._validation_is_due() or state.step % settings.checkpoint_steps == 0:
                 self._save_last()
             if stops:
+                self.progress.log("stopped and saved")
                 logger.info("Saved step %d in %s.", state.step, self.folder / "last.pt")
                 if not stop_requested():
                     raise Stopped
                 return
 
     def _validation_is_due(self) -> bool:
-        step, period = self.state.step, self.epoch_steps * self.settings.validate_epochs
+        step, settings = self.state.step, self.settings
+        periods = filter(
+            None, (self.epoch_steps * settings.validate_epochs, settings.validate_steps)
+        )
         done = self.history[-1]["step"] if self.history else 0
-        return step > done and (step % period == 0 or step >= self.total_steps)
+        return step > done and (
+            any(step % each == 0 for each in periods) or step >= self.total_steps
+        )
 
     def _validate(self) -> None:
         state, group, images = self.state, self.group, self.splits["val"]
-        ours = caption_images([StoreCaptioner(state, self.views)], images[group.rank :: group.size])
-        results = {i: caption for part in group.gather(ours) for i, caption in part.items()}
-        evaluation = evaluate(results, {image.id: image.captions for image in images})
+        evaluation, loss = validate(StoreCaptioner(state, self.views), images, group)
         scores = state.val_scores = evaluation.scores
         diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
-        best = all(scores["CIDEr"] >= record["scores"]["CIDEr"] for record in self.history)
+        chosen = state.config.select
+        best = all(scores[chosen] >= record["scores"][chosen] for record in self.history)
         epoch, values = state.step / self.epoch_steps, scores | diagnostics
-        self.history.append(
-            {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
-        )
-        shown = ("BLEU-4", "ROUGE-L", "CIDEr", "BadEndings")
-        summary = ", ".join(f"{name} {values[name]:.1f}" for name in shown)
-        is_worse = self.to_beat is not None and scores["CIDEr"] < self.to_beat
+        record = {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
+        self.history.append(record | {"loss": loss})
+        shown = dict.fromkeys(("BLEU-4", "ROUGE-L", "CIDEr", chosen, "BadEndings"))
+        summary = ", ".join([*(f"{name} {values[name]:.1f}" for name in shown), f"loss {loss:.3f}"])
+        is_worse = self.to_beat is not None and scores[chosen] < self.to_beat
         verdict = f" (below XE's {self.to_beat:.1f})" if is_worse else " (best)" * best
         logger.info("%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, verdict)
-        self.progress.plot("val", values)
+        self.progress.log(f"epoch {epoch:.3g}, val: {summary}{verdict}")
+        self.progress.plot("val", values | {"loss": loss})
+        self.progress.show(state.config.data, images, evaluation.captions)
         with deferred_stop():
             if group.leads:
                 if best:

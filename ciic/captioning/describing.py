@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from captioner.generation.decoding import Decoding
+from captioner.generation.frozen import encoded
 from captioner.generation.inference import Alternative, Search
 from captioner.generation.rating import confidences
 from captioner.modeling.inputs import ImageBatch
@@ -35,8 +36,9 @@ class Describer(RowMaker):
         self.min_confidence = min_confidence
         self.captioner, self.checkpoint = captioner, captioner.checkpoint
         self.search, self.alternatives = Search([self.checkpoint], decoding), alternatives
-        # What a seed draws depends on the batch, so sampling keeps the encoder's.
-        self.batch_size = BATCH_SIZE if self.search.decoding.samples else _SEARCHED
+        # What a seed draws depends on the batch, so for sampling that is always the same.
+        searched = max(_SEARCHED, captioner.batch_size)
+        self.batch_size = BATCH_SIZE if self.search.decoding.samples else searched
         self.batch_size = min(self.batch_size, self.search.batch_size)
 
     def shrink(self, photo: Pixels) -> Shrunk:
@@ -50,6 +52,7 @@ class Describer(RowMaker):
         return [true_to(photo["primary"], each) for photo, each in found]
 
     def rows(self, images: ImageBatch, photos: Sequence[Shrunk]) -> list[Row]:
+        images = encoded(self.checkpoint.model, images)
         found, rows = self.captions(images, photos), []
         if not self.checkpoint.confidence:
             _warn_unfitted()
@@ -82,6 +85,6 @@ class Describer(RowMaker):
 @functools.cache
 def _warn_unfitted() -> None:
     logger.warning(
-        "This model's confidence is not fitted, so it is only the words' mean probability. Run "
-        "its `ciic fit` command again to fit it; nothing is trained anew."
+        "This model's confidence is not fitted, so it is only the words' mean probability. Its "
+        "captions are not affected."
     )

@@ -13,29 +13,25 @@ from captioner.errors import InputError
 from captioner.runtime.devices import choose_device, has_bfloat16
 from captioner.storage.digests import file_digest, value_digest
 
-from ..pretrained.files import ModelFiles, Purpose
+from ..pretrained.files import ModelFiles
 from ..pretrained.loading import load_model, load_part, quiet
+from ..runs.hub import IMAGE_TO_TEXT, KIND, hub_files
 
 PROMPT = "Describe this image in one sentence."
-_CAPTIONER = Purpose("an image-to-text model", "HuggingFaceTB/SmolVLM-256M-Instruct")
 # These say nothing without a prompt of their own kind.
 _OWN_PROMPTS = {"paligemma": "caption en", "florence2": "<CAPTION>"}
 
 
 def is_foreign(model: str | Path | None) -> bool:
     """Whether `--model` names such a model, and not one of ours."""
-    if model is None:
-        return False
-    path = Path(model)
-    is_name = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
-    return (path / "config.json").is_file() or (is_name and path.suffix != ".safetensors")
+    return bool((files := hub_files(model)) and files.kind != KIND)
 
 
 class ForeignCaptioner:
     """The model with its processor. It decodes greedily, so a photo always gets one caption."""
 
     def __init__(self, name: str | Path, device: str = "auto") -> None:
-        self.files = files = ModelFiles(Path(name).as_posix(), _CAPTIONER)
+        self.files = files = ModelFiles(Path(name).as_posix(), IMAGE_TO_TEXT)
         self.device = choose_device(device)
         self.dtype = torch.bfloat16 if has_bfloat16(self.device) else torch.float32
         if self.device.type == "cuda" and self.dtype == torch.float32:

@@ -17,9 +17,10 @@ from captioner.modeling.inputs import ImageBatch
 from captioner.runtime.devices import choose_device
 
 from ..runs.extractors import load_views
-from ..runs.folder import model_path
+from ..runs.hub import model_path
 from ..runs.loading import load_checkpoint
-from ..views.extraction import BATCH_SIZE, View, batched
+from ..views.encoders.encoder import opening_in_int8
+from ..views.extraction import View, batched
 from ..views.photos import Pixels
 
 # By view.
@@ -44,7 +45,13 @@ class PhotoCaptioner:
         """As `load`, for a checkpoint that was already loaded from `run`."""
         place = choose_device(device)
         place_model(checkpoint.model, place, int8=int8)
-        return cls(checkpoint, load_views(checkpoint, run, str(place)))
+        with opening_in_int8(int8):
+            return cls(checkpoint, load_views(checkpoint, run, str(place)))
+
+    @property
+    def batch_size(self) -> int:
+        """Of the photos that its extractors take at once."""
+        return min(view.batch_size for view in self.views.values())
 
     @functools.cached_property
     def spelling(self) -> Spelling:
@@ -55,7 +62,7 @@ class PhotoCaptioner:
         """Each photo's regions, by view."""
         return [
             dict(zip(self.views, found, strict=True))
-            for batch in batched(photos, BATCH_SIZE)
+            for batch in batched(photos, self.batch_size)
             for found in zip(*(view(batch) for view in self.views.values()), strict=True)
         ]
 
@@ -77,7 +84,7 @@ class PhotoCaptioner:
     def shrunk_features(self, photos: Sequence[Shrunk]) -> list[dict[str, np.ndarray]]:
         return [
             self.features(dict(zip(self.views, found, strict=True)))
-            for batch in batched(photos, BATCH_SIZE)
+            for batch in batched(photos, self.batch_size)
             for found in zip(
                 *(view([photo[name] for photo in batch]) for name, view in self.views.items()),
                 strict=True,

@@ -1,10 +1,13 @@
 """Each check, on generated scenes. One returns what it measured, and raises if it fails."""
 
+import contextlib
 import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,8 +26,12 @@ from ..runs.loading import load_store_captioner
 from ..scenes import write_scenes
 
 _ROOT = Path(__file__).resolve().parents[2]
-_MOST_SECONDS = 240
-_TASKS = "xe_step,scst_step,beam3,paper_xe_step,matrix_product"
+# Compiling the benchmark's models takes minutes.
+_MOST_SECONDS = 1800
+_TASKS = "xe_step,scst_step,beam3,textbook_xe_step,textbook_scst_step,textbook_beam3"
+# Beside bfloat16, which not every card has.
+_REDUCED = {"cuda": ("float16",)}
+_NO_DROPOUT = ("model.dropout=0", "model.input_dropout=0")
 
 
 class Failed(Exception):
@@ -130,19 +137,61 @@ class Checks:
         return _require(gap < 1e-2 and same >= 0.9 * len(captions), measured)
 
     def mixed_precision(self) -> str:
-        precisions = ["bfloat16"] * has_bfloat16(self.device) + ["float16"] * (
-            self.device.type == "cuda"
-        )
+        precisions = [
+            *["bfloat16"] * has_bfloat16(self.device),
+            *_REDUCED.get(self.device.type, ()),
+        ]
         if not precisions:
             raise Skipped("this device has no reduced precision")
-        scores = {
-            precision: train(self._config(precision, f"precision={precision}"), "xe")[-1]["scores"][
-                "ROUGE-L"
-            ]
-            for precision in ("float32", *precisions)
+        losses = {
+            each: train(self._config(each, f"precision={each}"), "xe")[-1]["loss"]
+            for each in ("float32", *precisions)
         }
-        measured = "ROUGE-L on val: " + ", ".join(f"{k} {v:.1f}" for k, v in scores.items())
-        return _require(self.quick or min(scores.values()) > 0.75 * scores["float32"], measured)
+        measured = "the loss on val: " + ", ".join(f"{k} {v:.3f}" for k, v in losses.items())
+        return _require(all(each < 1.1 * losses["float32"] for each in losses.values()), measured)
+
+    def tf32(self) -> str:
+        if self.device.type != "cuda":
+            raise Skipped("only NVIDIA's cards have it")
+        return self._beside_plain("tf32")
+
+    def compile(self) -> str:
+        # Generating code takes minutes, so a quick check only traces.
+        with (
+            torch.compiler.set_stance(force_backend="eager")
+            if self.quick
+            else contextlib.nullcontext()
+        ):
+            return self._beside_plain("compile")
+
+    def _beside_plain(self, setting: str) -> str:
+        """Both stages' first steps, and a trained model's captions, with a setting and without."""
+        member = load_store_captioner(self.run)
+        member.checkpoint.model.to(self.device)
+        images, found = read_splits(self.scenes.karpathy)["test"], list[tuple[Any, ...]]()
+        steps = 2 if self.quick else 20
+        for value in (False, True):
+            more = [
+                *_NO_DROPOUT,
+                f"xe.max_steps={steps}",
+                f"scst.max_steps={steps}",
+                "scst.search=beam",
+            ]
+            config = self._config(f"{setting}-{value}", *more, f"{setting}={value}")
+            losses = [train(config, stage)[-1]["loss"] for stage in ("xe", "scst")]
+            setattr(member.checkpoint.config, setting, value)
+            caption_images([member], images)
+            start = time.perf_counter()
+            captions = list(caption_images([member], images).values())
+            found.append((losses, captions, time.perf_counter() - start))
+        (plain, expected, before), (losses, captions, after) = found
+        gap = max(abs(ours / theirs - 1) for ours, theirs in zip(losses, plain, strict=True))
+        same = sum(map(str.__eq__, expected, captions))
+        return _require(
+            gap < 0.02 and same >= 0.9 * len(captions),
+            f"the losses on val differ by {gap:.1e}; {same} of {len(captions)} captions are the "
+            f"same, and take {after:.3f} s against {before:.3f}",
+        )
 
     def resume(self) -> str:
         # A cosine would depend on where the first part ends.
@@ -157,7 +206,7 @@ class Checks:
     def two_processes(self) -> str:
         if self.device.type == "cuda" and torch.cuda.device_count() < 2:
             raise Skipped("there is one card")
-        settings = ["model.dropout=0", "model.input_dropout=0", "xe.max_steps=3"]
+        settings = [*_NO_DROPOUT, "xe.max_steps=3"]
         train(self._config("one", *settings), "xe")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             meeting = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
@@ -177,13 +226,22 @@ class Checks:
         gap = self._gap("one", "two")
         return _require(gap < 1e-2, f"the steps differ by {gap:.1e}")
 
-    def benchmark(self) -> str:
+    def benchmark(self, *settings: str) -> str:
         if not (script := _ROOT / "benchmarks" / "speed.py").is_file():
             raise Skipped("the benchmark is only in a checkout")
-        tasks = "reward" if self.quick else _TASKS
-        return json.dumps(
-            json.loads(_python(script, "--json", "--device", self.device, "--only", tasks))
-        )
+        options = ["--json", "--device", self.device, "--only", "reward" if self.quick else _TASKS]
+        return json.dumps(json.loads(_python(script, *options, *settings)))
+
+    def benchmark_tf32(self) -> str:
+        return self._benchmark_on_cuda("tf32=true")
+
+    def benchmark_compiled(self) -> str:
+        return self._benchmark_on_cuda("tf32=true", "compile=true")
+
+    def _benchmark_on_cuda(self, *settings: str) -> str:
+        if self.device.type != "cuda":
+            raise Skipped("it is for a GPU")
+        return self.benchmark(*settings)
 
     def _config(self, name: str, *more: str) -> Config:
         return load_config("tiny", [*self.settings, f"out={self.run.parent / name}", *more])

@@ -23,7 +23,11 @@ CHECKS = (
     "mixed_precision",
     "resume",
     "two_processes",
+    "tf32",
+    "compile",
     "benchmark",
+    "benchmark_tf32",
+    "benchmark_compiled",
 )
 
 

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     from ..hallucination.audit.display import audited, pairs_table, photos_text, write_audit
     from ..hallucination.audit.run_audit import audit_photos, audit_split
     from ..runs.dataset_paths import DatasetPaths
-    from ..runs.folder import model_path
+    from ..runs.hub import model_path
 
     files, given = (
         expand_photos(args.photos),

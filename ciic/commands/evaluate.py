@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> int:
     if target := args.per_image:
         if target.suffix.lower() not in _SUFFIXES:
             raise InputError(f"{target}: the name must end in one of {', '.join(_SUFFIXES)}.")
-        others = (args.references, args.instances, args.chair_synonyms, args.cider_frequencies)
+        others = [args.references, args.instances, args.chair_synonyms, args.cider_frequencies]
+        others.append(args.training_instances)
         refuse_overwrite(target, [*args.results, *others])
     scorer = open_scorer(args)
     systems = dict(zip(system_names(args.results), map(scorer.read, args.results), strict=True))

@@ -1,9 +1,12 @@
 """Write a run as one safetensors file, which captions and fine-tunes without the run."""
 
 import argparse
+import shlex
 from pathlib import Path
 
-from captioner.errors import InputError
+from captioner.errors import InputError, listing
+from captioner.storage.outputs import also_guarded
+from captioner.storage.writing import refuse_outputs
 
 from .options import add_overwrite
 
@@ -12,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, metavar="RUN", help="a run folder")
     add("--out", required=True, type=Path, metavar="F.safetensors", help="the file to write")
+    add("--hub", action="store_true", help="--out is a folder, with a model card, for `hf upload`")
     captions = parser.add_mutually_exclusive_group().add_argument
     captions(
         "--with-captions", action="store_true", help="keep the training captions, for consensus"
@@ -23,10 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".safetensors":
-        raise InputError(f"{args.out}: the name must end in .safetensors.")
+    if args.hub and (args.out.is_file() or args.out.suffix == ".safetensors"):
+        raise InputError(f"{args.out}: with --hub, --out is a folder. Give a folder's name.")
+    if not args.hub and args.out.suffix != ".safetensors":
+        raise InputError(f"{args.out}: the name must end in .safetensors. For a folder, add --hub.")
     from ..runs.export import export
+    from ..runs.hub import CARD_FILE, CONFIG_FILE, MODEL_FILE, write_description
 
-    options = {"half": args.half, "with_encoder": args.with_encoder}
-    export(args.model, args.out, captions=args.with_captions, **options)
-    print(f"{args.out}: {args.out.stat().st_size / 1e6:.1f} MB")
+    names = MODEL_FILE, CARD_FILE, CONFIG_FILE
+    files = [args.out / name for name in names] if args.hub else [args.out]
+    # An upload would publish whatever else lies there.
+    if others := sorted(path.name for path in args.out.glob("[!.]*") if path not in files):
+        raise InputError(f"{args.out}: also holds {listing(others)}. Give a folder of its own.")
+    with also_guarded(files, overwrite=args.overwrite):
+        refuse_outputs(files, [args.model])
+        options = {"half": args.half, "with_encoder": args.with_encoder}
+        exported = export(args.model, files[0], captions=args.with_captions, **options)
+        if args.hub:
+            write_description(args.out, exported)
+    print(f"{files[0]}: {files[0].stat().st_size / 1e6:.1f} MB")
+    if args.hub:
+        folder = shlex.quote(str(args.out))
+        print(f"Add its data and licence to {files[1]}. Then: hf upload OWNER/NAME {folder}")

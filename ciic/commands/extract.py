@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
+from captioner.storage import limits
 
 from ..runs.detector.source import require_detectron2
 from ..runs.folder import DEFAULT_RUN, RunFolder
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", type=Path, metavar="RUN", help="use this trained run's own extractors")
     add("--detector", type=Path, metavar="PATH", help="a folder or weights (default: RUN/detector)")
     add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
-    add("--batch-size", type=int, default=4, metavar="N", help="default: %(default)s")
+    add("--batch-size", type=int, metavar="N", help="default: 4, or 32 for an encoder on a GPU")
     add("--shard", metavar="K/N", help="do part K of N, from 0. torchrun sets it by itself")
     add(
         "--cache-gb",
@@ -84,7 +85,7 @@ def _extract(args: argparse.Namespace) -> int:
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
         raise InputError(f"{foreign[0]!r}: extraction takes only primary.* settings.")
-    require_count("--batch-size", args.batch_size, 256)
+    require_count("--batch-size", args.batch_size, limits.EXTRACTED)
     if not 0 <= (args.cache_gb or 0) < 1e9:
         raise InputError(f"--cache-gb must be 0 or more, not {args.cache_gb}.")
     shard = _shard(args.shard)

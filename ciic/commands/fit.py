@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--from",
         dest="from_model",
-        metavar="starter|RUN|FILE",
+        metavar="starter|RUN|FILE|NAME",
         help="fine-tune this model, in place of a preset",
     )
     add("--config", metavar="F", help="a captioner config, in place of the preset's")

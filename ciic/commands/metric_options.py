@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ..evaluation.score_files import Scorer
 
 STYLES = ("text", "json", "csv", "markdown", "latex")
-_MOST_RESAMPLES = 1_000_000
 
 
 def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +22,9 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--metrics",
         metavar="LIST",
-        help="of bleu,rouge,cider,meteor,spice,chair,imagetext (default: bleu,rouge,cider with "
-        "--references, chair with --instances, and imagetext with --images)",
+        help="of bleu,rouge,cider,meteor,spice,chair,imagetext, or a plug-in's (default: "
+        "bleu,rouge,cider with --references, chair with --instances, and imagetext with "
+        "--images)",
     )
     add("--images", metavar="DIR", help="the photos, for the image-text score")
     add("--image-text-model", metavar="NAME", help="a CLIP or SigLIP model (default: SigLIP base)")
@@ -36,6 +36,19 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: corrected. Published figures use original",
     )
     add("--chair-synonyms", metavar="F", help="a word list: one class a line, its name first")
+    add(
+        "--training-instances",
+        metavar="F",
+        help="training boxes, to score apart the photos where an object lacks its usual partner "
+        "(default: those of the references' train split)",
+    )
+    add(
+        "--metric-setting",
+        action="append",
+        default=[],
+        metavar="NAME.KEY=VALUE",
+        help="for a plug-in's metric",
+    )
     add("--cider-frequencies", metavar="F", help="a caption file to take CIDEr's weights from")
     add("--resamples", type=int, default=1000, metavar="N", help="for intervals (default: 1000)")
     style = parser.add_mutually_exclusive_group()
@@ -46,10 +59,9 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_scorer(args: argparse.Namespace) -> "Scorer":
-    from ..evaluation.score_files import Scorer
+    from ..evaluation.score_files import Scorer, require_resamples
 
-    if not 0 <= args.resamples <= _MOST_RESAMPLES:
-        raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {args.resamples}.")
+    require_resamples(args.resamples)
     if (args.chair_rules or args.chair_synonyms) and not args.instances:
         raise InputError("CHAIR needs each image's objects. Give them as --instances.")
     return Scorer(
@@ -62,6 +74,8 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
         photos=args.images,
         model=args.image_text_model,
         device=args.device,
+        training_instances=args.training_instances,
+        settings=args.metric_setting,
         **keys_of(args),
     )
 

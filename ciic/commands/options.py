@@ -27,8 +27,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="RUN|FILE|NAME",
-        help="a run folder, an exported file, or a Hugging Face image-to-text model by name or "
-        "folder (default: the starter)",
+        help="a run folder, an exported file, or a model from Hugging Face, ours or any "
+        "image-to-text one, by name or folder (default: the starter)",
     )
 
 
@@ -101,9 +101,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_int8(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--int8", action="store_true", help="a faster captioner on a CPU; some captions change"
-    )
+    parser.add_argument("--int8", action="store_true", help="faster on a CPU; some captions change")
 
 
 def add_allow_pickle(parser: argparse.ArgumentParser) -> None:

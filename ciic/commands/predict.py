@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     from captioner.generation.inference import caption_images, place_model
     from captioner.runtime.devices import choose_device
 
-    from ..runs.folder import model_path
+    from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner
     from ..runs.splits import OwnPhotos, choose_images
 

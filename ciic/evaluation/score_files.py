@@ -1,6 +1,7 @@
 """Scoring any system's result files against references and boxes."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +17,15 @@ from captioner.data.results import by_image, read_results
 from captioner.errors import InputError
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.metrics.evaluation import check_ids
+from captioner.metrics.partners import Partners, usual_partners
+from captioner.metrics.tally import RESAMPLES
+from captioner.registry import PluginSettings, settings_of
 
 logger = logging.getLogger(__name__)
 
 File = str | Path
 IMAGE_TEXT = "imagetext"
+_MOST_RESAMPLES = 1_000_000
 
 
 def score(
@@ -38,15 +43,31 @@ def score(
     questions: File | None = None,
     reference_key: str | None = None,
     reference_photo_key: str | None = None,
+    cider_frequencies: File | None = None,
+    resamples: int = RESAMPLES,
+    device: str = "auto",
+    training_instances: File | None = None,
+    metric_settings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
-    more: dict[str, Any] = {"photos": images, "model": image_text_model}
+    require_resamples(resamples)
+    more: dict[str, Any] = {"photos": images, "model": image_text_model, "device": device}
+    more |= {"training_instances": training_instances, "settings": metric_settings}
     more["keys"] = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     more["reference_keys"] = Keys(reference_photo_key, reference_key)
-    scorer = Scorer(references, instances, metrics, chair_rules, chair_synonyms, **more)
-    if not isinstance(results, Mapping):
-        return scorer.summary(scorer.score(scorer.read(results)))
-    return scorer.summary(scorer.score(by_image(as_entries(results), scorer.images, "the results")))
+    scorer = Scorer(
+        references, instances, metrics, chair_rules, chair_synonyms, cider_frequencies, **more
+    )
+    if isinstance(results, Mapping):
+        captions = by_image(as_entries(results), scorer.images, "the results")
+    else:
+        captions = scorer.read(results)
+    return scorer.summary(scorer.score(captions), resamples)
+
+
+def require_resamples(resamples: int) -> None:
+    if not 0 <= resamples <= _MOST_RESAMPLES:
+        raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {resamples}.")
 
 
 def as_entries(results: Mapping[Any, str]) -> list[tuple[Photo, str]]:
@@ -73,9 +94,12 @@ class Scorer:
         keys: Keys = USUAL,
         reference_keys: Keys = USUAL,
         device: str = "auto",
+        training_instances: File | None = None,
+        settings: Sequence[str] = (),
     ) -> None:
         """With `photos`, the image-text score of `model` is added. `keys` are the results'."""
         self.metrics, self.keys = [metrics] if isinstance(metrics, str) else metrics, keys
+        self.settings = _metric_settings(settings)
         matches = IMAGE_TEXT in self.metrics if self.metrics is not None else bool(photos or model)
         if matches and not photos:
             raise InputError("The image-text score needs the photos. Give them as --images.")
@@ -95,12 +119,26 @@ class Scorer:
         if instances and (self.metrics is None or "chair" in self.metrics):
             self.chair = read_chair(instances, self.images, chair_rules, chair_synonyms)
             self.sources.append(str(instances))
+        self.partners = self._partners(training_instances)
         if cider_frequencies:
             self.corpus = {image.id: image.captions for image in read_captions(cider_frequencies)}
         if matches and photos:
             from .image_text import ImageText
 
             self.extra = ImageText(model, Path(photos), self.images, device)
+
+    def _partners(self, instances: File | None) -> Partners:
+        """From these boxes, or else from those of the references' training split."""
+        if not self.chair:
+            if instances:
+                raise InputError("--training-instances is for CHAIR, which needs --instances.")
+            return {}
+        objects, train = self.chair.objects, [i for i in self.images if i.split == "train"]
+        if instances:
+            objects = read_instances(instances, boxes=False).objects(
+                train := _listed(instances, None)
+            )
+        return usual_partners(self.chair, (objects[i.id] for i in train if i.id in objects))
 
     def read(self, path: File) -> dict[str, str]:
         """A result file, all of whose images can be scored."""
@@ -119,11 +157,23 @@ class Scorer:
             chair=self.chair,
             cider_corpus=self.corpus,
             extra=self.extra,
+            partners=self.partners,
+            settings=self.settings,
         )
 
-    def summary(self, evaluation: Evaluation, resamples: int = 1000) -> dict[str, Any]:
+    def summary(self, evaluation: Evaluation, resamples: int = RESAMPLES) -> dict[str, Any]:
         left_out = max(0, len(self.references) - evaluation.images)
-        return {**evaluation.summary(resamples), "references_without_result": left_out}
+        partners = {"partners": self.partners} if self.partners else {}
+        return {**evaluation.summary(resamples), "references_without_result": left_out, **partners}
+
+
+def _metric_settings(pairs: Sequence[str]) -> PluginSettings:
+    given: dict[str, dict[str, str]] = {}
+    for pair in pairs:
+        if not (found := re.fullmatch(r"(?:plugins\.)?(\w+)\.(\w+)=(.*)", pair)):
+            raise InputError(f"{pair!r} is not a metric's setting. Write NAME.KEY=VALUE.")
+        given.setdefault(found[1], {})[found[2]] = found[3]
+    return {name: settings_of(name, values) for name, values in given.items()}
 
 
 def read_chair(

@@ -61,7 +61,7 @@ def score_run(
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
         checkpoint.names = stored_names(run)
-        scored[stage] = *score_split(checkpoint, splits[split], views, chair), checkpoint
+        scored[stage] = *score_split(checkpoint, splits[split], views, chair, config), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}
     results, evaluation, checkpoint = scored[selected]
@@ -80,7 +80,7 @@ def score_run(
         metrics["confidence"] = check_confidence(member, confidence, evaluation)
     if config.xe.init == str(run.start):
         (start := Checkpoint.load(run.start)).model.to(choose_device(config.device))
-        before = score_split(start, splits[split], views, chair)[1]
+        before = score_split(start, splits[split], views, chair, config)[1]
         metrics["before"] = before.summary()
         metrics["change"] = compare(before, evaluation)["differences"]
     if more_scores:

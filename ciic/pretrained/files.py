@@ -1,6 +1,8 @@
 """From a model's name or folder to its files."""
 
 import contextlib
+import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +10,8 @@ from typing import Any, NamedTuple
 from captioner.errors import InputError
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
+
+logger = logging.getLogger(__name__)
 
 
 class Purpose(NamedTuple):
@@ -70,6 +74,20 @@ class ModelFiles:
     def refusal(self, cause: str, remedy: str = "") -> InputError:
         return self.purpose.refusal(self.name, cause, remedy)
 
+    def file(self, name: str) -> Path | None:
+        """One of its files, downloaded if need be. None if it has no such file."""
+        if not self.revision:
+            return path if (path := Path(self.name, name)).is_file() else None
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        # A commit's files never change, and asking a hub that is down takes a minute.
+        if cached := try_to_load_from_cache(self.name, name, revision=self.revision):
+            return Path(cached) if isinstance(cached, str) else None
+        with self.purpose.loading(self.name), contextlib.suppress(errors.RemoteEntryNotFoundError):
+            logger.info("Downloading %s of %s, once.", name, self.name)
+            return Path(hf_hub_download(self.name, name, revision=self.revision))
+        return None
+
     def stamp(self) -> str:
         """Changes whenever the files may have, and so can key a cache without reading them."""
         files = () if self.revision else sorted(filter(Path.is_file, Path(self.name).iterdir()))
@@ -90,9 +108,13 @@ class ModelFiles:
         return name
 
     def _fetch_config(self, revision: str | None) -> Path:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
+            if re.fullmatch("[0-9a-f]{40}", revision or ""):
+                cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
+                if isinstance(cached, str):
+                    return Path(cached)
             return Path(hf_hub_download(self.name, "config.json", revision=revision))
         except Exception as error:  # The hub's client raises types that change between versions.
             causes = (error, error.__cause__)

@@ -50,7 +50,7 @@ def explain(member: StoreCaptioner, captions: Mapping[str, str]) -> Explanations
                 for word, drawn in zip(captions[image_id].split(), by_word, strict=True):
                     for entry, weight in drawn:
                         users[number, entry][word] += weight
-    result.names = [{} for _ in checkpoint.model.decoder.dictionaries]
+    result.names = [{} for _ in getattr(checkpoint.model.decoder, "dictionaries", ())]
     for (number, entry), counts in users.items():
         result.names[number][entry] = _name(checkpoint, number, entry, counts)
     return result

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 import yaml
 
-from captioner.checkpoint import CLASSIFIER
+from captioner.checkpoint import CLASSIFIER, Checkpoint, ViewInfo
 from captioner.config import Config
 from captioner.storage.writing import refuse_overwrite
 
 from ..views.encoders.encoder import Encoder
 from .extractors import ENCODER_FILE, load_views
-from .folder import model_path
+from .hub import model_path
 from .loading import load_checkpoint
 from .portable import write_portable
 from .splits import photos_seen
@@ -32,9 +32,10 @@ def export(
     captions: bool = False,
     half: bool = False,
     with_encoder: bool = False,
-) -> None:
-    refuse_overwrite(out, [model])
-    checkpoint = dataclasses.replace(load_checkpoint(path := model_path(model)), training=None)
+) -> Checkpoint:
+    """Returns the model as it was written."""
+    refuse_overwrite(out, [path := model_path(model)])
+    checkpoint = dataclasses.replace(load_checkpoint(path), training=None)
     config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
     if precedents := checkpoint.precedents:
         needs_captions = config.decode.consensus in ("neighbours", "both")
@@ -64,6 +65,8 @@ def export(
     if checkpoint.names:
         content["names"] = checkpoint.names.payload()
     write_portable(out, content)
+    views_as_saved = {name: ViewInfo(**view) for name, view in saved["views"].items()}
+    return dataclasses.replace(checkpoint, views=views_as_saved)
 
 
 def _forget_paths(config: Config) -> None:
@@ -74,7 +77,11 @@ def _forget_paths(config: Config) -> None:
         fresh.data.primary,
         fresh.data.glove,
     )
-    data.partial, config.decode.nouns = False, None
+    data.partial, data.images, data.extract_batch, config.decode.nouns = False, None, None, None
+    # How it was trained is of no use without the plug-ins, whose settings may hold paths.
+    config.plugins = {k: v for k, v in config.plugins.items() if k in config.model.parts()}
+    config.scst.reward, config.metrics, config.select = fresh.scst.reward, None, fresh.select
+    config.compile = config.tf32 = False
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 
 

@@ -18,7 +18,7 @@ from ..views.extraction import View
 from ..views.primary import PrimaryView
 from ..views.settings import PrimaryConfig
 from .detector.source import require_detectron2
-from .folder import RunFolder, run_around
+from .folder import RunFolder, run_beside
 from .loading import whole_file
 from .portable import is_portable, read_portable
 
@@ -39,8 +39,12 @@ def load_views(checkpoint: Checkpoint, model: Path, device: str) -> dict[str, Vi
             )
     if is_portable(model):
         return _exported_views(model, checkpoint, device)
-    folder, views = run_around(model) or RunFolder(model), {}
+    views = {}
     for name, info in checkpoint.views.items():
+        # Its own run comes first, as the paths in a checkpoint go stale when that is moved.
+        stored = Path(getattr(checkpoint.config.data, name)).parent.parent
+        homes = [run_beside(model), RunFolder(model), RunFolder(stored)]
+        folder = next((home for home in homes if home.extractor(name).is_file()), homes[0])
         if not (path := folder.extractor(name)).is_file():
             raise InputError(
                 f"{path}: missing, so a new photo cannot be turned into the features that "

@@ -15,12 +15,6 @@ TOKEN_CACHE = "cache"
 STARTER = Path(__file__).resolve().parent.parent / "starter" / "starter.safetensors"
 
 
-def model_path(name: str | Path | None) -> Path:
-    """The starter model for None or "starter", unless something here has that name."""
-    is_starter = str(name) == "starter" and not Path("starter").exists()
-    return STARTER if name is None or is_starter else Path(name)
-
-
 @dataclass(frozen=True)
 class RunFolder:
     root: Path
@@ -108,3 +102,11 @@ def run_around(path: Path) -> RunFolder | None:
         return RunFolder(path)
     folder = path.parent.parent if path.is_file() else path
     return RunFolder(folder.parent) if RunFolder(folder.parent).captioner == folder else None
+
+
+def run_beside(path: Path) -> RunFolder:
+    """The folder with a model's features and extractors. `ciic train` may write to RUN/ANY_NAME."""
+    if run := run_around(path):
+        return run
+    path = path.resolve()
+    return RunFolder((path.parent.parent if path.is_file() else path).parent)

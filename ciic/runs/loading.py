@@ -22,7 +22,7 @@ from captioner.storage.stage_records import StageRecord
 from captioner.storage.tensor_files import read_tensors
 
 from .dataset_paths import DatasetPaths
-from .folder import RunFolder, run_around
+from .folder import RunFolder, run_around, run_beside
 from .portable import is_portable, read_portable
 
 CONFIDENCE_FORMAT = "ciic-confidence", 1
@@ -91,7 +91,7 @@ def _from_portable(path: Path) -> Checkpoint:
 
 def _gather_precedents(checkpoint: Checkpoint, file: Path) -> Precedents:
     """For a model that was trained without consensus: from the data that it was trained on."""
-    run, data = run_around(file), checkpoint.config.data
+    run, data = _home(file, checkpoint), checkpoint.config.data
     store = run.store("primary") if run and _is_own(run, "primary", checkpoint) else data.primary
     captions = DatasetPaths().completed(file, checkpoint.config).captions or Path(data.captions)
     split = file.resolve().parent.parent / "split.json"
@@ -121,11 +121,17 @@ def with_stores(checkpoint: Checkpoint, path: Path, features: Path | None = None
     if features is None and is_portable(path):
         raise InputError(f"{path}: an exported model has no feature stores. Use `ciic caption`.")
     # The paths in a checkpoint go stale when its run is moved, so the run's own stores come first.
-    run, data = RunFolder(features) if features else run_around(path), checkpoint.config.data
+    run, data = RunFolder(features) if features else _home(path, checkpoint), checkpoint.config.data
     for view in checkpoint.views:
         if run and (features or _is_own(run, view, checkpoint)):
             setattr(data, view, str(run.store(view)))
     return StoreCaptioner(checkpoint, Views(checkpoint.config))
+
+
+def _home(path: Path, checkpoint: Checkpoint) -> RunFolder | None:
+    """A model that only lies beside a run may have been trained on another's stores."""
+    is_lost = not Path(checkpoint.config.data.primary).exists()
+    return run_beside(path) if is_lost else run_around(path)
 
 
 def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:

@@ -13,6 +13,7 @@ from captioner.storage.digests import file_digest
 from captioner.storage.stage_records import StageRecord
 
 from .folder import STARTER, RunFolder
+from .hub import model_path
 from .loading import find_checkpoint, load_checkpoint
 from .splits import photos_seen
 
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 class Origin:
     def __init__(self, name: str | Path) -> None:
         # Also when a run of that name is here: it may be the one that is being made.
-        self.path = STARTER if name == "starter" else Path(name)
+        self.path = STARTER if name == "starter" else model_path(name)
         self.checkpoint: Checkpoint = load_checkpoint(self.path)
         self.checkpoint.seen = photos_seen(self.path, self.checkpoint)
         if self.checkpoint.seen is None:
@@ -37,7 +38,8 @@ class Origin:
         """Its own settings, with those of fine-tuning and then the user's."""
         for override in overrides:
             key = override.partition("=")[0].strip()
-            if key.isupper() or key.startswith(("primary.", "model.", "dictionaries.")):
+            parts = (f"plugins.{name}." for name in self.checkpoint.config.model.parts())
+            if key.isupper() or key.startswith(("primary.", "model.", "dictionaries.", *parts)):
                 raise InputError(
                     f"{key}: with --from, the networks are that model's. Leave it out."
                 )
@@ -53,6 +55,8 @@ class Origin:
             self.checkpoint.config.model,
             self.checkpoint.config.dictionaries,
         )
+        own = self.checkpoint.config.plugins
+        config.plugins |= {name: own[name] for name in config.model.parts() if name in own}
         return config
 
     def check(self, run: RunFolder) -> None:

@@ -23,6 +23,8 @@ _INCIDENTAL = (
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
     *(
         "data.partial",
+        "data.images",
+        "data.extract_batch",
         "xe.accumulate",
         "primary.weights",
         "primary.store_weights",
@@ -103,7 +105,10 @@ class Design:
         config = self.preset(*run.variant.overrides, f"seed={run.seed}").captioner
         two_views = config.model.uft or config.model.intervention != "none"
         self.folder(run).set_paths(config, self.subject.captions, two_views=two_views)
-        config.data.instances = str(self.subject.instances)
+        config.data.instances, config.data.images = (
+            str(self.subject.instances),
+            str(self.subject.images),
+        )
         return config
 
     def settings(self, run: Trial) -> dict[str, Any]:

@@ -50,10 +50,11 @@ class SharedStages:
         if names:
             # This opens the first detector's cache, so that the primary view fills it.
             self._prepare(names[0])
-        extract_all(self.primary, "primary", photos, self.folder())
+        size = self.preset.captioner.data.extract_batch
+        extract_all(self.primary, "primary", photos, self.folder(), size)
         for name, after in itertools.zip_longest(names, names[1:]):
             run = self.folder(name)
-            extract_all(self.detector(name), "iod", photos, run)
+            extract_all(self.detector(name), "iod", photos, run, size)
             if after and run.token_cache.is_dir() and not self.folder(after).token_cache.exists():
                 self.folder(after).detector.mkdir(parents=True, exist_ok=True)
                 run.token_cache.rename(self.folder(after).token_cache)

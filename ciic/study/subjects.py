@@ -18,6 +18,7 @@ from captioner.data.instances import read_instances
 from captioner.data.overlap import Splits, every
 from captioner.errors import InputError
 from captioner.metrics import Chair, evaluate
+from captioner.metrics.partners import Partners, usual_partners
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
@@ -176,6 +177,11 @@ class Dataset(Subject):
             logger.info("For CHAIR under its original rules too, run `ciic download chair`.")
         return chairs
 
+    @functools.cached_property
+    def _partners(self) -> Partners:
+        chair = self._chairs[0]
+        return usual_partners(chair, (chair.objects.get(i.id, ()) for i in self.splits["train"]))
+
     def identity(self) -> dict[str, Any]:
         return {"the data": self._digest}
 
@@ -205,7 +211,7 @@ class Dataset(Subject):
         references = {image.id: image.captions for image in self.scored(split)}
         if kept.keys() != references.keys():
             raise ValueError(f"it lacks one caption for each {split} image")
-        tallies = evaluate(kept, references, chair=self._chairs[0]).tallies
+        tallies = evaluate(kept, references, chair=self._chairs[0], partners=self._partners).tallies
         for chair in self._chairs[1:]:
             tallies += map(
                 _as_original, evaluate(kept, references, ["chair"], chair=chair).tallies[:3]

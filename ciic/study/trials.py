@@ -17,6 +17,7 @@ from captioner.data.batches import Views
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import StoreCaptioner, caption_images, place_model
+from captioner.registry import load_plugins, named_plugins
 from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
 from captioner.storage.stage_records import StageRecord
@@ -139,7 +140,8 @@ def _run_side_by_side(design: Design, groups: list[list[Trial]], jobs: int) -> N
                 slot, group = min(set(range(jobs)) - running.keys()), waiting.pop()
                 started = len(groups) - len(waiting)
                 logger.info("Run %d of %d: %s", started, len(groups), _name(group[0]))
-                child = context.Process(target=_in_process, args=(design, group, slot, threads))
+                arguments = design, group, slot, threads, named_plugins
+                child = context.Process(target=_in_process, args=arguments)
                 child.start()
                 running[slot] = child, group
             multiprocessing.connection.wait([process.sentinel for process, _ in running.values()])
@@ -159,8 +161,11 @@ def _run_side_by_side(design: Design, groups: list[list[Trial]], jobs: int) -> N
         raise kind(f"{_name(run)}: ended with status {status}; see above. Finished runs are kept.")
 
 
-def _in_process(design: Design, runs: Sequence[Trial], slot: int, threads: int) -> None:
+def _in_process(
+    design: Design, runs: Sequence[Trial], slot: int, threads: int, plugins: Sequence[str]
+) -> None:
     torch.set_num_threads(threads)
+    load_plugins(plugins)
     if design.preset().captioner.device in ("auto", "cuda") and torch.cuda.is_available():
         torch.cuda.set_device(slot % torch.cuda.device_count())
     with contextlib.redirect_stdout(sys.stderr):

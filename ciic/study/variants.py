@@ -31,7 +31,7 @@ VARIANTS: dict[str, tuple[str, ...]] = {
     "grounded": ("grounded=true",),
 }
 DEFAULT = [name for name in VARIANTS if not name.endswith("-glove")]
-_SETTING = re.compile(r"[a-z_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
+_SETTING = re.compile(r"[a-z0-9_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from iod.stages import (
 )
 
 from .detector_backbone import pin_encoder
-from .extraction import fingerprint
+from .extraction import BATCH_SIZE, batch_size_on, fingerprint
 from .photos import Pixels, load_photo, photo_contents
 
 
@@ -79,6 +79,7 @@ class DetectorView:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
         ids, self.encoder = detector.trained_on, pin_encoder(detector.cfg)
+        self.batch_size = batch_size_on(detector.cfg.MODEL.DEVICE) if self.encoder else BATCH_SIZE
         under = f" on {self.encoder.record.name}" if self.encoder else ""
         self.provenance = Provenance(
             fingerprint(detector.model.state_dict(), detector.settings()),

@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
+import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.contents import Contents
+from captioner.data.contents import Content, Contents
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
 from captioner.errors import InputError, listing
@@ -24,11 +25,12 @@ from captioner.runtime.signals import deferred_stop
 from captioner.storage.locks import Busy
 
 from .encoders.encoder import Encoder
-from .photos import Pixels, load_ahead, photo_content, photo_contents
+from .photos import Pixels, load_photo, photo_content, photo_contents, read_ahead
 
 logger = logging.getLogger(__name__)
 
-BATCH_SIZE = 4
+# Photos at once on a CPU. A GPU needs more to be busy, where they are as small as an encoder's.
+BATCH_SIZE, _SMALL_ON_GPU = 4, 32
 # A kill loses at most this much work.
 _SAVE_SECONDS = 60
 
@@ -37,6 +39,8 @@ T = TypeVar("T")
 
 class View(Protocol):
     provenance: Provenance
+    # The photos that it takes at once, unless told otherwise.
+    batch_size: int
 
     @property
     def encoder(self) -> Encoder | None: ...
@@ -65,6 +69,10 @@ class Shard(NamedTuple):
     total: int
 
 
+def batch_size_on(device: str) -> int:
+    return BATCH_SIZE if device == "cpu" else _SMALL_ON_GPU
+
+
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
@@ -86,7 +94,7 @@ def extract(
     name: str,
     photos: Mapping[str, Path],
     run: Destination,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     shard: Shard | None = None,
     last_use: Container[str] = (),
 ) -> list[InputError]:
@@ -98,7 +106,7 @@ def extract(
     store, (number, total) = run.store(name), shard or (0, 1)
     with lock_shard(store, *shard) if shard else lock_store(store):
         # Whole batches are dealt out, so that features do not depend on the number of processes.
-        batches = list(batched(photos, batch_size))[number::total]
+        batches = list(batched(photos, batch_size or view.batch_size))[number::total]
         writer = _checked_writer(view, name, {i: photos[i] for b in batches for i in b}, run)
         batches = [todo for batch in batches if (todo := [i for i in batch if i not in writer])]
         if number == 0 and (batches or not run.extractor(name).exists()):
@@ -121,9 +129,15 @@ def extract(
     return errors
 
 
-def extract_all(view: View, name: str, photos: Mapping[str, Path], run: Destination) -> None:
+def extract_all(
+    view: View,
+    name: str,
+    photos: Mapping[str, Path],
+    run: Destination,
+    batch_size: int | None = None,
+) -> None:
     """As `extract`, but a photo that cannot be read is an error."""
-    if errors := extract(view, name, photos, run):
+    if errors := extract(view, name, photos, run, batch_size):
         raise InputError(
             f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
             "Replace them or take them out of the caption file, and run again: the rest are kept."
@@ -162,6 +176,19 @@ def _checked_writer(
     return writer
 
 
+class _Read(NamedTuple):
+    """A photo as a worker leaves it: resized for the view, with what its store must know."""
+
+    pixels: Pixels
+    size: tuple[int, int]
+    content: Content
+
+    def own(self, regions: Regions) -> Regions:
+        """Those of `pixels`, as the photo's own."""
+        boxes = np.minimum(regions.boxes / (2 * regions.size) * (2 * self.size), 2 * self.size)
+        return replace(regions, boxes=boxes, size=self.size, content=self.content)
+
+
 def _add(
     view: View,
     name: str,
@@ -182,7 +209,13 @@ def _add(
     for image_id in itertools.chain(*batches):
         end = photos[image_id].absolute().relative_to(root).as_posix()
         writer.names[image_id] = end.encode(errors="replace").decode()
-    loaded = load_ahead(photos[image_id] for batch in batches for image_id in batch)
+
+    def read(path: Path) -> _Read:
+        photo = load_photo(path)
+        return _Read(view.shrink(photo), (photo.shape[1], photo.shape[0]), photo_content(path))
+
+    ahead = 2 * max([8, *map(len, batches)])
+    loaded = read_ahead((photos[image_id] for batch in batches for image_id in batch), read, ahead)
     bar = tqdm(desc=f"{name} view", total=sum(map(len, batches)), unit="photo", disable=not batches)
     with deferred_stop() as stop_requested, bar:
         for batch in itertools.takewhile(lambda _: not stop_requested(), batches):
@@ -195,16 +228,16 @@ def _add(
                     errors.append(photo)
                 else:
                     readable[image_id] = photo
-            found = view(list(readable.values())) if readable else []
+            found = view([each.pixels for each in readable.values()]) if readable else []
             # A batch is saved whole: with other batch mates, its rest could round differently.
             writer.add_all(
                 {
-                    image_id: replace(regions, content=photo_content(photos[image_id]))
-                    for image_id, regions in zip(readable, found, strict=True)
+                    image_id: photo.own(regions)
+                    for (image_id, photo), regions in zip(readable.items(), found, strict=True)
                 }
             )
             if view.encoder:
-                spent += [view.encoder.key(p) for i, p in readable.items() if i in last_use]
+                spent += [view.encoder.key(p.pixels) for i, p in readable.items() if i in last_use]
             if time.monotonic() - saved > _SAVE_SECONDS:
                 save()
                 saved = time.monotonic()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 import stat
 import warnings
 import zlib
@@ -150,7 +151,7 @@ def read_ahead(
             # Its traceback would hold on to the half-read photo.
             return InputError(str(error))
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(min(16, max(4, os.cpu_count() or 1))) as pool:
         queue: deque[tuple[Future[T | InputError], int]] = deque()
         for path in paths:
             queue.append((pool.submit(attempt, path), _decoded_bytes(path)))

@@ -15,7 +15,7 @@ from captioner.errors import InputError
 from captioner.storage.tensor_files import read_tensors, write_tensors
 
 from .encoders.encoder import Encoder, EncoderRecord, open_encoder
-from .extraction import fingerprint
+from .extraction import batch_size_on, fingerprint
 from .photos import Pixels
 from .resnets import build_resnet, resnet_preprocessing
 from .settings import PrimaryConfig
@@ -27,6 +27,7 @@ VERSION = 2
 class PrimaryView:
     def __init__(self, config: PrimaryConfig, network: nn.Module | Encoder, device: str) -> None:
         self.config, self.device = dataclasses.replace(config, weights=None), device
+        self.batch_size = batch_size_on(str(device))
         self.network, settings = network, [config.grid, *["whole"] * config.whole]
         if isinstance(network, Encoder):
             if config.grid > network.side:

@@ -8,15 +8,16 @@ import pytest
 import torch
 
 from captioner.config import load_config
-from captioner.data.batches import Batch, map_tensors
+from captioner.data.batches import Batch
 from captioner.data.vocabulary import END
-from captioner.generation import inference, search
+from captioner.generation import frozen, inference, search
 from captioner.generation.search import beam_search, sample
-from captioner.modeling import cache, layers
+from captioner.modeling import layers
 from captioner.modeling.inputs import CaptionBatch
 from captioner.modeling.intervention import ConfounderDictionary
 from captioner.runtime import packed_weights
 from captioner.runtime.processes import Group
+from captioner.runtime.trees import map_tensors
 from captioner.training import fast_dropout
 from captioner.training.fast_dropout import dropout
 from captioner.training.objectives import CrossEntropy
@@ -57,6 +58,7 @@ def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images
 
     def compare():
         monkeypatch.setattr(packed_weights, "LEAST_PACKED", 1)
+        monkeypatch.setattr(frozen, "_FEW_ENTRIES", 3)
         fast = beam_search(model, images, 3, 8, n_best=3)
         assert model.decoder.output.packed
         monkeypatch.setattr(packed_weights, "LEAST_PACKED", 10**9)
@@ -125,13 +127,12 @@ def test_attention_for_dropout_has_the_fused_kernels_gradients(preset, images, m
     assert calls == [0.1] * 8
 
 
-def test_a_cache_that_grows_and_a_gpus_rarer_checks_change_no_caption(monkeypatch):
+def test_a_gpus_rarer_checks_change_no_caption(monkeypatch):
     model, images = small_model(), batch_of(random_images(*((1 + k % 4, 2) for k in range(12))))
     lengths = set()
     for _ in range(4):
         expected = beam_search(model, images, 3, 14, n_best=2)
         with monkeypatch.context() as patch:
-            patch.setattr(cache, "_FIRST_STEPS", 1)
             patch.setattr(search, "steps_between_checks", lambda device: 4)
             found, drawn = beam_search(model, images, 3, 14, n_best=2), sample(model, images, 2, 14)
         assert ids_and_scores(found)[0] == ids_and_scores(expected)[0]

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -13,6 +12,7 @@ from captioner.data.store import Regions
 from captioner.errors import InputError
 from captioner.grounding.objects import owners
 
+from ...views.drawing import confident
 from ...views.photos import Pixels
 
 Array = NDArray[Any]
@@ -47,12 +47,8 @@ def labelled_objects(image: BoxedImage, class_names: Sequence[str]) -> list[Obje
 
 def detected_objects(regions: Regions, class_names: Sequence[str]) -> list[Object]:
     """The detector's confident regions, after non-maximum suppression."""
-    from torchvision.ops import nms
-
-    assert regions.scores is not None
     assert regions.labels is not None
-    boxes, scores = (torch.tensor(each).float() for each in (regions.boxes, regions.scores))
-    kept = [k for k in nms(boxes, scores, _MOST_OVERLAP).tolist() if scores[k] >= _LEAST_SCORE]
+    kept = confident(regions, _LEAST_SCORE, _MOST_OVERLAP)
     return [
         _scaled(class_names[regions.labels[k]], regions.boxes[k], regions.size)
         for k in kept[:_MOST_DETECTIONS]

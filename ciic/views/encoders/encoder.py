@@ -4,7 +4,8 @@ import contextlib
 import os
 import shutil
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -80,16 +81,19 @@ class Encoder:
             if isinstance(layer, nn.Linear):
                 # Autocast would convert these anew for every batch.
                 layer.to(torch.bfloat16)
+        shape = network.shape(self.preprocessing.size) or self._tried_shape()
+        self.width, self.side, self.earlier_width = shape
+
+    def _tried_shape(self) -> tuple[int, int, int]:
         try:
             probe = self._run([self.preprocessing.square(np.zeros((1, 1, 3), np.uint8))])
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
-                f"{record.name}: cannot encode a photo of {self.record.size} px ({cause}). Its "
-                f"own size is {network.own.size}."
+                f"{self.record.name}: cannot encode a photo of {self.record.size} px ({cause}). "
+                f"Its own size is {self.network.own.size}."
             ) from error
-        _, self.width, self.side, _ = probe.maps.shape
-        self.earlier_width = probe.earlier.shape[1]
+        return probe.maps.shape[1], probe.maps.shape[2], probe.earlier.shape[1]
 
     def __deepcopy__(self, _: object) -> "Encoder":
         return self
@@ -155,6 +159,17 @@ def _packed(encoded: Encoded) -> list[Tokens]:
 _in_use = weakref.WeakValueDictionary[tuple[EncoderRecord, str], Encoder]()
 # Encoders that give the same tokens share a cache, even if they were opened under other names.
 _caches = weakref.WeakValueDictionary[tuple[str, bool, bool], TokenCache]()
+_in_int8 = ContextVar("in_int8", default=False)
+
+
+@contextlib.contextmanager
+def opening_in_int8(wanted: bool) -> Iterator[None]:
+    """For a trained model's views, whichever of them has an encoder, and whatever it recorded."""
+    token = _in_int8.set(wanted)
+    try:
+        yield
+    finally:
+        _in_int8.reset(token)
 
 
 def open_encoder(
@@ -165,6 +180,7 @@ def open_encoder(
     A copy beside the file `near`, or in a run around it, comes first. Other weights than the
     recorded ones are refused.
     """
+    record = replace(record, precision="int8") if _in_int8.get() else record
     if shared := _in_use.get((record, device)):
         return shared
     stored = _stored_copy(record, near)

@@ -45,6 +45,10 @@ class Network(ABC):
     def resize(self, size: int) -> None:  # noqa: B027
         """Get ready for squares of this side."""
 
+    def shape(self, size: int) -> tuple[int, int, int] | None:
+        """The map's width and side, and the earlier map's width, if known without a trial."""
+        return None
+
     @abstractmethod
     def run(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         """The last feature map [B, D, H, W], and the model's own summary [B, D'] if it has one."""

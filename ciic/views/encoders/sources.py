@@ -5,6 +5,7 @@ from captioner.errors import InputError
 from ...pretrained.files import ModelFiles, Purpose, is_timm
 from ...pretrained.loading import load_timm, timm_address
 from .network import Network
+from .siglip_network import SiglipNetwork
 
 # For a trained model, this variable names a folder that holds its encoder.
 LOCAL_COPY = "CIIC_ENCODER"
@@ -28,6 +29,8 @@ def load_network(
         )
     files = None if weights else ModelFiles(name, ENCODER, revision)
     with ENCODER.loading(name):
+        if files and (siglip := SiglipNetwork.open(files)):
+            return siglip, files.revision
         if files and "architecture" not in files.description:
             from .transformers_network import TransformersNetwork
 

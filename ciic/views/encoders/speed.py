@@ -30,6 +30,9 @@ def use_int8(blocks: nn.Module, dtype: torch.dtype) -> None:
     for name, layer in list(blocks.named_modules()):
         if type(layer) is nn.Linear:
             blocks.set_submodule(name, _Int8Linear(layer, dtype))
+        elif isinstance(layer, nn.GELU) or type(layer).__name__ == "GELUTanh":
+            # oneDNN's exact GELU is three times as fast as tanh's, and differs by under 0.001.
+            blocks.set_submodule(name, nn.GELU())
 
 
 class _Int8Linear(nn.Module):

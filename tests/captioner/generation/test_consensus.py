@@ -11,13 +11,16 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
 from captioner.data.forecast import Forecast
+from captioner.data.precedents import Precedents
 from captioner.errors import InputError
 from captioner.generation.consensus import Consensus
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
 from captioner.generation.search import Hypothesis
+from captioner.grounding.classifier import Findings
 from captioner.metrics.cider import CiderD
 from captioner.metrics.pairwise import Frequencies, pairwise_cider
+from captioner.modeling.inputs import ViewBatch
 from captioner.modeling.tokens import END
 from captioner.training.trainer import train
 from tests.support import QUICK_CAPTIONER
@@ -69,9 +72,9 @@ def test_the_caption_that_agrees_wins_unless_it_repeats_breaks_off_or_is_doubted
         return Hypothesis([*vocabulary.encode(text), *end], 0.0)
 
     def winner(first, doubt=0.0):
-        ranked = judge.rank(
-            [said("a car"), first], [first, first], None, lambda ids: doubt * (ids == first.ids)
-        )
+        words = [int(k != vocabulary.ids["fork"]) for k in range(len(vocabulary))]
+        found = Findings([-doubt, 0], words, {})
+        ranked = judge.rank([said("a car"), first], [first, first], None, found=found)
         return vocabulary.decode(ranked[0][0].ids)
 
     assert winner(said("a cake and a fork")) == "a cake and a fork"
@@ -114,11 +117,9 @@ def test_a_captions_doubt_is_what_the_check_took_from_its_score(learned):
         ]
         for check in (0, 1)
     )
-    before, doubts = (
-        {tuple(ids): score for ids, score in plain},
-        checkpoint.classifier.doubts(images, 1),
-    )
-    pairs = [(before[tuple(i)] - s, doubts.total(0, i)) for i, s in checked if tuple(i) in before]
+    before = {tuple(ids): score for ids, score in plain}
+    (found,) = checkpoint.classifier.findings(checkpoint.classifier(images))
+    pairs = [(before[tuple(i)] - s, found.doubt(i)) for i, s in checked if tuple(i) in before]
     assert max(pairs)[0] > 0.1
     np.testing.assert_allclose(*np.transpose(pairs), atol=1e-4)
 
@@ -157,3 +158,37 @@ def test_the_forecast_favours_the_caption_of_a_photos_own_kind():
     found = np.array([forecast.cider(g, kinds, frequencies) for g in forecast(torch.eye(8)[:3])])
     assert found.argmax(axis=1).tolist() == [0, 1, 2]
     assert (found.diagonal() > 3 * np.sort(found)[:, 1]).all()
+
+
+def test_of_two_that_agree_alike_the_one_with_a_rare_pair_loses_a_tenth(learned):
+    vocabulary = learned[0].vocabulary
+    judge = Consensus(learned[0].precedents, vocabulary)
+    odd, usual = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("fork cake", "a cake"))
+    ranked = judge.rank([odd, usual], (), ([vocabulary.encode("kite")], [1.0]))
+    assert ranked == [(usual, 0), (odd, pytest.approx(-0.1))]
+
+
+def test_neighbours_weigh_four_times_as_much_as_samples(learned):
+    vocabulary = learned[0].vocabulary
+    judge = Consensus(learned[0].precedents, vocabulary)
+    cake, car = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("a cake", "a car"))
+    theirs = [car.ids[:-1]], [1.0]
+    beside = {tuple(each.ids): score for each, score in judge.rank([cake, car], [cake], theirs)}
+    for each in (cake, car):
+        by_samples, by_neighbours = judge.rank([each], [cake], None), judge.rank([each], (), theirs)
+        expected = 0.2 * by_samples[0][1] + 0.8 * by_neighbours[0][1]
+        assert beside[tuple(each.ids)] == pytest.approx(expected)
+    assert beside[tuple(car.ids)] > beside[tuple(cake.ids)]
+
+
+def test_ten_photos_of_one_thing_do_not_count_ten_times():
+    keys = torch.eye(2)[[0] * 10 + [1]]
+    ends = torch.arange(12)
+    nothing = torch.empty(0, dtype=torch.long)
+    kept = Precedents(
+        *(torch.tensor(True), torch.zeros(2), torch.eye(2), keys),
+        *(torch.tensor([4] * 10 + [5]), ends, ends, nothing, nothing),
+    )
+    ((captions, weights),) = Consensus(kept, None).neighbours(ViewBatch.of([torch.ones(1, 2)]))
+    # Ridge regression gives n copies n / (n + 1) in all.
+    assert weights[captions.index([5])] == pytest.approx((1 / 2) / (1 / 2 + 10 / 11))

@@ -190,7 +190,7 @@ def test_the_check_lowers_a_captions_score_by_the_cost_of_its_doubtful_objects()
     parts = {"weight": (2, 12), "bias": (2, 2), "mix": (4,), "offset": (2,)}
     tensors = {name: torch.randn(shape) for name, shape in parts.items()}
     classifier = ObjectClassifier(**tensors, words=words, phrases=phrases)
-    doubts = classifier.doubts(batch_of(images), 0.3)
+    doubts = classifier.doubts(classifier(batch_of(images)), 0.3)
     found = ensemble_search([(model, batch_of(images))], 30, 3, n_best=30, doubts=doubts)
     for image, hypotheses in zip(images, found, strict=True):
         costs = [*(-0.3 * classifier(batch_of([image]))[0].sigmoid().log()).tolist(), 0]

@@ -212,3 +212,35 @@ def test_the_whole_photo_has_its_own_scale_and_reaches_only_its_own_cells():
     torch.testing.assert_close(model.encoder.project_whole[0].mean.double(), last.mean(dim=0))
     alone = torch.cat([model.encoder(batch_of([image])) for image in images])
     torch.testing.assert_close(model.encoder(batch), alone)
+
+
+@pytest.mark.parametrize("search", ["beam", "sample"])
+def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search):
+    """The reference is ImageCaptioning.pytorch's `new_self_critical`, written out word by word.
+
+    It averages over words where we average over captions, which is a constant factor in one step.
+    """
+    model, images, drawn = small_model(), random_images((3, 2), (1, 4)), []
+
+    def reward(_, candidates):
+        drawn.extend(candidates)
+        return np.array([sum(c) / 10 for c in candidates])
+
+    step = SelfCritical(SCSTConfig(candidates=3, search=search), 6, reward)
+    calls = []
+    model.encoder.register_forward_hook(lambda *_: calls.append(1))
+    loss = step(model.train(), Batch([0, 1], batch_of(images))).loss
+    assert (model.training, len(calls)) == (True, 1)
+
+    earned, total = torch.tensor([sum(c) / 10 for c in drawn], dtype=torch.float64).view(2, 3), 0
+    advantage = earned - (earned.sum(dim=1, keepdim=True) - earned) / 2
+    for k, caption in enumerate(drawn):
+        logits = model.eval()(batch_of([images[k // 3]]), CaptionBatch.of([[caption]]).inputs)
+        for position, word in enumerate(caption):
+            allowed = (
+                [END] * (position > 0) + list(range(4, 11)) if search == "sample" else range(11)
+            )
+            chance = logits[position, word] - logits[position, list(allowed)].logsumexp(dim=0)
+            total = total - advantage[k // 3, k % 3] * chance
+    torch.testing.assert_close(loss, total / 6)
+    torch.testing.assert_close(gradient(loss, model), gradient(total / 6, model))

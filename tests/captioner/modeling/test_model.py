@@ -3,6 +3,7 @@ import torch
 
 from captioner.config import load_config
 from captioner.data.vocabulary import START
+from captioner.modeling.cache import CacheSize
 from captioner.modeling.inputs import CaptionBatch, Tokens
 from captioner.modeling.model import CIIC, Tables
 from captioner.modeling.packing import Packing
@@ -23,12 +24,15 @@ def test_alone_equals_batched(preset):
 
 
 @pytest.mark.parametrize("preset", VARIANTS)
-def test_cached_equals_uncached(preset):
+@pytest.mark.parametrize("is_static", [False, True])
+def test_cached_equals_uncached(preset, is_static):
     model, images = small_model(preset), batch_of(random_images((3, 1), (1, 6)))
     words = torch.randint(4, 11, (2, 3, 7))
     uncached = model(images, CaptionBatch.of(words.tolist()).inputs).view(6, 7, -1)
-    memory, cache, last = model.encode(images), model.new_cache(), torch.full((6,), START)
+    memory = model.decoder.remember(model.encoder(images), images.primary.packing)
+    cache, last = model.decoder.new_cache(CacheSize(2, 3, 21, is_static)), torch.full((6,), START)
     for step in range(7):
+        cache.add_step()
         tokens = Tokens(last, torch.full((6,), step), Packing(6, 1), Packing(2, 3))
         torch.testing.assert_close(model.decoder(tokens, memory, cache), uncached[:, step])
         last = words[:, :, step].flatten()

@@ -12,9 +12,11 @@ from captioner.data.annotations import read_captions
 from captioner.naming.names import Names
 from captioner.naming.plain import Namer
 from ciic.captioning.photo_captioner import PhotoCaptioner
-from ciic.runs.folder import STARTER, model_path
+from ciic.runs.folder import STARTER
+from ciic.runs.hub import model_path
 from ciic.runs.loading import load_checkpoint
 from ciic.runs.names import NamesStage
+from ciic.views.encoders.speed import HAS_INT8
 from ciic.views.photos import load_photo
 from tests.encoders import SIGLIP, require_download
 from tests.support import ROOT, python
@@ -105,3 +107,23 @@ def test_a_run_named_starter_is_not_hidden_by_ours(tmp_path, monkeypatch):
     assert model_path("starter").resolve() == tmp_path / "starter"
     (tmp_path / "starter" / "captioner").mkdir()
     assert (model_path("starter").resolve(), model_path(None)) == (tmp_path / "starter", STARTER)
+
+
+def test_a_first_caption_imports_neither_transformers_nor_the_compiler(starter, scenes):
+    script = "import sys; from ciic.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    done = python("-c", script, "caption", scenes.images / "test_00000.png")
+    loaded = set(done.stdout.split())
+    assert "torch" in loaded, done.stderr
+    assert not loaded & {"transformers", "timm", "sklearn", "torch._dynamo"}
+
+
+@pytest.mark.skipif(not HAS_INT8, reason="this processor has no int8 kernels")
+def test_int8_reaches_the_encoder_of_that_model_alone(starter, real_data):
+    rounded, photo = (
+        ciic.load(int8=True, device="cpu"),
+        real_data / "coco-mini/images/000000000285.jpg",
+    )
+    precisions = [
+        m._captioner.views["primary"].encoder.record.precision for m in (starter, rounded)
+    ]
+    assert (precisions, "bear" in rounded.caption(photo)) == (["auto", "int8"], True)

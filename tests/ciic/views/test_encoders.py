@@ -13,9 +13,14 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from captioner.errors import InputError
+from ciic.pretrained.files import ModelFiles
 from ciic.runs.folder import RunFolder
 from ciic.runs.presets import load_preset
 from ciic.views.encoders.cache import TokenCache
+from ciic.views.encoders.encoder import Encoder, EncoderRecord
+from ciic.views.encoders.siglip_network import SiglipNetwork
+from ciic.views.encoders.sources import ENCODER
+from ciic.views.encoders.transformers_network import TransformersNetwork
 from ciic.views.primary import PrimaryView
 from ciic.views.settings import PrimaryConfig
 from tests.encoders import DINOV2, SIGLIP, TOWER, require_download, save_encoder
@@ -209,3 +214,17 @@ def test_the_cache_keeps_to_its_budget_and_forgives_a_cut_file(tmp_path, caplog)
     later = TokenCache("f")
     later.use_disk(tmp_path / "kept", 1)
     assert [later.get(key) is not None for key in "abcd"] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("size", [64, 96])
+def test_our_siglip_tower_is_transformers_own_in_numbers_and_fingerprint(size, tmp_path):
+    model, _ = save_encoder(tmp_path)
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(tmp_path)
+    files, record = ModelFiles(str(tmp_path), ENCODER), EncoderRecord(str(tmp_path), size)
+    networks = SiglipNetwork.open(files), TransformersNetwork(files)
+    ours, theirs = (Encoder(record, network, "cpu") for network in networks)
+    squares = list(np.random.randint(256, size=(2, size, size, 3), dtype=np.uint8))
+    torch.testing.assert_close(ours._run(squares), theirs._run(squares))
+    assert ours.record == theirs.record

@@ -1,0 +1,141 @@
+"""What a metric is given, and our own six as the registry holds them."""
+
+import functools
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..objects import finder
+from ..registry import METRICS
+from . import tokenizer
+from .bleu import bleu
+from .chair import Chair, ObjectCheck, tally_objects
+from .cider import CiderD
+from .meteor import Meteor
+from .rouge import rouge_l
+from .scripts import by_characters, is_unspaced
+from .spice import Spice
+from .tally import Tally, ratio
+
+logger = logging.getLogger(__name__)
+
+# In the order of the paper's tables.
+STANDARD = ("bleu", "meteor", "rouge", "cider", "spice", "chair")
+JAVA: dict[str, type[Meteor | Spice]] = {"meteor": Meteor, "spice": Spice}
+_FEW_IMAGES = 20
+
+References = Mapping[str, Sequence[str]]
+
+
+class Text:
+    """Captions in the forms that the metrics read."""
+
+    __slots__ = ("lines", "tokens", "words")
+
+    def __init__(self, captions: Iterable[str], characters: bool) -> None:
+        captions = map(by_characters, captions) if characters else captions
+        self.tokens = [tokenizer.tokenize(caption) for caption in captions]
+        self.lines = [" ".join(tokens) for tokens in self.tokens]
+        # pycocoevalcap's BLEU and CIDEr cut "1 1/2" at its no-break space; its ROUGE-L does not.
+        self.words = [
+            line.split() if "\xa0" in line else tokens
+            for line, tokens in zip(self.lines, self.tokens, strict=True)
+        ]
+
+
+class _Coder(dict[str, int]):
+    """Numbers words as it meets them."""
+
+    def __missing__(self, word: str) -> int:
+        return self.setdefault(word, len(self))
+
+    def __call__(self, captions: Iterable[Sequence[str]]) -> list[list[int]]:
+        return [list(map(self.__getitem__, words)) for words in captions]
+
+
+@dataclass
+class Scoring:
+    """One system's captions. `ids`, `captions` and `references` have an entry for each image."""
+
+    ids: list[str]
+    captions: list[str]
+    references: list[Sequence[str]]
+    chair: Chair | None = None
+    cider_corpus: References | None = None
+    # What the metrics leave here: their parts of the signature, and CHAIR's findings by id.
+    signature: dict[str, str] = field(default_factory=dict)
+    checks: dict[str, ObjectCheck] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        sides = self.captions, list(itertools.chain(*self.references))
+        self.characters, self.coder = any(map(is_unspaced, sides)), _Coder()
+        self.ours = Text(self.captions, self.characters)
+        self.theirs = [Text(group, self.characters) for group in self.references]
+
+    @functools.cached_property
+    def coded(self) -> tuple[list[list[int]], list[list[list[int]]]]:
+        return self.coder(self.ours.words), [self.coder(group.words) for group in self.theirs]
+
+
+@METRICS.register("bleu")
+def _bleu(scoring: Scoring) -> Tally:
+    return bleu(*scoring.coded)
+
+
+@METRICS.register("rouge")
+def _rouge(scoring: Scoring) -> Tally:
+    pairs = zip(scoring.ours.tokens, scoring.theirs, strict=True)
+    return ratio("ROUGE-L", [rouge_l(ours, group.tokens) for ours, group in pairs])
+
+
+@METRICS.register("cider")
+def _cider(scoring: Scoring) -> Tally:
+    (ours, theirs), given = scoring.coded, (scoring.cider_corpus or {}).values()
+    corpus = [Text(group, scoring.characters) for group in given if group]
+    if (images := len(corpus or ours)) < _FEW_IMAGES:
+        logger.warning(
+            "CIDEr weighs an n-gram by how few of the images have it, so it %s. Take the "
+            "weights from a larger caption file with `ciic evaluate --cider-frequencies`.",
+            "is 0 for a single image" if images == 1 else f"means little on {images} images",
+        )
+    scorer = CiderD(theirs, [scoring.coder(group.words) for group in corpus])
+    scoring.signature["df"] = describe(corpus) if corpus else "refs"
+    return ratio("CIDEr", scorer.score(range(len(ours)), ours))
+
+
+@METRICS.register("chair")
+def _chair(scoring: Scoring) -> list[Tally]:
+    chair, signature = scoring.chair, scoring.signature
+    assert chair
+    checks = list(map(chair.check, scoring.ids, scoring.captions, scoring.references))
+    scoring.checks = dict(zip(scoring.ids, checks, strict=True))
+    chair.warn_of_unnamed(itertools.chain(scoring.captions, *scoring.references))
+    version = f".v{finder.VERSION}" * (chair.rules_name == "corrected")
+    signature["chair"] = f"{chair.rules_name}{version}.{digest(chair.rules.words.items())}"
+    signature["objects"] = digest(sorted(check.present) for check in checks)
+    if chair.labelled_by:
+        signature["model-labelled"] = chair.labelled_by.replace("|", " ")
+    return tally_objects(checks)
+
+
+def _in_java(name: str, scoring: Scoring) -> Tally:
+    tally = JAVA[name]()(scoring.ours.lines, [group.lines for group in scoring.theirs])
+    scoring.signature[name] = JAVA[name].VERSION
+    return tally
+
+
+for _name in JAVA:
+    METRICS.register(_name)(functools.partial(_in_java, _name))
+
+
+def describe(groups: Sequence[Text]) -> str:
+    """The number of captions, and a hash of their tokens that is the same in any file format."""
+    captions = sum(len(group.lines) for group in groups)
+    return f"{captions}.{digest(sorted(group.lines) for group in groups)}"
+
+
+def digest(items: Iterable[Sequence[str]]) -> str:
+    return hashlib.sha256(json.dumps(sorted(items, key=tuple)).encode()).hexdigest()[:8]

@@ -1,0 +1,33 @@
+"""Write a feature store in another project's layout, for other captioners to train on."""
+
+import argparse
+from pathlib import Path
+
+from captioner.errors import InputError
+from captioner.storage.writing import refuse_overwrite
+
+from .options import add_overwrite
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("store", type=Path, metavar="F.h5", help="such as RUN/features/iod.h5")
+    add(
+        "--layout",
+        required=True,
+        choices=("tsv", "npz", "m2"),
+        help="a bottom-up TSV file, a new folder of .npz files, or M2's HDF5 file",
+    )
+    add("--out", required=True, type=Path, metavar="PATH", help="what to write")
+    add_overwrite(parser, "out")
+
+
+def run(args: argparse.Namespace) -> None:
+    from captioner.data.published.exporter import export_features
+    from captioner.data.store import FeatureStore
+
+    refuse_overwrite(args.out, [args.store])
+    if args.layout == "npz" and args.out.exists():
+        raise InputError(f"{args.out}: is a file, and npz needs a new folder. Give another name.")
+    export_features(store := FeatureStore(args.store), args.layout, args.out)
+    print(f"{args.out}: {len(store.ids)} images")

@@ -1,0 +1,108 @@
+"""Exported models on Hugging Face's hub: finding one by its name, and writing a folder for one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from captioner import __version__
+from captioner.storage.writing import write_json, write_text
+
+from ..pretrained.files import ModelFiles, Purpose
+from .folder import STARTER
+
+if TYPE_CHECKING:
+    from captioner.checkpoint import Checkpoint
+
+KIND = "ciic"
+MODEL_FILE, CARD_FILE, CONFIG_FILE = "model.safetensors", "README.md", "config.json"
+IMAGE_TO_TEXT = Purpose("an image-to-text model", "HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
+def hub_files(model: str | Path | None) -> ModelFiles | None:
+    """None unless `model` is a name on the hub, or a folder in its layout."""
+    if model is None:
+        return None
+    path = Path(model)
+    is_name = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
+    if (path / CONFIG_FILE).is_file() or (is_name and path.suffix != ".safetensors"):
+        return ModelFiles(path.as_posix(), IMAGE_TO_TEXT)
+    return None
+
+
+def model_path(name: str | Path | None) -> Path:
+    """The starter model for None or "starter", unless something here has that name."""
+    if name is None or (str(name) == "starter" and not Path("starter").exists()):
+        return STARTER
+    if not (files := hub_files(name)):
+        return Path(name)
+    if files.kind != KIND or not (path := files.file(MODEL_FILE)):
+        raise files.refusal("it is not a model of CIIC's", "Give one that `ciic export` wrote.")
+    return path
+
+
+def write_description(folder: Path, checkpoint: "Checkpoint") -> None:
+    """The model card, and the file by which the model is known as ours."""
+    write_json(folder / CONFIG_FILE, {"model_type": KIND})
+    views = [f"- {name} view: `{_in_code(v.description)}`" for name, v in checkpoint.views.items()]
+    scores = [f"| `{_in_code(k)}` | {value:.1f} |" for k, value in checkpoint.val_scores.items()]
+    ours, notes = type(checkpoint.config.model)().parts(), []
+    if parts := [name for name in checkpoint.config.model.parts() if name not in ours]:
+        notes.append(f"It needs the plug-in that registers {', '.join(f'`{p}`' for p in parts)}.")
+    if "iod" in checkpoint.views:
+        notes.append("Its IOD view needs detectron2.")
+    has_captions = checkpoint.precedents and checkpoint.precedents.has_captions
+    notes.append(
+        "**The file holds its training captions.**"
+        if has_captions
+        else "The file holds no training caption."
+    )
+    card = _CARD.format(
+        version=__version__,
+        stage=checkpoint.stage.upper(),
+        words=len(checkpoint.vocabulary.words),
+        views="\n".join(views),
+        notes=" ".join(notes),
+        scores="\n".join(scores),
+    )
+    write_text(folder / CARD_FILE, card)
+
+
+def _in_code(text: str) -> str:
+    return " ".join(text.replace("`", "'").replace("|", "/").split())
+
+
+_CARD = """---
+library_name: ciic
+pipeline_tag: image-to-text
+tags: [image-captioning, ciic]
+---
+
+# An image captioner
+
+It was made with CIIC {version}, which implements *Show, Deconfound and Tell* (Liu et al., 2022).
+Its last stage was {stage}, and it knows {words:,} words. It sees a photo through:
+
+{views}
+
+{notes}
+
+```sh
+ciic caption --model OWNER/NAME photo.jpg
+ciic fit --from OWNER/NAME --captions mine.csv --images photos --out run
+```
+
+## Scores
+
+These are from its own val split, on which it was also chosen, so expect less on other photos.
+
+| Score | Value |
+|---|---|
+{scores}
+
+## Training data and licence
+
+Its author has not yet said which photos and captions it learned from, or what its licence is.
+
+## Limits
+
+It can invent objects, and fails most on photos unlike those that it learned from.
+"""
