@@ -5,7 +5,7 @@ from captioner.metrics.standard import Scoring
 from captioner.metrics.tally import Tally, ratio
 from captioner.modeling.cache import Cache, CacheSize
 from captioner.modeling.decoder import Decoder, ITDLayer, Memory
-from captioner.modeling.encoder import UFTLayer
+from captioner.modeling.encoder import UFTEncoder, UFTLayer
 from captioner.modeling.inputs import Tokens
 from captioner.modeling.layers import CrossAttention
 from captioner.modeling.model import CIIC, Tables
@@ -37,6 +37,7 @@ __all__ = [
     "Tables",
     "Tally",
     "Tokens",
+    "UFTEncoder",
     "UFTLayer",
     "ratio",
 ]

@@ -10,6 +10,9 @@ from ..modeling.inputs import ImageBatch
 from ..modeling.tokens import END
 from ..naming.plain import Namer
 
+# SigLIP is surer of a noun than it should be. Chosen on val.
+_TOO_SURE = 1.5
+
 
 def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
     coded = [[*checkpoint.vocabulary.encode(caption), END] for caption in captions]
@@ -24,7 +27,7 @@ def confidences(
     chances = fitted.is_good(signs) if fitted else signs[:, 0].exp()
     if checkpoint.names:
         namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)
-        for row, (plain, familiar) in enumerate(namer.judged(images, captions)):
+        for row, (plain, _, trust) in enumerate(namer.judged(images, captions)):
             is_plain = plain and plain.caption == captions[row]
-            chances[row] = plain.chance if plain and is_plain else chances[row] * familiar
+            chances[row] = plain.chance**_TOO_SURE if plain and is_plain else chances[row] * trust
     return (chances * fitted.is_photo(images.primary) if fitted else chances).tolist()

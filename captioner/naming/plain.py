@@ -28,8 +28,8 @@ _FORM, _STYLE = -0.012, 0.022
 _ADDS, _LEADS = 0.014, 0.015
 # The object classifier must give this much to any object that a place names.
 _PRESENT = 0.8
-# The log-odds that the captioner knows a photo, from `_familiar`'s two signs, the plain caption's
-# chance and a bias. One in twenty of COCO's own val photos falls below a half.
+# The log-odds that the captioner knows a photo, from the three signs in `judged` and a
+# bias. One in twenty of COCO's own val photos falls below a half.
 _FAMILIAR = (1.31, 0.09, -2.58, 0.16)
 # Looks do not tell a person's gender or trade.
 _PERSON = "person"
@@ -41,6 +41,16 @@ class Plain(NamedTuple):
     # That it is right.
     chance: float
     is_photo: bool = True
+
+
+class Judgement(NamedTuple):
+    """Of one photo and the captioner's caption of it."""
+
+    plain: Plain | None
+    # The chance that the captioner has learned this kind of photo.
+    familiar: float
+    # A factor for that caption's confidence.
+    trust: float
 
 
 class Namer:
@@ -60,37 +70,46 @@ class Namer:
         """For each of the captioner's captions, the plain one if that is the safer."""
         return [
             plain.caption if plain and (familiar < 0.5 or not plain.is_photo) else None
-            for plain, familiar in self.judged(images, captions)
+            for plain, familiar, _ in self.judged(images, captions)
         ]
 
-    def judged(
-        self, images: ImageBatch, captions: Sequence[str]
-    ) -> list[tuple[Plain | None, float]]:
-        """Each photo's plain caption, and the chance that the captioner has learned its kind."""
-        return [
-            (plain, _logistic(_FAMILIAR, (*signs, plain.chance if plain else 0)))
-            for plain, signs in zip(
-                self.plain(images), self._familiar(images, captions), strict=True
-            )
-        ]
+    def judged(self, images: ImageBatch, captions: Sequence[str]) -> list[Judgement]:
+        cosines = self._cosines(images)
+        chances = self.names.chances(cosines)
+        totals = self.names.with_narrower(chances)
+        # How many training photos showed the same, as a log.
+        seen = (chances @ (self.names.counts + 0.01).log()).tolist()
+        found = []
+        for row, plain in enumerate(self._plains(images, cosines, totals)):
+            named, rivals = self._agreement(captions[row], chances[row], totals[row])
+            signs = seen[row], math.log(max(named, 1e-4)), plain.chance if plain else 0
+            familiar = _logistic(_FAMILIAR, signs)
+            # What SigLIP confirms holds. The rest holds only on a kind of photo that is well known.
+            trust = (1 - rivals) * (named + (1 - named) * familiar**2)
+            found.append(Judgement(plain, familiar, trust))
+        return found
 
-    def _familiar(self, images: ImageBatch, captions: Sequence[str]) -> list[tuple[float, float]]:
-        """How many training photos showed the same, and whether the caption names it."""
-        chances = self.names.chances(self._cosines(images))
-        seen, totals = chances @ (self.names.counts + 0.01).log(), self.names.with_narrower(chances)
-        people = {self.names.numbers.get(_PERSON, -1)}
-        signs = []
-        for count, total, caption in zip(seen.tolist(), totals, captions, strict=True):
-            said = self.names.said(caption)
-            said += people.intersection(k for noun in said for k in self.names.lineage(noun))
-            signs.append((count, math.log(float(total[list(set(said))].sum().clamp(1e-4, 1)))))
-        return signs
+    def _agreement(self, caption: str, chances: Tensor, totals: Tensor) -> tuple[float, float]:
+        """The chance that a caption names the subject, and that it takes it for a similar thing.
 
-    @torch.no_grad()
+        For "a cat", the second is that of all other animals.
+        """
+        lines = [list(self.names.lineage(noun)) for noun in self.names.said(caption)]
+        person = self.names.numbers.get(_PERSON)
+        # Any person will do for any other.
+        lines = [line[-1:] if line[-1] == person else line for line in lines]
+        said = {line[0] for line in lines if not any(other[0] in line[1:] for other in lines)}
+        wider = {noun for line in lines if line[0] in said for noun in line[1:]}
+        named = float(totals[list(said)].sum())
+        alike = totals[list({line[-1] for line in lines})].sum() - chances[list(wider)].sum()
+        return min(named, 1), min(max(float(alike) - named, 0), 1)
+
     def plain(self, images: ImageBatch) -> list[Plain | None]:
         """None where all that could be said is banned."""
-        cosines = self._cosines(images)
-        totals = self.names.with_narrower(self.names.chances(cosines))
+        return [each.plain for each in self.judged(images, [""] * len(images))]
+
+    @torch.no_grad()
+    def _plains(self, images: ImageBatch, cosines: Tensor, totals: Tensor) -> list[Plain | None]:
         found = None
         if classifier := self.classifier:
             found = classifier.findings(classifier(images.to(classifier.weight.device)))
