@@ -73,7 +73,9 @@ class Workload:
         # No caption ends, so every search runs all its steps.
         self.model.decoder.output.bias.detach()[END] = -50
         views = {name: torch.rand(IMAGES, *shape).half() for name, shape in VIEWS.items()}
-        self.images = ImageBatch(**{name: ViewBatch.of(list(v)) for name, v in views.items()})
+        self.images = ImageBatch(
+            ViewBatch.of(list(views["primary"])), ViewBatch.of(list(views["iod"]))
+        )
         words = [torch.randint(len(SPECIALS), WORDS, [length]).tolist() for length in LENGTHS]
         self.captions = [words[start::IMAGES] for start in range(IMAGES)]
 

@@ -159,4 +159,4 @@ def best_checkpoint(folder: Path) -> Path:
     xe, scst = (read_tensors(path, FORMAT, VERSION) for path in paths)
     score = scst["config"].get("select", "CIDEr")
     is_better = scst["val_scores"][score] >= xe["val_scores"].get(score, -math.inf)
-    return paths[is_better]
+    return paths[1] if is_better else paths[0]

@@ -64,7 +64,8 @@ class Views:
 def stack_views(images: Sequence[Mapping[str, NDArray[Any]]]) -> ImageBatch:
     """Collate one dictionary of features by view for each image into a batch."""
     views = {name: [torch.from_numpy(image[name]) for image in images] for name in images[0]}
-    return ImageBatch(**{name: ViewBatch.of(each) for name, each in views.items()})
+    iod = ViewBatch.of(views["iod"]) if "iod" in views else None
+    return ImageBatch(ViewBatch.of(views["primary"]), iod)
 
 
 def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> None:

@@ -97,8 +97,8 @@ def _quickest(plain: Entries, *, may_pack: bool) -> Entries:
 
 class _Few(Entries):
     def expectation(self, h: Tensor) -> Tensor:
-        parts = (each[None, None] for each in (h, self.keys, self.values))
-        return F.scaled_dot_product_attention(*parts)[0, 0]
+        queries, keys, values = (each[None, None] for each in (h, self.keys, self.values))
+        return F.scaled_dot_product_attention(queries, keys, values)[0, 0]
 
 
 class _Scaled(Entries):

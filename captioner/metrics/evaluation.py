@@ -146,7 +146,7 @@ def _tallies(name: str, scoring: Scoring, settings: PluginSettings) -> list[Tall
     if name not in STANDARD:
         own = settings_of(name, settings.get(name, {}))
         scoring.signature.setdefault(name, digest((key, str(value)) for key, value in own.items()))
-    each = [found] if isinstance(found, Tally) else list(found)
+    each: list[Any] = [found] if isinstance(found, Tally) else list(found)
     tallies = each if each and isinstance(each[0], Tally) else [ratio(name, each, scale=1)]
     if any(len(t.rows) != len(scoring.ids) or not np.isfinite(t.rows).all() for t in tallies):
         raise InputError(f"The metric {name} must give a finite number for each image.")

@@ -7,7 +7,7 @@ model:
   dropout: 0.1
   input_dropout: 0.2
 xe:
-  epochs: 7
+  epochs: 5
   batch_size: 160
   optimizer: muon
   lr: 4.0e-3

@@ -35,7 +35,7 @@ class SiglipNetwork(Network):
         """None for anything but the usual layout, which transformers then loads or refuses."""
         if files.kind != "siglip" or files.is_quantised:
             return None
-        config = _USUAL | _FIXED | (files.description.get("vision_config") or {})
+        config: dict[str, Any] = _USUAL | _FIXED | (files.description.get("vision_config") or {})
         if not _FIXED.items() <= config.items() or not (path := files.file("model.safetensors")):
             return None
         processor = files.file("preprocessor_config.json")

@@ -53,3 +53,14 @@ def test_it_says_only_what_stands_out(shown, banned, expected):
         whole[0, next(k for k, entry in enumerate(entries) if entry.name.endswith(words))] = 1
     namer = Namer(names, Vocabulary(["a"]), banned=banned)
     assert namer.instead(ImageBatch(ViewBatch.of([whole])), ["a man"]) == [expected]
+
+
+def test_a_caption_is_trusted_less_if_it_names_a_rival_of_what_is_seen():
+    entries = [e for e in read_entries() if e.kind != "noun" or e.name in NOUNS]
+    names = Names(entries, torch.eye(len(entries)), torch.full([len(NOUNS)], 5.0))
+    robin = torch.eye(len(entries))[[names.numbers["robin"]]]
+    captions = ["a robin", "two birds on a branch", "a field", "a dog", "a bird and a dog"]
+    judged = Namer(names, Vocabulary(["a"])).judged(ImageBatch(ViewBatch.of([robin] * 5)), captions)
+    own, wider, unnamed, rival, both = (each.trust for each in judged)
+    assert [own, wider, rival, both] == pytest.approx([1, 1, 0, 1], abs=1e-3)
+    assert 0.01 < unnamed < 0.5
