@@ -7,7 +7,7 @@ from captioner import __version__
 from captioner.storage.writing import write_json, write_text
 
 from ..pretrained.files import ModelFiles, Purpose
-from .folder import STARTER
+from .folder import STARTER, RunFolder
 
 if TYPE_CHECKING:
     from captioner.checkpoint import Checkpoint
@@ -19,9 +19,9 @@ IMAGE_TO_TEXT = Purpose("an image-to-text model", "HuggingFaceTB/SmolVLM-256M-In
 
 def hub_files(model: str | Path | None) -> ModelFiles | None:
     """None unless `model` is a name on the hub, or a folder in its layout."""
-    if model is None:
+    # Someone may keep a config.json of their own in a run.
+    if model is None or RunFolder(path := Path(model)).models() or any(path.glob("*/best.pt")):
         return None
-    path = Path(model)
     is_name = len(path.parts) == 2 and not path.is_absolute() and not path.parent.exists()
     if (path / CONFIG_FILE).is_file() or (is_name and path.suffix != ".safetensors"):
         return ModelFiles(path.as_posix(), IMAGE_TO_TEXT)

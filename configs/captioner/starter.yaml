@@ -7,7 +7,7 @@ model:
   dropout: 0.1
   input_dropout: 0.2
 xe:
-  epochs: 5
+  epochs: 6
   batch_size: 160
   optimizer: muon
   lr: 4.0e-3

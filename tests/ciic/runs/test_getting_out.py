@@ -151,11 +151,13 @@ def test_a_folder_for_the_hub_captions_and_fine_tunes_by_its_name(
     cli, fitted, hub, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    export = ["export", "--model", fitted.run, "--hub", "--out", hub]
+    run = shutil.copytree(fitted.run, tmp_path / "run")
+    (run / "config.json").write_text("{}")
+    export = ["export", "--model", run, "--hub", "--out", hub]
     assert cli(*export).status == 0
     card = huggingface_hub.ModelCard.load(hub / "README.md")
     assert (card.data.pipeline_tag, "CIDEr" in card.text) == ("image-to-text", True)
-    assert str(fitted.run.parent) not in card.text
+    assert str(fitted.run.parents[1]) not in card.text
     photos = sorted(fitted.scenes.images.glob("test_*"))
     expected = ciic.load(fitted.run).caption(photos)
     assert ciic.load(hub).caption(photos) == expected
