@@ -36,7 +36,8 @@ logging.getLogger("iopath.common.file_io").addFilter(lambda r: "telemetry" not i
 
 
 def add_iod_config(cfg: CfgNode) -> None:
-    """Add the plugin's keys to a detectron2 config."""
+    """Add the plugin's keys to a detectron2 config, and any others that our saved configs hold."""
+    add_newer_keys(cfg)
     cfg.IOD = CfgNode()
     # P(z) in Eq. 3: "uniform" (the paper's 1/n), "frequency" (share of training boxes) or "none".
     cfg.IOD.PRIOR = "uniform"
@@ -96,7 +97,6 @@ def add_iod_config(cfg: CfgNode) -> None:
 
 def default_config() -> CfgNode:
     cfg = get_cfg()
-    add_newer_keys(cfg)
     add_iod_config(cfg)
     return cfg
 

@@ -82,6 +82,9 @@ def test_the_hook_builds_z_in_detectron2s_own_trainer(outside, fitted, tmp_path)
     boxes["images"] = [each for each in boxes["images"] if each["file_name"].startswith("train")]
     kept = {image["id"] for image in boxes["images"]}
     boxes["annotations"] = [each for each in boxes["annotations"] if each["image_id"] in kept]
+    for each in boxes["annotations"]:
+        # detectron2's own loader would round whole numbers down as it scales them.
+        each["bbox"] = list(map(float, each["bbox"]))
     (tmp_path / "boxes.json").write_text(json.dumps(boxes))
     settings = ["MODEL.WEIGHTS", plain, "SOLVER.MAX_ITER", 2, "OUTPUT_DIR", "out"]
     outside(

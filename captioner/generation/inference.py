@@ -15,6 +15,7 @@ from ..data.precedents import Precedents
 from ..errors import InputError
 from ..grounding.classifier import Findings, ObjectClassifier
 from ..metrics import Chair, Evaluation, evaluate
+from ..metrics.partners import Partners
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..naming.plain import Namer
@@ -249,9 +250,12 @@ def score_split(
     views: Views,
     chair: Chair | None = None,
     asked: Config | None = None,
+    partners: Partners | None = None,
 ) -> tuple[dict[str, str], Evaluation]:
     """The model's caption for each image, by id, and their scores, with any `asked` for."""
     results = caption_images([StoreCaptioner(checkpoint, views)], images)
     references, asked = {image.id: image.captions for image in images}, asked or Config()
     metrics = ["bleu", "rouge", "cider", *["chair"] * bool(chair), *asked.more_metrics()]
-    return results, evaluate(results, references, metrics, chair=chair, settings=asked.plugins)
+    return results, evaluate(
+        results, references, metrics, chair=chair, partners=partners, settings=asked.plugins
+    )

@@ -17,9 +17,12 @@ _USUAL, _LEAST_PHOTOS = 0.5, 20
 Partners = Mapping[str, Collection[str]]
 
 
-def usual_partners(chair: Chair, train: Iterable[Collection[str]]) -> dict[str, list[str]]:
-    """From the classes that each training photo has boxes of."""
-    photos = [set(map(chair.rules.class_of, classes)) for classes in train]
+def usual_partners(
+    chair: Chair, train: Iterable[str], objects: Mapping[str, Collection[str]] | None = None
+) -> dict[str, list[str]]:
+    """From the boxes of the training photos with these ids, which are by default `chair`'s."""
+    objects = chair.objects if objects is None else objects
+    photos = [set(map(chair.rules.class_of, objects.get(image_id, ()))) for image_id in train]
     alone = Counter(itertools.chain(*photos))
     together = Counter(pair for classes in photos for pair in itertools.permutations(classes, 2))
     found: dict[str, list[str]] = {}

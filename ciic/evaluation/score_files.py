@@ -133,12 +133,10 @@ class Scorer:
             if instances:
                 raise InputError("--training-instances is for CHAIR, which needs --instances.")
             return {}
-        objects, train = self.chair.objects, [i for i in self.images if i.split == "train"]
-        if instances:
-            objects = read_instances(instances, boxes=False).objects(
-                train := _listed(instances, None)
-            )
-        return usual_partners(self.chair, (objects[i.id] for i in train if i.id in objects))
+        if not instances:
+            return usual_partners(self.chair, (i.id for i in self.images if i.split == "train"))
+        objects = read_instances(instances, boxes=False).objects(_listed(instances, None))
+        return usual_partners(self.chair, objects, objects)
 
     def read(self, path: File) -> dict[str, str]:
         """A result file, all of whose images can be scored."""

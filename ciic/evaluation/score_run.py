@@ -12,6 +12,7 @@ from captioner.data.overlap import Splits, every
 from captioner.data.results import write_results
 from captioner.generation.inference import StoreCaptioner, score_split
 from captioner.metrics import Chair, Evaluation, compare
+from captioner.metrics.partners import usual_partners
 from captioner.runtime.devices import choose_device
 from captioner.storage.writing import write_json
 
@@ -56,12 +57,14 @@ def score_run(
     chair = None
     if instances:
         chair = chair_if_complete(read_chair(instances, every(splits)), splits[split], instances)
+    partners = chair and usual_partners(chair, (image.id for image in splits["train"]))
+    how = splits[split], views, chair, config, partners
     selected = best_checkpoint(run.captioner).parent.name
     for stage in dict.fromkeys([*config.stages(), selected]):
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
         checkpoint.names = stored_names(run)
-        scored[stage] = *score_split(checkpoint, splits[split], views, chair, config), checkpoint
+        scored[stage] = *score_split(checkpoint, *how), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}
     results, evaluation, checkpoint = scored[selected]
@@ -80,7 +83,7 @@ def score_run(
         metrics["confidence"] = check_confidence(member, confidence, evaluation)
     if config.xe.init == str(run.start):
         (start := Checkpoint.load(run.start)).model.to(choose_device(config.device))
-        before = score_split(start, splits[split], views, chair, config)[1]
+        before = score_split(start, *how)[1]
         metrics["before"] = before.summary()
         metrics["change"] = compare(before, evaluation)["differences"]
     if more_scores:

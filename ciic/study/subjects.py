@@ -179,8 +179,7 @@ class Dataset(Subject):
 
     @functools.cached_property
     def _partners(self) -> Partners:
-        chair = self._chairs[0]
-        return usual_partners(chair, (chair.objects.get(i.id, ()) for i in self.splits["train"]))
+        return usual_partners(self._chairs[0], (image.id for image in self.splits["train"]))
 
     def identity(self) -> dict[str, Any]:
         return {"the data": self._digest}

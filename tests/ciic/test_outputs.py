@@ -48,8 +48,9 @@ def test_every_command_that_writes_a_file_guards_it():
         module.add_arguments(parser := argparse.ArgumentParser())
         options = {action.dest for action in parser._actions} & {"out", "html", "csv", "per_image"}
         unguarded |= {name for _ in options - set(parser.get_default("outputs") or ())}
-    # These go on with a job, a store or a run, by its own record.
+    # These go on with a job, a store or a run, by its own record. `detect` guards each file itself.
     assert unguarded <= {
+        "detect",
         "caption",
         "import-features",
         "fit",

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_captions
 from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
+from captioner.training import objectives
 from ciic.views.detector import DetectorView
 from ciic.views.photos import load_photo
 
@@ -72,7 +74,12 @@ def test_fit_again_trains_nothing_and_gives_the_same_scores(expected, release, c
             assert path.read_bytes() == path.relative_to(release).read_bytes(), path
 
 
-def test_both_stages_train_on_as_they_did_in_the_release(expected, release, cli):
+def test_both_stages_train_on_as_they_did_in_the_release(expected, release, cli, monkeypatch):
+    def with_dropout(model, images, *more, policy_loss=objectives.policy_loss, **named):
+        return policy_loss(model.train(), replace(images, encoded=None), *more, **named)
+
+    # The releases scored SCST's candidates so. All else must give their step.
+    monkeypatch.setattr(objectives, "policy_loss", with_dropout)
     for stage in ("scst", "xe"):
         longer = [expected["longer"]["scst"], expected["longer"][stage]]
         assert cli(*expected["fit"], *longer).status == 0

@@ -74,7 +74,7 @@ def assert_same_end(ours, theirs, stage):
 
 STEP, VALIDATION = (
     "captioner.training.trainer.learning_rate",
-    "captioner.training.trainer.caption_images",
+    "captioner.training.trainer.validate",
 )
 
 
@@ -86,7 +86,7 @@ STEP, VALIDATION = (
         ("xe", STEP, 3, signal.SIGTERM, 3),
         ("scst", STEP, 9, signal.SIGINT, 9),
         ("xe", VALIDATION, 1, signal.SIGTERM, 6),
-        ("xe", "captioner.storage.writing.os.fsync", 5, signal.SIGKILL, 6),
+        ("xe", "captioner.storage.writing.os.fsync", 6, signal.SIGKILL, 6),
     ],
 )
 def test_a_signalled_stage_ends_with_the_weights_of_an_unbroken_one(
