@@ -29,6 +29,8 @@ _NEIGHBOURS_SHARE = 0.8
 _DOUBT = 0.1
 # With a forecast: that cost, and the worth of a named object and of the log-probability.
 _LEARNED_DOUBT, _SHOWN, _LIKELY = 0.3, 0.2, 0.04
+# What each word gets back, since that log-probability favours short captions.
+_PER_WORD = 0.02
 # And each pair of words that people hardly wrote, as in "a photo of a eating a tree".
 _RARE_PAIR = 0.1
 # More than any CIDEr, so that a caption which repeats itself or is broken is a last resort.
@@ -88,7 +90,9 @@ class Consensus:
         said, forecast = list(map(_words, candidates)), self.precedents.forecast
         if forecast and grams is not None:
             worth = [
-                _LIKELY * each.score(0) + (_SHOWN * found.shown(each.ids) if found else 0)
+                _LIKELY * each.score(0)
+                + _PER_WORD * len(each.ids)
+                + (_SHOWN * found.shown(each.ids) if found else 0)
                 for each in candidates
             ]
             scores, cost = forecast.cider(grams, said, self.frequencies) + worth, _LEARNED_DOUBT

@@ -57,7 +57,7 @@ def score_run(
     chair = None
     if instances:
         chair = chair_if_complete(read_chair(instances, every(splits)), splits[split], instances)
-    partners = chair and usual_partners(chair, (image.id for image in splits["train"]))
+    partners = usual_partners(chair, (image.id for image in splits["train"])) if chair else None
     how = splits[split], views, chair, config, partners
     selected = best_checkpoint(run.captioner).parent.name
     for stage in dict.fromkeys([*config.stages(), selected]):

@@ -15,7 +15,7 @@ xe:
   # The rate ends at zero, so the last model is the one to keep.
   validate_epochs: 1000
 scst:
-  # It lowered CIDEr on val, beside consensus on the XE model.
+  # At this size it gains less than consensus does on the XE model; see docs/results.md.
   skip: true
 decode:
   beam_size: 32
