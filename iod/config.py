@@ -15,7 +15,7 @@ from .keys import add_newer_keys, value_of
 
 PRIORS = ("uniform", "frequency", "none")
 OPTIMIZERS = ("SGD", "AdamW")
-PRECISIONS = ("float32", "bfloat16", "auto")
+PRECISIONS = ("float32", "bfloat16", "auto", "int8")
 # As SOLVER.MAX_ITER, it leaves the length to `fit_schedule`.
 BY_DATA = -1
 # Far above real use, so that a slip of the finger is refused before it takes all the memory.
@@ -66,7 +66,7 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.IOD.ENCODER.NAME = ""
     # The side of the square that photos are resized to; 0 takes the encoder's own.
     cfg.IOD.ENCODER.SIZE = 0
-    # "float32", "bfloat16", or "auto" for bfloat16 where the processor has it.
+    # "float32", "bfloat16", "auto" for bfloat16 where the processor has it, or "int8" on a CPU.
     cfg.IOD.ENCODER.PRECISION = "auto"
     # The most disk that its outputs may take in OUTPUT_DIR/cache.
     cfg.IOD.ENCODER.CACHE_GB = 40

@@ -12,6 +12,7 @@ from detectron2.modeling.roi_heads import FastRCNNConvFCHead
 from torch import Tensor, nn
 
 from .datasets import Pixels
+from .pooling import TwoPaths
 
 # From RGB photos to their feature maps [B, D, H, W]. It must hold no weights that are to be saved.
 Encode = Callable[[Sequence[Pixels]], Tensor]
@@ -107,6 +108,8 @@ class TwoPathBoxHead(nn.Module):
         window = torch.hann_window(input_shape.height + 2, periodic=False)[1:-1]
         self.register_buffer("window", window.outer(window).flatten() / window.sum() ** 2, False)
 
-    def forward(self, pooled: Tensor) -> Tensor:
-        shapes, linear = pooled.split(self.split, dim=1)
-        return torch.cat([self.usual(shapes), linear.flatten(2) @ self.window], dim=1)
+    def forward(self, pooled: Tensor | TwoPaths) -> Tensor:
+        if isinstance(pooled, Tensor):
+            shapes, linear = pooled.split(self.split, dim=1)
+            pooled = TwoPaths(shapes, linear.flatten(2) @ self.window)
+        return torch.cat([self.usual(pooled.shapes), pooled.means], dim=1)

@@ -10,7 +10,9 @@ from detectron2.structures import Instances
 from PIL import Image
 
 from .datasets import Record
+from .pooling import TwoPathPooler
 from .predictor import ObjectnessOutputLayers
+from .pyramid import TwoPathBoxHead
 
 
 @META_ARCH_REGISTRY.register()
@@ -29,6 +31,14 @@ class IODRCNN(GeneralizedRCNN):
         if cfg.IOD.OBJECTNESS and not isinstance(heads.box_predictor, ObjectnessOutputLayers):
             # So that the plain detector is scored as the interventional one is.
             heads.box_predictor = ObjectnessOutputLayers(cfg, heads.box_head.output_shape)
+        box = cfg.MODEL.ROI_BOX_HEAD
+        is_simple = box.POOLER_TYPE == "ROIAlignV2" and box.POOLER_SAMPLING_RATIO > 0
+        if (
+            isinstance(heads.box_head, TwoPathBoxHead)
+            and is_simple
+            and len(heads.box_in_features) == 1
+        ):
+            heads.box_pooler = TwoPathPooler(heads.box_pooler, heads.box_head.window)
         return parts | {"side": encoder.SIZE if encoder.NAME else 0, "resample": encoder.RESAMPLE}
 
     def forward(self, batched_inputs: list[Record]) -> Any:
