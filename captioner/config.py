@@ -176,6 +176,8 @@ class SCSTConfig(StageConfig):
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
     candidates: Annotated[int, Field(ge=2, le=100)] = 5
+    # Of the samples. Under 1, they are nearer to what a beam finds, and have fewer stray words.
+    temperature: Annotated[float, Field(ge=0.05, le=10)] = 1.0
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0
@@ -229,14 +231,22 @@ class Config:
     # The settings of plug-ins, as in plugins.NAME.KEY=VALUE.
     plugins: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def more_metrics(self) -> list[str]:
-        return (self.metrics or "").lower().replace(",", " ").split()
+    def val_metrics(self) -> list[str]:
+        return ["bleu", "rouge", "cider", *metric_names(self.metrics or "")]
+
+    def model_plugins(self) -> dict[str, dict[str, Any]]:
+        """The settings of the plug-ins that the weights belong to."""
+        return {name: each for name, each in self.plugins.items() if name in self.model.parts()}
 
     def stages(self) -> tuple[str, ...]:
         return ("xe",) if self.scst.skip else ("xe", "scst")
 
     def can_ground(self) -> bool:
         return self.data.instances is not None or self.data.objects == "captions"
+
+
+def metric_names(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
 
 
 def shipped_configs() -> Path:
@@ -288,7 +298,7 @@ def configured(config: Config, name: str | Path | None, overrides: Iterable[str]
         if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
     # With their defaults written out, so that a later change of those changes no stored model.
-    for part in (*model.parts(), config.scst.reward, *config.more_metrics()):
+    for part in (*model.parts(), config.scst.reward, *metric_names(config.metrics or "")):
         if part not in config.plugins and (defaults := settings_of(part, {})):
             config.plugins[part] = defaults
     return config

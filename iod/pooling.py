@@ -19,7 +19,7 @@ class TwoPaths(NamedTuple):
 
 
 class TwoPathPooler(nn.Module):
-    """Gives the numbers of `usual`, an aligned RoIAlign of one level, with `window`'s means taken."""
+    """The numbers of `usual`, an aligned RoIAlign of one level, with `window`'s means taken."""
 
     def __init__(self, usual: ROIPooler, window: Tensor) -> None:
         super().__init__()

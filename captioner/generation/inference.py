@@ -255,7 +255,7 @@ def score_split(
     """The model's caption for each image, by id, and their scores, with any `asked` for."""
     results = caption_images([StoreCaptioner(checkpoint, views)], images)
     references, asked = {image.id: image.captions for image in images}, asked or Config()
-    metrics = ["bleu", "rouge", "cider", *["chair"] * bool(chair), *asked.more_metrics()]
+    metrics = [*asked.val_metrics(), *["chair"] * bool(chair)]
     return results, evaluate(
         results, references, metrics, chair=chair, partners=partners, settings=asked.plugins
     )

@@ -167,10 +167,17 @@ def ensemble_search(
 
 
 def sample(
-    model: CIIC, images: ImageBatch, count: int, max_words: int, *, min_words: int = 1
+    model: CIIC,
+    images: ImageBatch,
+    count: int,
+    max_words: int,
+    *,
+    min_words: int = 1,
+    temperature: float = 1.0,
 ) -> list[list[Hypothesis]]:
     """`count` independent captions for each image, drawn from the words that may be emitted."""
-    return ensemble_sample([(model, images)], count, max_words, min_words=min_words)
+    members, decoding = [(model, images)], Decoding(temperature=temperature)
+    return ensemble_sample(members, count, max_words, min_words=min_words, decoding=decoding)
 
 
 @torch.no_grad()

@@ -104,10 +104,6 @@ class Namer:
         alike = totals[list({line[-1] for line in lines})].sum() - chances[list(wider)].sum()
         return min(named, 1), min(max(float(alike) - named, 0), 1)
 
-    def plain(self, images: ImageBatch) -> list[Plain | None]:
-        """None where all that could be said is banned."""
-        return [each.plain for each in self.judged(images, [""] * len(images))]
-
     @torch.no_grad()
     def _plains(self, images: ImageBatch, cosines: Tensor, totals: Tensor) -> list[Plain | None]:
         found = None

@@ -68,9 +68,10 @@ class SelfCritical:
     def _result(self, model: CIIC, batch: Batch, forward: Forward) -> StepResult:
         # A compiled pass is quicker with its own encoder.
         images = batch.images if model.compiles_search else model.encode(batch.images)
-        count = self.config.candidates
-        if sampled := self.config.search == "sample":
-            found = sample(model, images, count, self.max_words)
+        count, temperature = self.config.candidates, None
+        if self.config.search == "sample":
+            temperature = self.config.temperature
+            found = sample(model, images, count, self.max_words, temperature=temperature)
         else:
             found = beam_search(model, images, count, self.max_words, n_best=count)
         # Autocast would reuse any weights that it cast for the search, which carry no gradient.
@@ -82,9 +83,7 @@ class SelfCritical:
             raise InputError(
                 f"The reward {self.config.reward} must give a finite number for each candidate."
             )
-        loss = policy_loss(
-            forward, images, candidates, advantages(rewards, counts), sampled=sampled
-        )
+        loss = policy_loss(forward, images, candidates, advantages(rewards, counts), temperature)
         return StepResult(loss, float(rewards.mean()))
 
 
@@ -101,15 +100,17 @@ def policy_loss(
     images: ImageBatch,
     candidates: Sequence[Sequence[Sequence[int]]],
     advantage: NDArray[np.float64],
-    *,
-    sampled: bool = False,
+    temperature: float | None = None,
 ) -> Tensor:
-    """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11."""
+    """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11.
+
+    Candidates that were sampled come with their `temperature`.
+    """
     captions = CaptionBatch.of(candidates).to(images.primary.features.device)
     logits = model(images, captions.inputs)
-    if sampled:
+    if temperature:
         # Score under the distribution that was drawn from, or the gradient is biased.
-        logits = allowed_words(logits.clone(), captions.inputs.positions)
+        logits = allowed_words(logits / temperature, captions.inputs.positions)
     surprise = F.cross_entropy(logits, captions.targets, reduction="none")
     lengths = [len(caption) for image in candidates for caption in image]
     weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)

@@ -28,10 +28,6 @@ class RewardTask:
     config: Config
 
 
-def require_reward(scst: SCSTConfig) -> None:
-    REWARDS.require(scst.reward)
-
-
 def build_reward(task: RewardTask, objects: TrainingObjects | None) -> Reward:
     scst = task.config.scst
     reward: Reward = REWARDS.make(scst.reward, task.config.plugins, task)

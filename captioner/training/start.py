@@ -20,6 +20,7 @@ from ..errors import ChangedInputs, InputError
 from ..grounding.classifier_training import Earlier, fit_classifier
 from ..grounding.objects import TrainingObjects
 from ..modeling.model import build_model, require_parts
+from ..registry import REWARDS
 from ..runtime.processes import Group
 from .adapting import adapt, least_count
 from .dictionaries import build_tables
@@ -30,7 +31,6 @@ from .resuming import (
     record_start,
     require_same_run,
 )
-from .reward import require_reward
 from .splitting import seen_by
 from .validation import require_metrics
 
@@ -150,7 +150,7 @@ def check_parts(config: Config, stage: str, splits: Splits) -> None:
     require_parts(config.model)
     require_metrics(config, splits["val"])
     if stage == "scst":
-        require_reward(config.scst)
+        REWARDS.require(config.scst.reward)
 
 
 def _is_stale(config: Config, stage: str) -> bool:
@@ -246,9 +246,7 @@ def inherit(config: Config, start: Checkpoint, path: Path) -> Config:
     )
     if theirs.model.uft and data.iod is None:
         raise InputError(f"{path}: was trained on two views. Set data.iod.")
-    plugins = config.plugins | {
-        k: v for k, v in theirs.plugins.items() if k in theirs.model.parts()
-    }
+    plugins = config.plugins | theirs.model_plugins()
     return dataclasses.replace(
         config, data=data, model=theirs.model, dictionaries=theirs.dictionaries, plugins=plugins
     )

@@ -40,7 +40,7 @@ def _scored(
     config: Config, results: dict[str, str], images: Sequence[CaptionedImage]
 ) -> Evaluation:
     references = {image.id: image.captions for image in images}
-    metrics = ["bleu", "rouge", "cider", *config.more_metrics()]
+    metrics = config.val_metrics()
     if "chair" in metrics:
         raise InputError(
             "metrics: validation has no CHAIR. `ciic fit` and `ciic evaluate` give it."

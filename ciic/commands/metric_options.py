@@ -59,6 +59,8 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_scorer(args: argparse.Namespace) -> "Scorer":
+    from captioner.config import metric_names
+
     from ..evaluation.score_files import Scorer, require_resamples
 
     require_resamples(args.resamples)
@@ -67,7 +69,7 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
     return Scorer(
         args.references,
         args.instances,
-        None if args.metrics is None else _names(args.metrics),
+        None if args.metrics is None else metric_names(args.metrics) or [args.metrics],
         args.chair_rules or "corrected",
         args.chair_synonyms,
         args.cider_frequencies,
@@ -84,7 +86,3 @@ def system_names(paths: Sequence[str]) -> list[str]:
     """The files' stems, or their paths if two stems are the same."""
     stems = [Path(path).stem for path in paths]
     return stems if len(set(stems)) == len(stems) else list(paths)
-
-
-def _names(text: str) -> list[str]:
-    return text.lower().replace(",", " ").split() or [text]

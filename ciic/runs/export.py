@@ -79,7 +79,7 @@ def _forget_paths(config: Config) -> None:
     )
     data.partial, data.images, data.extract_batch, config.decode.nouns = False, None, None, None
     # How it was trained is of no use without the plug-ins, whose settings may hold paths.
-    config.plugins = {k: v for k, v in config.plugins.items() if k in config.model.parts()}
+    config.plugins = config.model_plugins()
     config.scst.reward, config.metrics, config.select = fresh.scst.reward, None, fresh.select
     config.compile = config.tf32 = False
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captioner import __version__
+from captioner.config import ModelConfig
 from captioner.storage.writing import write_json, write_text
 
 from ..pretrained.files import ModelFiles, Purpose
@@ -44,7 +45,7 @@ def write_description(folder: Path, checkpoint: "Checkpoint") -> None:
     write_json(folder / CONFIG_FILE, {"model_type": KIND})
     views = [f"- {name} view: `{_in_code(v.description)}`" for name, v in checkpoint.views.items()]
     scores = [f"| `{_in_code(k)}` | {value:.1f} |" for k, value in checkpoint.val_scores.items()]
-    ours, notes = type(checkpoint.config.model)().parts(), []
+    ours, notes = ModelConfig().parts(), []
     if parts := [name for name in checkpoint.config.model.parts() if name not in ours]:
         notes.append(f"It needs the plug-in that registers {', '.join(f'`{p}`' for p in parts)}.")
     if "iod" in checkpoint.views:

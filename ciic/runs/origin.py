@@ -55,8 +55,7 @@ class Origin:
             self.checkpoint.config.model,
             self.checkpoint.config.dictionaries,
         )
-        own = self.checkpoint.config.plugins
-        config.plugins |= {name: own[name] for name in config.model.parts() if name in own}
+        config.plugins |= self.checkpoint.config.model_plugins()
         return config
 
     def check(self, run: RunFolder) -> None:

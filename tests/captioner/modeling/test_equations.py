@@ -169,7 +169,7 @@ def test_sampled_scst_gradient_is_on_average_that_of_eq_11():
     estimate = torch.zeros_like(exact)
     for a, b in itertools.product(range(6), repeat=2):
         pair, advantage = [[captions[a], captions[b]]], advantages(rewards[[a, b]], [2])
-        loss = policy_loss(model, batch_of([image]), pair, advantage, sampled=True)
+        loss = policy_loss(model, batch_of([image]), pair, advantage, temperature=1.0)
         estimate += (p[a] * p[b]).detach() * gradient(loss, model)
     torch.testing.assert_close(estimate, exact)
 
@@ -214,8 +214,8 @@ def test_the_whole_photo_has_its_own_scale_and_reaches_only_its_own_cells():
     torch.testing.assert_close(model.encoder(batch), alone)
 
 
-@pytest.mark.parametrize("search", ["beam", "sample"])
-def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search):
+@pytest.mark.parametrize(("search", "temperature"), [("beam", 0.5), ("sample", 1), ("sample", 0.5)])
+def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search, temperature):
     """The reference is ImageCaptioning.pytorch's `new_self_critical`, written out word by word.
 
     It averages over words where we average over captions, which is a constant factor in one step.
@@ -226,7 +226,7 @@ def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search
         drawn.extend(candidates)
         return np.array([sum(c) / 10 for c in candidates])
 
-    step = SelfCritical(SCSTConfig(candidates=3, search=search), 6, reward)
+    step = SelfCritical(SCSTConfig(candidates=3, search=search, temperature=temperature), 6, reward)
     calls = []
     model.encoder.register_forward_hook(lambda *_: calls.append(1))
     loss = step(model.train(), Batch([0, 1], batch_of(images))).loss
@@ -236,6 +236,7 @@ def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search
     advantage = earned - (earned.sum(dim=1, keepdim=True) - earned) / 2
     for k, caption in enumerate(drawn):
         logits = model.eval()(batch_of([images[k // 3]]), CaptionBatch.of([[caption]]).inputs)
+        logits = logits / temperature if search == "sample" else logits
         for position, word in enumerate(caption):
             allowed = (
                 [END] * (position > 0) + list(range(4, 11)) if search == "sample" else range(11)
@@ -244,3 +245,19 @@ def test_in_training_mode_scst_scores_the_policy_that_drew_the_candidates(search
             total = total - advantage[k // 3, k % 3] * chance
     torch.testing.assert_close(loss, total / 6)
     torch.testing.assert_close(gradient(loss, model), gradient(total / 6, model))
+
+
+def test_scst_draws_its_samples_at_its_temperature():
+    model, (image,), drawn = small_model("paper", 8), random_images((2, 2)), []
+
+    def reward(_, candidates):
+        drawn.extend(candidate[0] for candidate in candidates)
+        return np.zeros(len(candidates))
+
+    torch.manual_seed(0)
+    step = SelfCritical(SCSTConfig(candidates=100, search="sample", temperature=0.3), 1, reward)
+    step(model, Batch([0] * 40, batch_of([image] * 40)))
+    first = torch.stack([word_log_probabilities(model, image, [w])[0] for w in range(4, 8)])
+    shares = np.bincount(drawn, minlength=8)[4:] / len(drawn)
+    assert shares == pytest.approx((first / 0.3).softmax(dim=0).tolist(), abs=0.03)
+    assert shares != pytest.approx(first.softmax(dim=0).tolist(), abs=0.06)

@@ -65,7 +65,10 @@ def test_a_users_noun_is_embedded_beside_ours(starter, real_data, tmp_path):
     stage = NamesStage(checkpoint.config, captioner.views["primary"])
     names = Names(stage.entries, stage.vectors, torch.zeros(len(checkpoint.names.counts) + 1))
     images = captioner.batch([load_photo(real_data / "subjects/images/175.jpg")])
-    assert "jacamar" in Namer(names, checkpoint.vocabulary).plain(images)[0].caption
+    assert (
+        "jacamar"
+        in Namer(names, checkpoint.vocabulary).judged(images, [""] * len(images))[0].plain.caption
+    )
 
 
 def test_what_is_no_photo_is_called_what_it_is(starter):
