@@ -5,7 +5,7 @@ from pathlib import Path
 
 from captioner.errors import InputError
 
-from ..study.variants import DEFAULT, VARIANTS, Variant
+from ..study.variants import DEFAULT, GLOVE, KINDS, Variant
 from .options import PRESETS, add_json, add_overrides, print_json, require_count
 
 
@@ -22,11 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--variants",
         default=",".join(DEFAULT),
         metavar="A,B",
-        help=f"of {', '.join(VARIANTS)}; each may add settings, as in grounded+xe.swap=0 "
-        "(default: all without GloVe)",
+        help=f"of {', '.join(KINDS)}; each may end in {GLOVE}, and add settings, as in "
+        "grounded+xe.swap=0 (default: all but control)",
     )
     add("--seeds", default="1,2,3", metavar="1,2", help="default: %(default)s")
     add("--split", choices=("val", "test"), default="test", help="choose settings on val")
+    add("--stage", choices=("xe", "scst"), default="xe", help="score the models after this stage")
     add("--pairs", metavar="A:B,C:D", help="also compare these classes' region features (Figure 6)")
     add("--jobs", type=int, default=1, metavar="N", help="captioners trained at once")
     add("--preset", choices=PRESETS, help="default: small for a dataset")
@@ -55,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
         args.data,
         args.out,
         split=args.split,
+        stage=args.stage,
         preset=args.preset,
         config=args.config,
         files=files,
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     print(tables(summary, design.subject.headline, "text"))
     if pairs:
         print(regions_table(summary["regions"]).render("text"))
-    print(f"All scores, the table and the plot: {args.out / args.split}")
+    print(f"All scores, the table and the plot: {design.scores}")
 
 
 def _seeds(text: str) -> list[int]:

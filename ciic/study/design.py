@@ -17,9 +17,10 @@ from .variants import DETECTORS, Variant
 
 SCENES = "scenes"
 
-# Settings that do not change a result: places, the machine, and the stage that a study leaves out.
+# Settings that do not change a result: places, and the machine.
 _INCIDENTAL = (
-    *("out", "device", "compile", "scst.", "decode.batch_size", "xe.checkpoint_steps"),
+    *("out", "device", "compile", "decode.batch_size", "xe.checkpoint_steps"),
+    *("scst.checkpoint_steps", "scst.accumulate", "scst.skip"),
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
     *(
         "data.partial",
@@ -50,6 +51,8 @@ class Design:
     subject: Subject
     out: Path
     split: str
+    # The last one that is trained, and whose models are scored.
+    stage: str
     preset_name: str
     config: str | Path | None
     overrides: Sequence[str]
@@ -61,6 +64,7 @@ class Design:
         out: Path,
         *,
         split: str = "test",
+        stage: str = "xe",
         preset: str | None = None,
         config: str | Path | None = None,
         files: tuple[Path | None, Path | None, Path | None] = (None, None, None),
@@ -68,18 +72,26 @@ class Design:
     ) -> "Design":
         """`files` are a dataset's captions, images and instances, where it has other names."""
         if data != SCENES:
-            return cls(
-                Dataset(Path(data), *files), out, split, preset or "small", config, overrides
-            )
+            dataset = Dataset(Path(data), *files)
+            return cls(dataset, out, split, stage, preset or "small", config, overrides)
         settings = _SceneSettings()
         apply_overrides(settings, [each for each in overrides if each.startswith("scenes.")])
         others = [each for each in overrides if not each.startswith("scenes.")]
         subject = Scenes(settings.scenes, out / "work" / SCENES)
-        return cls(subject, out, split, preset or "tiny", config or "planted", others)
+        return cls(subject, out, split, stage, preset or "tiny", config or "planted", others)
 
     @property
     def work(self) -> Path:
         return self.out / "work"
+
+    @property
+    def scores(self) -> Path:
+        """The folder of the results, the table and the plot."""
+        return self.out / (self.split if self.stage == "xe" else f"{self.split}-{self.stage}")
+
+    @property
+    def training(self) -> tuple[str, ...]:
+        return ("xe",) if self.stage == "xe" else ("xe", "scst")
 
     def preset(self, *more: str) -> Preset:
         return load_preset(self.preset_name, [*self.overrides, *more], self.config)
@@ -99,7 +111,7 @@ class Design:
         return RunFolder(self.work / "runs" / run.variant.trained.file_name / f"seed-{run.seed}")
 
     def result(self, run: Trial) -> Path:
-        return self.out / self.split / "results" / f"{run.variant.file_name}.seed-{run.seed}.json"
+        return self.scores / "results" / f"{run.variant.file_name}.seed-{run.seed}.json"
 
     def captioner(self, run: Trial) -> Config:
         config = self.preset(*run.variant.overrides, f"seed={run.seed}").captioner
@@ -116,11 +128,9 @@ class Design:
         config, preset = self.captioner(run), self.preset(*run.variant.primary)
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
         unused = {*_INCIDENTAL, *(() if config.grounded else ONLY_GROUNDED)}
-        settings = {
-            key: value
-            for key, value in flatten(values)
-            if key not in unused and key.partition(".")[0] + "." not in unused
-        }
+        if self.stage == "xe":
+            del values["scst"]
+        settings = {key: value for key, value in flatten(values) if key not in unused}
         if config.data.iod:
             changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
             settings["detector"] = " ".join([preset.detector, *changes])

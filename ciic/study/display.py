@@ -23,9 +23,10 @@ def tables(summary: Mapping[str, Any], scores: Sequence[str], style: str) -> str
         for name in names
     ]
     covered = "seeds and images" if summary["seeds"][1:] else "images only, for lack of seeds"
-    note = f"Split {summary['split']}, seeds {seeds}. The 95% intervals are over {covered}."
+    after = ", after SCST" * (summary["stage"] == "scst")
+    note = f"Split {summary['split']}, seeds {seeds}{after}. The 95% intervals are over {covered}."
     text = Table(["Variant", *scores], means, [note]).render(style)
-    control = "ciic" if "ciic" in names else names[0]
+    control = next(name for name in ("ciic", "ciic-glove", names[0]) if name in names)
     gaps = [
         [name, *(_cell(*_difference(summary, name, control, s), "+") for s in scores)]
         for name in names

@@ -34,7 +34,7 @@ def run_study(
     runs = [Trial(variant, seed) for seed in seeds for variant in variants]
     for run in runs:
         design.captioner(run)
-    folder, regions = design.out / design.split, {}
+    folder, regions = design.scores, {}
     with lock_folder(design.work):
         # So that a study's folder can be committed.
         write_text(design.work / ".gitignore", "*\n")
@@ -50,7 +50,8 @@ def run_study(
         if pairs:
             regions["regions"] = compare_regions(design, pairs, boxes)
         measured = {v.name: measure([done[Trial(v, seed)] for seed in seeds]) for v in variants}
-        summary = {**summarise(measured), "split": design.split, "seeds": list(seeds), **regions}
+        scope = {"split": design.split, "stage": design.stage, "seeds": list(seeds)}
+        summary = summarise(measured) | scope | regions
         write_json(folder / "summary.json", summary)
         write_text(folder / "table.md", tables(summary, design.subject.headline, "markdown"))
         plot(summary, design.subject.headline, folder / "plot.png")

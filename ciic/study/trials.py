@@ -1,6 +1,7 @@
 """Training and scoring a study's trials, one at a time or in several processes."""
 
 import contextlib
+import functools
 import logging
 import multiprocessing
 import multiprocessing.connection
@@ -31,6 +32,7 @@ from ..views.extraction import check_store
 from ..views.photos import photo_contents
 from .design import Design, Trial
 from .results import write_result
+from .twins import train_beside
 from .variants import Variant
 
 logger = logging.getLogger(__name__)
@@ -50,12 +52,13 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
     contents = photo_contents(design.stages().photos())
     for run in runs:
         config = design.captioner(Trial(run.variant.trained, run.seed))
-        if not Path(config.out, "xe", DIVERGED).exists():
-            check_stage(config, "xe", design.subject.splits, contents, exact=True)
+        for stage in design.training:
+            if not Path(config.out, stage, DIVERGED).exists():
+                check_stage(config, stage, design.subject.splits, contents, exact=True)
     _extract(design, {run.variant for run in runs}, detectors)
     groups: dict[Path, list[Trial]] = {}
     for run in runs:
-        groups.setdefault(design.folder(run).root, []).append(run)
+        groups.setdefault(_twin(design, run), []).append(run)
     if min(jobs, len(groups)) > 1:
         _run_side_by_side(design, list(groups.values()), min(jobs, len(groups)))
         return
@@ -81,18 +84,34 @@ def _name(run: Trial) -> str:
     return f"{run.variant.trained.name}, seed {run.seed}"
 
 
-def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
-    """Train one model, and score each of these trials, which differ only in decoding."""
-    trained, subject = Trial(runs[0].variant.trained, runs[0].seed), design.subject
-    config = design.captioner(trained)
-    _link_views(design, trained, two_views=bool(config.data.iod))
-    if Path(config.out, "xe", DIVERGED).exists():
-        # A result names one rate, so its model may not have had two.
-        StageRecord(Path(config.out, "xe")).set_aside("it diverged")
-    train(config, "xe", subject.splits)
-    checkpoint = Checkpoint.load(Path(config.out, "xe", "best.pt"))
+def _twin(design: Design, run: Trial) -> Path:
+    """The captioner that may have this trial's weights, which for most trials is their own."""
+    config = design.captioner(run)
+    shares = not (config.xe.swap or config.xe.closeup or config.xe.backdoor)
+    return design.folder(Trial(run.variant.ungrounded, run.seed) if shares else run).captioner
+
+
+def _train(design: Design, run: Trial) -> Checkpoint:
+    config, twin, splits = design.captioner(run), _twin(design, run), design.subject.splits
+    _link_views(design, run, two_views=bool(config.data.iod))
+    for stage in design.training:
+        if Path(config.out, stage, DIVERGED).exists():
+            # A result names one rate, so its model may not have had two.
+            StageRecord(Path(config.out, stage)).set_aside("it diverged")
+        if twin == Path(config.out):
+            train(config, stage, splits)
+        else:
+            train_beside(config, stage, splits, twin)
+    checkpoint = Checkpoint.load(Path(config.out, design.stage, "best.pt"))
     place_model(checkpoint.model, choose_device(config.device))
-    for run in runs:
+    return checkpoint
+
+
+def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
+    """Score these trials, which differ only in decoding, or in being `grounded`."""
+    subject, trained = design.subject, functools.cache(functools.partial(_train, design))
+    for run in sorted(runs, key=lambda run: run.variant != run.variant.ungrounded):
+        checkpoint = trained(Trial(run.variant.trained, run.seed))
         checkpoint.config = design.captioner(run)
         member = StoreCaptioner(checkpoint, Views(checkpoint.config))
         kept = subject.keep(caption_images([member], subject.scored(design.split)), design.split)

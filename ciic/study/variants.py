@@ -22,15 +22,21 @@ _TABLE_1 = {
     "uft": ("model.intervention=none",),
     "ciic": (),
 }
-VARIANTS: dict[str, tuple[str, ...]] = {
+_ONE_HOT = {
     **_TABLE_1,
-    **{f"{name}-glove": (*settings, "model.words=glove") for name, settings in _TABLE_1.items()},
     "plain-detector": (),
     "random-dictionaries": ("dictionaries.random=true",),
+    "control": ("dictionaries.random=true",),
     "no-prior": (),
     "grounded": ("grounded=true",),
 }
-DEFAULT = [name for name in VARIANTS if not name.endswith("-glove")]
+GLOVE = "-glove"
+VARIANTS: dict[str, tuple[str, ...]] = _ONE_HOT | {
+    name + GLOVE: (*settings, "model.words=glove") for name, settings in _ONE_HOT.items()
+}
+KINDS = list(_ONE_HOT)
+# `control` is two of the others in one, for a study that cannot afford both.
+DEFAULT = [name for name in KINDS if name != "control"]
 _SETTING = re.compile(r"[a-z0-9_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
 
 
@@ -46,7 +52,9 @@ class Variant:
         kind, *own = text.strip().split("+")
         kind = kind.replace("_", "-")
         if kind not in VARIANTS:
-            raise InputError(f"No variant {kind!r}. Choose from {', '.join(VARIANTS)}.")
+            raise InputError(
+                f"No variant {kind!r}. Choose from {', '.join(KINDS)}, or any with {GLOVE}."
+            )
         # The name becomes a file's.
         if bad := [each for each in own if not _SETTING.fullmatch(each)]:
             raise InputError(
@@ -75,7 +83,13 @@ class Variant:
 
     @property
     def detector(self) -> str:
-        return self.kind if self.kind in DETECTORS else "iod"
+        kind = self.kind.removesuffix(GLOVE)
+        return "plain-detector" if kind == "control" else kind if kind in DETECTORS else "iod"
+
+    @property
+    def ungrounded(self) -> "Variant":
+        """For `grounded`, the `ciic` that it adds to. Otherwise itself."""
+        return replace(self, kind=self.kind.replace("grounded", "ciic"))
 
     @property
     def trained(self) -> "Variant":

@@ -194,3 +194,47 @@ def test_a_study_needs_no_symbolic_links(tmp_path, monkeypatch):
     (tmp_path / "store").write_text("features")
     trials._link(tmp_path / "link", tmp_path / "store")
     assert (tmp_path / "link").samefile(tmp_path / "store")
+
+
+def test_the_control_has_a_plain_detector_and_noise_in_place_of_both_dictionaries(
+    cli, study, tmp_path
+):
+    out, words = tmp_path / "study", model_of(study, "ciic").vocabulary.words
+    shutil.copytree(study, out, symlinks=True)
+    vectors = torch.randn(len(words), 5, generator=torch.Generator().manual_seed(0))
+    lines = [" ".join([w, *map(str, v)]) for w, v in zip(words, vectors.tolist(), strict=True)]
+    (tmp_path / "vectors.txt").write_text("\n".join(lines))
+    more = [f"data.glove={tmp_path / 'vectors.txt'}", "dictionaries.word_size=null"]
+    arms = ["--variants", "control-glove,ciic-glove", "--seeds", 1, "--out", out]
+    done = cli("study", *SCENES, *more, *arms)
+    assert "Minus ciic-glove" in done.out, done.err
+    ciic, control = (model_of(out, name) for name in ("ciic-glove", "control-glove"))
+    assert control.views["iod"] == model_of(study, "plain-detector").views["iod"]
+    assert torch.equal(*(each.model.decoder.embedding.vectors for each in (ciic, control)))
+    assert torch.equal(ciic.model.decoder.dictionaries[1].entries, vectors)
+    assert not torch.equal(control.model.decoder.dictionaries[1].entries, vectors)
+
+
+def test_grounded_takes_ciics_weights_only_where_it_would_train_to_them(cli, scenes, tmp_path):
+    data = ["--data", scenes.images.parent, "--preset", "tiny", "--stage", "scst", "--seeds", 1]
+    check_alone = [*SMALL, "scst.epochs=1", "xe.swap=0", "xe.closeup=0", "xe.backdoor=0"]
+    settings = [*data, *check_alone, "scst.absent_penalty=0", "scst.present_bonus=0"]
+
+    def weights(variant, stage):
+        path = tmp_path / "work/runs" / variant / "seed-1/captioner" / stage / "best.pt"
+        return torch.nn.utils.parameters_to_vector(Checkpoint.load(path).model.parameters())
+
+    # The second has no `ciic` of its name, and so trains.
+    alone, penalised = "grounded+xe.accumulate=1", "scst.absent_penalty=5"
+    variants = f"grounded,ciic,{alone},ciic+{penalised},grounded+{penalised}"
+    done = cli("study", *settings, "--variants", variants, "--out", tmp_path)
+    assert done.err.count("and takes them") == 3, done.err
+    for stage in ("xe", "scst"):
+        assert torch.equal(weights("grounded", stage), weights(alone, stage))
+    assert not torch.equal(weights("grounded", "xe"), weights("grounded", "scst"))
+    assert not torch.equal(weights("grounded", "scst"), weights(f"grounded+{penalised}", "scst"))
+
+    assert "after SCST" in (tmp_path / "test-scst/table.md").read_text()
+    assert not (tmp_path / "test").exists()
+    other = cli("study", *settings, "scst.lr=0.1", "--variants", "ciic", "--out", tmp_path)
+    assert (other.status, "scst.lr changed" in other.err) == (2, True)
