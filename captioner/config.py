@@ -178,6 +178,8 @@ class SCSTConfig(StageConfig):
     candidates: Annotated[int, Field(ge=2, le=100)] = 5
     # Of the samples. Under 1, they are nearer to what a beam finds, and have fewer stray words.
     temperature: Annotated[float, Field(ge=0.05, le=10)] = 1.0
+    # Train on the images with at least so many captions, as fewer give a noisy reward.
+    min_captions: Count = 1
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
     absent_penalty: Amount = 0.0
     present_bonus: Amount = 0.0

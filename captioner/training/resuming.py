@@ -161,9 +161,12 @@ def is_unfinished(folder: Path) -> bool:
     """Whether the stage in this folder has saved work that it could go on from."""
     if not (folder / "last.pt").exists():
         return False
-    last, images = Checkpoint.load(folder / "last.pt"), read_json(folder.parent / "split.json")
-    validated = [record["step"] for record in (last.training or {}).get("history", ())]
-    steps: int = getattr(last.config, last.stage).steps_for(len(images["train"]))
+    last = Checkpoint.load(folder / "last.pt")
+    saved = last.training or {}
+    # An earlier release's stage does not say, and took the whole split.
+    images = saved.get("images") or len(read_json(folder.parent / "split.json")["train"])
+    validated = [record["step"] for record in saved.get("history", ())]
+    steps: int = getattr(last.config, last.stage).steps_for(images)
     return bool(max(validated, default=0) < steps)
 
 

@@ -1,6 +1,7 @@
 """A stage's splits, when it knows its photos only through their features."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,20 @@ def stored_splits(config: Config, stage: str) -> Splits:
     for store in stores:
         merge_shards(store, part)
     return part
+
+
+def trained_rows(config: Config, stage: str, train: Sequence[CaptionedImage]) -> list[int]:
+    """The places in `train` of the images that this stage takes its steps on."""
+    least = config.scst.min_captions if stage == "scst" else 1
+    if least == 1:
+        return list(range(len(train)))
+    rows = [row for row, image in enumerate(train) if sum(map(bool, image.tokenized)) >= least]
+    if len(rows) < min(config.scst.batch_size, len(train)):
+        raise InputError(
+            f"{config.data.captions}: {len(rows)} training images have {least} captions or more, "
+            "which is less than a batch. Lower scst.min_captions."
+        )
+    return rows
 
 
 def stored_contents(path: Path) -> dict[str, Content]:

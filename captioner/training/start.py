@@ -31,7 +31,7 @@ from .resuming import (
     record_start,
     require_same_run,
 )
-from .splitting import seen_by
+from .splitting import seen_by, trained_rows
 from .validation import require_metrics
 
 logger = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     contents = {i.id: views.stores["primary"].content(i.id) for i in (*train, *splits["val"])}
     digests = input_digests(config, stage, splits, contents, objects, views)
     if start and resuming:
-        require_same_run(config, digests, start, last, len(train))
+        require_same_run(config, digests, start, last, len(trained_rows(config, stage, train)))
         state = dataclasses.replace(start, config=config)
     elif objects and (state.classifier is None or not has_same_objects(path, digests)):
         earlier = None
@@ -140,17 +140,19 @@ def check_stage(
         config = inherit(config, last, path)
     objects = _training_objects(config, splits, last.vocabulary)
     digests = input_digests(config, stage, splits, contents, objects)
-    require_same_run(config, digests, last, path, len(splits["train"]), exact=exact)
+    images = len(trained_rows(config, stage, splits["train"]))
+    require_same_run(config, digests, last, path, images, exact=exact)
     if (best := path.with_name("best.pt")).exists():
         Checkpoint.load(best)
 
 
 def check_parts(config: Config, stage: str, splits: Splits) -> None:
-    """Refuse a name that nothing has registered."""
+    """Refuse a name that nothing has registered, and a stage without images."""
     require_parts(config.model)
     require_metrics(config, splits["val"])
     if stage == "scst":
         REWARDS.require(config.scst.reward)
+        trained_rows(config, stage, splits["train"])
 
 
 def _is_stale(config: Config, stage: str) -> bool:

@@ -29,7 +29,7 @@ from .optimizer import learning_rate
 from .progress import Progress
 from .resuming import DIVERGED
 from .reward import RewardTask, build_reward
-from .splitting import stored_splits
+from .splitting import stored_splits, trained_rows
 from .start import open_stage, xe_score
 from .step import Stepper, divide_batch
 from .validation import validate
@@ -70,8 +70,9 @@ class Trainer:
         if saved := self.state.training:
             self.stepper.load_state_dict(saved)
             self.history, self.state.training = saved["history"], None
-        self.epoch_steps = math.ceil(len(splits["train"]) / self.settings.batch_size)
-        self.total_steps = self.settings.steps_for(len(splits["train"]))
+        self.rows = trained_rows(config, stage, splits["train"])
+        self.epoch_steps = math.ceil(len(self.rows) / self.settings.batch_size)
+        self.total_steps = self.settings.steps_for(len(self.rows))
         self.to_beat = xe_score(config) if stage == "scst" else None
 
     def run(self) -> list[dict[str, Any]]:
@@ -88,7 +89,7 @@ class Trainer:
         self.progress = Progress(self.folder, state.step, self.total_steps, self.group)
         self.progress.log(
             f"CIIC {__version__} trains {state.stage.upper()} to step {self.total_steps}, on "
-            f"{len(self.splits['train'])} images, with {self.group.size} x {self.group.device}"
+            f"{len(self.rows)} images, with {self.group.size} x {self.group.device}"
         )
         try:
             while self._validation_is_due() or state.step < self.total_steps:
@@ -129,14 +130,14 @@ class Trainer:
         """Train until the epoch ends, a validation is due or a stop is asked. Saves when due."""
         state, settings, config, group = self.state, self.settings, self.state.config, self.group
         epoch, position = divmod(state.step, self.epoch_steps)
-        plan = plan_batches(len(self.splits["train"]), settings.batch_size, (config.seed, epoch))
+        plan = plan_batches(len(self.rows), settings.batch_size, (config.seed, epoch))
         if self.batches.targets and config.xe.captions:
             self.batches.targets.draw(config.xe.captions, (config.seed, epoch))
         count = self.total_steps - state.step
         if period := settings.validate_steps:
             count = min(count, period - state.step % period)
         steps = [
-            divide_batch(batch, self.sizes, group, settings.accumulate)
+            divide_batch([self.rows[k] for k in batch], self.sizes, group, settings.accumulate)
             for batch in plan[position : position + count]
         ]
         workers = config.data.workers
@@ -204,6 +205,7 @@ class Trainer:
         if not torch.stack([p.isfinite().all() for p in self.model.parameters()]).all():
             raise FloatingPointError("The weights are not finite.")
         training = {**self.stepper.state_dict(), "history": self.history, **self.digests}
+        training["images"] = len(self.rows)
         if self.group.leads:
             dataclasses.replace(self.state, training=training).save(self.folder / "last.pt")
             (self.folder / DIVERGED).unlink(missing_ok=True)

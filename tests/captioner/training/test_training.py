@@ -20,6 +20,7 @@ from captioner.metrics import evaluate
 from captioner.training import trainer
 from captioner.training.objectives import CrossEntropy
 from captioner.training.optimizer import learning_rate
+from captioner.training.resuming import is_unfinished
 from captioner.training.trainer import Trainer, train
 from tests.support import ROOT, python
 
@@ -277,3 +278,29 @@ def test_a_model_trained_on_cuda_captions_alike_on_the_cpu(configure):
     on_cpu = score_split(checkpoint, images, Views(config))[0]
     checkpoint.model.cuda()
     assert score_split(checkpoint, images, Views(config))[0] == on_cpu
+
+
+def test_scst_can_keep_to_the_images_with_many_captions(configure):
+    config = configure(
+        "xe.max_steps=1", "scst.min_captions=2", "scst.batch_size=3", "scst.epochs=2"
+    )
+    splits = read_splits(config.data.captions)
+    lone = [replace(i, captions=i.captions[:1], tokenized=i.tokenized[:1]) for i in splits["train"]]
+    rich = [1, 4, 5, 9]
+    splits["train"] = [splits["train"][k] if k in rich else each for k, each in enumerate(lone)]
+    train(config, "xe", splits)
+    with pytest.raises(InputError, match=r"0 training images have 2 captions.*scst.min_captions"):
+        train(config, "scst", {**splits, "train": lone})
+    assert not Path(config.out, "scst").exists()
+
+    stage, seen = Trainer(config, "scst", splits), []
+    step = stage.stepper._passes
+    stage.stepper._passes = lambda objective, *rest: step(
+        lambda model, batch, forward: (
+            seen.extend(batch.indices) or objective(model, batch, forward)
+        ),
+        *rest,
+    )
+    assert [record["step"] for record in stage.run()] == [2, 4]
+    assert sorted(seen) == sorted(2 * rich)
+    assert not is_unfinished(Path(config.out, "scst"))
