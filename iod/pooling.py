@@ -1,4 +1,4 @@
-"""RoIAlign on one small map, as matrix products. On a CPU, torchvision's is ten times as slow."""
+"""RoIAlign on one small map, as matrix products. On a CPU, torchvision's is far slower."""
 
 from typing import NamedTuple
 

@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print_json(summary)
         return
-    print(tables(summary, design.subject.headline, "text"))
+    print(tables(summary, design.subject, "text"))
     if pairs:
         print(regions_table(summary["regions"]).render("text"))
     print(f"All scores, the table and the plot: {design.scores}")

@@ -9,10 +9,18 @@ from matplotlib.figure import Figure
 from captioner.metrics.tables import Table
 from captioner.storage.writing import atomic_write
 
+from .subjects import Subject
+
 BLUE, ORANGE = "#0072b2", "#d55e00"
 
 
-def tables(summary: Mapping[str, Any], scores: Sequence[str], style: str) -> str:
+def tables(summary: Mapping[str, Any], subject: Subject, style: str) -> str:
+    defined = set.intersection(*map(set, summary["variants"].values()))
+    groups = [subject.headline, [score for score in subject.breakdown if score in defined]]
+    return "\n".join(_tables(summary, scores, style) for scores in groups if scores)
+
+
+def _tables(summary: Mapping[str, Any], scores: Sequence[str], style: str) -> str:
     """The means, and each variant's difference from `ciic`, or else from the first."""
     names, seeds = list(summary["variants"]), ", ".join(map(str, summary["seeds"]))
     means = [

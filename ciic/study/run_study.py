@@ -53,6 +53,6 @@ def run_study(
         scope = {"split": design.split, "stage": design.stage, "seeds": list(seeds)}
         summary = summarise(measured) | scope | regions
         write_json(folder / "summary.json", summary)
-        write_text(folder / "table.md", tables(summary, design.subject.headline, "markdown"))
+        write_text(folder / "table.md", tables(summary, design.subject, "markdown"))
         plot(summary, design.subject.headline, folder / "plot.png")
     return summary

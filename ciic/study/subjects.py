@@ -38,6 +38,8 @@ class Subject(ABC):
     instances: Path
     # The scores that the table and the plot show.
     headline: tuple[str, ...]
+    # Those of a second table, where the data define them.
+    breakdown: tuple[str, ...] = ()
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -125,6 +127,7 @@ class Scenes(Subject):
 
 class Dataset(Subject):
     headline = ("CIDEr", "CHAIRs", "CHAIRi", "ObjectRecall")
+    breakdown = ("ApartCHAIRs", "ApartCHAIRi", "ApartObjectRecall", "PartnerInvented")
 
     def __init__(
         self, folder: Path, captions: Path | None, images: Path | None, instances: Path | None

@@ -17,6 +17,15 @@ xe:
   captions: 3
   drop_regions: 0.5
   checkpoint_steps: 250
+scst:
+  # With one caption, the reward is so noisy that CIDEr falls.
+  min_captions: 5
+  temperature: 0.5
+  epochs: 6
+  batch_size: 48
+  warmup_steps: 10
+  validate_epochs: 1000
+  checkpoint_steps: 100
 decode:
   # It needs no training captions, so the exported file can do without them.
   consensus: learned

@@ -9,6 +9,9 @@ model:
 xe:
   epochs: 3
   batch_size: 128
+scst:
+  skip: false
+  lr: 3.0e-4
 decode:
   # Consensus would pull every variant towards the same captions, and hide how they differ.
   beam_size: 3

@@ -12,8 +12,10 @@ from captioner.checkpoint import Checkpoint
 from captioner.metrics.tally import ratio
 from ciic.cli import main
 from ciic.study import trials
+from ciic.study.display import tables
 from ciic.study.regions import separability
 from ciic.study.statistics import measure, summarise
+from ciic.study.subjects import Dataset
 from tests.support import ROOT, save_json
 
 SMALL = ["SOLVER.MAX_ITER=4", "xe.epochs=1", "decode.max_words=6", "model.width=16"]
@@ -238,3 +240,16 @@ def test_grounded_takes_ciics_weights_only_where_it_would_train_to_them(cli, sce
     assert not (tmp_path / "test").exists()
     other = cli("study", *settings, "scst.lr=0.1", "--variants", "ciic", "--out", tmp_path)
     assert (other.status, "scst.lr changed" in other.err) == (2, True)
+
+
+def test_the_table_shows_photos_without_a_partner_only_where_there_are_some(scenes):
+    subject = Dataset(scenes.images.parent, None, None, None)
+
+    def table(lacking):
+        tallies = [ratio(name, np.ones(4)) for name in subject.headline]
+        tallies += [ratio("PartnerInvented", lacking * [1, 0, 0, 0], lacking, empty=np.nan)]
+        scope = {"split": "test", "stage": "xe", "seeds": [1]}
+        return tables(summarise({"ciic": measure([tallies])}) | scope, subject, "text")
+
+    assert table(np.array([1, 1, 0, 0])).split("PartnerInvented")[1].split()[:2] == ["ciic", "50.0"]
+    assert "PartnerInvented" not in table(np.zeros(4))
