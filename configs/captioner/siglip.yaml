@@ -15,8 +15,10 @@ xe:
   # The rate ends at zero, so the last model is the one to keep.
   validate_epochs: 1000
 scst:
-  # At this size it gains less than consensus does on the XE model; see docs/results.md.
+  # It gains under a beam, but not clearly beside consensus; see docs/results.md.
   skip: true
+  # At 1, label smoothing fills the samples with stray words, and CIDEr falls.
+  temperature: 0.5
 decode:
   beam_size: 32
   consensus: both

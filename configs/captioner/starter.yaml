@@ -20,7 +20,6 @@ xe:
 scst:
   # With one caption, the reward is so noisy that CIDEr falls.
   min_captions: 5
-  temperature: 0.5
   epochs: 6
   batch_size: 48
   warmup_steps: 10
