@@ -1,12 +1,14 @@
 """A study's data, settings and folders."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from captioner.config import ONLY_GROUNDED, Config, apply_overrides, flatten
+from captioner.storage.digests import file_digest
 
 from ..runs.folder import RunFolder
 from ..runs.presets import Preset, load_preset
@@ -134,4 +136,12 @@ class Design:
         if config.data.iod:
             changes = [*preset.detector_overrides, *DETECTORS[run.variant.detector]]
             settings["detector"] = " ".join([preset.detector, *changes])
+        if config.model.words == "glove" and (vectors := Path(config.data.glove)).is_file():
+            settings["the word vectors"] = _digest(vectors, vectors.stat().st_mtime_ns)
         return self.subject.identity() | self.subject.inputs() | settings
+
+
+@functools.cache
+def _digest(path: Path, _modified: int) -> str:
+    """GloVe's file takes a gigabyte, and every trial asks."""
+    return file_digest(path)[:16]

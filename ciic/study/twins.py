@@ -42,6 +42,7 @@ def _would_end_at(trainer: Trainer, theirs: Checkpoint, twin: Path) -> bool:
     return (
         not any(getattr(trainer.settings, part) for part in parts)
         and changed <= _MAY_DIFFER
+        and trainer.state.views == theirs.views
         and all(trainer.digests.get(name) == saved.get(name) for name in inputs)
         # With several validations, the check could make another of them the best.
         and [record["step"] for record in saved["history"]] == [trainer.total_steps]

@@ -216,6 +216,10 @@ def test_the_control_has_a_plain_detector_and_noise_in_place_of_both_dictionarie
     assert torch.equal(ciic.model.decoder.dictionaries[1].entries, vectors)
     assert not torch.equal(control.model.decoder.dictionaries[1].entries, vectors)
 
+    (tmp_path / "vectors.txt").write_text("\n".join(lines[1:]))
+    other = cli("study", *SCENES, *more, *arms)
+    assert (other.status, "the word vectors changed" in other.err) == (2, True)
+
 
 def test_grounded_takes_ciics_weights_only_where_it_would_train_to_them(cli, scenes, tmp_path):
     data = ["--data", scenes.images.parent, "--preset", "tiny", "--stage", "scst", "--seeds", 1]
