@@ -15,10 +15,9 @@ xe:
   # The rate ends at zero, so the last model is the one to keep.
   validate_epochs: 1000
 scst:
-  # It gains under a beam, but not clearly beside consensus; see docs/results.md.
+  # With a temperature of 0.5 it gains under a beam, but not clearly beside consensus; see
+  # docs/results.md.
   skip: true
-  # At 1, label smoothing fills the samples with stray words, and CIDEr falls.
-  temperature: 0.5
 decode:
   beam_size: 32
   consensus: both

@@ -20,6 +20,8 @@ xe:
 scst:
   # With one caption, the reward is so noisy that CIDEr falls.
   min_captions: 5
+  # At 1, label smoothing puts stray words in the samples, and CIDEr falls too.
+  temperature: 0.5
   epochs: 6
   batch_size: 48
   warmup_steps: 10
