@@ -11,18 +11,21 @@ T = TypeVar("T")
 
 def map_tensors(tree: T, change: Callable[[Tensor], Any]) -> T:
     """A copy, with `change` applied to each tensor."""
-
-    def mapped(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return change(value)
-        if is_dataclass(value) and not isinstance(value, type):
-            return replace(value, **{name: mapped(each) for name, each in vars(value).items()})
-        if isinstance(value, list):
-            return list(map(mapped, value))
-        return value._make(map(mapped, value)) if hasattr(value, "_make") else value
-
-    copied: T = mapped(tree)
+    copied: T = _mapped(tree, change)
     return copied
+
+
+def _mapped(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    """No closure: one that calls itself is a cycle, which would keep `change`'s tensors alive."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: _mapped(each, change) for name, each in vars(value).items()})
+    if isinstance(value, list):
+        return [_mapped(each, change) for each in value]
+    if hasattr(value, "_make"):
+        return value._make(_mapped(each, change) for each in value)
+    return value
 
 
 def tensors_of(tree: object) -> list[Tensor]:

@@ -1,3 +1,4 @@
+import gc
 import math
 import shutil
 from dataclasses import replace
@@ -11,12 +12,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import XEConfig
 from captioner.data.annotations import read_splits
-from captioner.data.batches import Views
+from captioner.data.batches import Batch, Views
 from captioner.data.store import FeatureStore
 from captioner.data.store_writer import StoreWriter
 from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import score_split
 from captioner.metrics import evaluate
+from captioner.modeling.inputs import ViewBatch
 from captioner.training import trainer
 from captioner.training.objectives import CrossEntropy
 from captioner.training.optimizer import learning_rate
@@ -304,3 +306,24 @@ def test_scst_can_keep_to_the_images_with_many_captions(configure):
     assert [record["step"] for record in stage.run()] == [2, 4]
     assert sorted(seen) == sorted(2 * rich)
     assert not is_unfinished(Path(config.out, "scst"))
+
+
+@pytest.mark.parametrize(
+    ("stage", "search"), [("xe", "beam"), ("scst", "beam"), ("scst", "sample")]
+)
+def test_steps_and_validation_leave_no_batch_to_the_garbage_collector(configure, stage, search):
+    """It seldom runs, and knows nothing of a tensor's size, so memory would grow with each step."""
+    config = configure("xe.max_steps=3", "scst.max_steps=3", f"scst.search={search}")
+    if stage == "scst":
+        train(config, "xe")
+    running = Trainer(config, stage, read_splits(config.data.captions))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        running.run()
+        gc.collect()
+        left = [type(each).__name__ for each in gc.garbage if isinstance(each, ViewBatch | Batch)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert left == []
