@@ -50,4 +50,5 @@ def _shares(start: Tensor, end: Tensor, bins: int, samples: int, cells: int) -> 
     steps = (torch.arange(bins * samples) + 0.5) / (bins * samples)
     points = (start[:, None] + (end - start)[:, None] * steps)[:, :, None]
     shares = (1 - (points.clamp(0, cells - 1) - torch.arange(cells)).abs()).clamp_min(0)
-    return (shares * ((points >= -1) & (points <= cells))).unflatten(1, (bins, samples)).mean(dim=2)
+    inside: Tensor = (shares * ((points >= -1) & (points <= cells))).unflatten(1, (bins, samples))
+    return inside.mean(dim=2)
