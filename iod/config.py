@@ -39,7 +39,8 @@ def add_iod_config(cfg: CfgNode) -> None:
     """Add the plugin's keys to a detectron2 config, and any others that our saved configs hold."""
     add_newer_keys(cfg)
     cfg.IOD = CfgNode()
-    # P(z) in Eq. 3: "uniform" (the paper's 1/n), "frequency" (share of training boxes) or "none".
+    # P(z) in Eq. 3, up to a constant: "uniform" (the paper's 1/n; "none" is the same function), or
+    # "frequency" (the share of the training boxes).
     cfg.IOD.PRIOR = "uniform"
     # "SGD" is detectron2's own. "AdamW" gets further on the short schedules that a CPU allows.
     cfg.IOD.OPTIMIZER = "SGD"

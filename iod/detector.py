@@ -21,6 +21,7 @@ from .config import default_config
 from .datasets import Pixels, augmentations, model_input
 from .errors import DetectorInputError
 from .folding import folded
+from .predictor import InterventionalOutputLayers
 from .regions import Detections, box_features, detect_regions
 from .weights import load_state, read_checkpoint
 
@@ -102,6 +103,13 @@ class Detector:
             "proposals": [cfg.MODEL.RPN.PRE_NMS_TOPK_TEST, cfg.MODEL.RPN.POST_NMS_TOPK_TEST],
             "regions": [cfg.IOD.REGIONS.COUNT, cfg.IOD.REGIONS.NMS_THRESH],
         }
+
+    def switch_off(self) -> bool:
+        """Before any photo: classify without Eq. 3's context. False if there is none."""
+        predictor = self.model.roi_heads.box_predictor
+        if intervenes := isinstance(predictor, InterventionalOutputLayers):
+            predictor.prior.zero_()
+        return intervenes
 
     @torch.inference_mode()
     def regions(self, photos: Sequence[Pixels]) -> list[Detections]:

@@ -10,14 +10,20 @@ from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
+from .effect import effect, effect_sums
 from .errors import DetectorInputError
+
+# The prior's mean over the training boxes. The linear layer absorbs any constant, but under the
+# paper's 1/n its half for Z hardly learns. It starts from zero, at a fine-tune's low rate.
+_GAIN = 3
 
 
 class Predictions(tuple[Tensor, Tensor]):
     """The (logits, deltas) pair that detectron2 unpacks, with what `losses` needs beside it."""
 
     observed_logits: Tensor
-    context: Tensor
+    # [R, K]: the weight of each entry of Z.
+    weights: Tensor
 
 
 class ObjectnessOutputLayers(FastRCNNOutputLayers):
@@ -74,12 +80,9 @@ class InterventionalOutputLayers(ObjectnessOutputLayers):
     def set_dictionary(self, dictionary: Tensor, counts: Tensor) -> None:
         """Install Z [K, D], given each class's box count [K], and start as the plain detector."""
         self.dictionary.copy_(dictionary)
-        priors = {
-            "uniform": torch.full((self.num_classes,), 1 / self.num_classes),
-            "frequency": counts / counts.sum(),
-            "none": torch.ones(self.num_classes),
-        }
-        self.prior.copy_(priors[self.prior_kind])
+        shares = counts / counts.sum()
+        prior = shares if self.prior_kind == "frequency" else torch.ones_like(shares)
+        self.prior.copy_(_GAIN * prior / (prior @ shares))
         weight = self.cls_score.weight
         self.do_score.weight.copy_(torch.cat([weight, torch.zeros_like(weight)], dim=1))
         self.do_score.bias.copy_(self.cls_score.bias)
@@ -95,24 +98,29 @@ class InterventionalOutputLayers(ObjectnessOutputLayers):
         x = x.flatten(1)
         # Detached: the old classifier follows the features without shaping them.
         observed_logits = self.cls_score(x.detach())
-        probabilities = observed_logits.detach().softmax(dim=1)[:, :-1]
-        context = (probabilities * self.prior) @ self.dictionary  # Eq. 3
+        weights = observed_logits.detach().softmax(dim=1)[:, :-1] * self.prior
+        context = weights @ self.dictionary  # Eq. 3
         logits = self.do_score(torch.cat([x, context.to(x.dtype)], dim=1))
         predictions = Predictions((logits, self.bbox_pred(x)))
-        predictions.observed_logits, predictions.context = observed_logits, context
+        predictions.observed_logits, predictions.weights = observed_logits, weights
         return predictions
 
     def losses(self, predictions: Predictions, proposals: list[Instances]) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = super().losses(predictions, proposals)
         classes = cat([p.gt_classes for p in proposals])
         losses["loss_cls_observed"] = cross_entropy(predictions.observed_logits, classes)
-        get_event_storage().put_scalar("iod/context_share", self.context_share(predictions))
+        found = effect(self.effect_sums(predictions), self.num_classes)
+        get_event_storage().put_scalars(
+            **{
+                "iod/context_share": found["share"] / 100,
+                "iod/context_spread": found["spread"],
+                "iod/labels_changed": found["changed"] / 100,
+            }
+        )
         return losses
 
     @torch.no_grad()
-    def context_share(self, predictions: Predictions) -> float:
-        """The part of the logits' magnitude that comes from Z. Under 1/n it can stay near 0."""
-        weight = self.do_score.weight[:, self.dictionary.shape[1] :]
-        from_context = (predictions.context.to(weight.dtype) @ weight.T).float()
-        context, rest = from_context.abs().sum(), (predictions[0] - from_context).abs().sum()
-        return float(context / (context + rest).clamp_min(1e-12))
+    def effect_sums(self, predictions: Predictions) -> Tensor:
+        by_entry = self.dictionary @ self.do_score.weight[:, self.dictionary.shape[1] :].T
+        weights = predictions.weights
+        return effect_sums(predictions[0], weights @ by_entry.to(weights.dtype), weights)

@@ -7,7 +7,7 @@ import math
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,10 @@ from fvcore.nn.precise_bn import get_bn_modules, update_bn_stats
 from tqdm import tqdm
 
 from .datasets import PhotoLoader, PhotoMapper, Record, register
+from .effect import effect
 from .host import Host
 from .loader import Steps, seed_for
+from .predictor import InterventionalOutputLayers
 from .weights import SafeCheckpointer
 
 
@@ -184,7 +186,10 @@ class Trainer(DefaultTrainer):
 def coco_ap(
     cfg: CfgNode, model: GeneralizedRCNN, load_photo: PhotoLoader
 ) -> dict[str, float | None]:
-    """COCO box AP, times 100, on the first of DATASETS.TEST. None where it is undefined."""
+    """COCO box AP, times 100, on the first of DATASETS.TEST. None where it is undefined.
+
+    With Eq. 3, also Z's `effect` on the proposals there, as "Z/share" and so on.
+    """
     if not cfg.DATASETS.TEST:
         return {}
     name = cfg.DATASETS.TEST[0]
@@ -199,5 +204,20 @@ def coco_ap(
         mapper = PhotoMapper(cfg, load_photo, is_train=False)
         loader = build_detection_test_loader(cfg, name, mapper=mapper)
         batches = tqdm(loader, "detector, AP", unit="photo", disable=not comm.is_main_process())
-        scores = inference_on_dataset(model, batches, evaluator).get("bbox", {})
+        with _effect_of_z(model) as of_z:
+            scores = inference_on_dataset(model, batches, evaluator).get("bbox", {})
+    scores |= of_z
     return {key: None if math.isnan(value) else float(value) for key, value in scores.items()}
+
+
+@contextlib.contextmanager
+def _effect_of_z(model: GeneralizedRCNN) -> Iterator[dict[str, float]]:
+    """Filled on leaving, from all processes' passes meanwhile."""
+    predictor, found, sums = model.roi_heads.box_predictor, dict[str, float](), []
+    if not isinstance(predictor, InterventionalOutputLayers):
+        yield found
+        return
+    with predictor.register_forward_hook(lambda *call: sums.append(predictor.effect_sums(call[2]))):
+        yield found
+    total = sum(comm.all_gather(sum(each.double().cpu() for each in sums)))
+    found |= {f"Z/{name}": value for name, value in effect(total, predictor.num_classes).items()}

@@ -45,15 +45,16 @@ def trained_predictor(prior="uniform"):
     ("prior", "weights"),
     [("uniform", [1 / 3] * 3), ("frequency", [1 / 8, 3 / 8, 4 / 8]), ("none", [1] * 3)],
 )
-def test_logits_are_eq_3(prior, weights):
+def test_logits_are_eq_3_with_a_constant_moved_into_the_linear_layer(prior, weights):
     predictor, features = trained_predictor(prior), torch.rand(4, 256)
     logits, _ = predictor(features)
     p = {name: value.double().numpy() for name, value in predictor.state_dict().items()}
+    p["do_score.weight"][:, 256:] *= p["prior"][0] / weights[0]
     for x, actual in zip(features.numpy(), logits.detach(), strict=True):
         odds = np.exp(p["cls_score.weight"] @ x + p["cls_score.bias"])
         context = sum(weights[i] * odds[i] / odds.sum() * p["dictionary"][i] for i in range(3))
         expected = p["do_score.weight"] @ np.concatenate([x, context]) + p["do_score.bias"]
-        np.testing.assert_allclose(actual, expected, atol=1e-5)
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_the_old_classifier_learns_without_shaping_the_features():

@@ -68,11 +68,11 @@ def test_resume_restores_the_optimiser_and_runs_only_what_is_missing(
     assert len(steps) == 9
 
     # Another prior needs only the last two stages again.
-    assert train_iod("IOD.PRIOR", "none") == 2
+    assert train_iod("IOD.PRIOR", "frequency") == 2
     shutil.rmtree(tmp_path / "interventional")
-    assert train_iod("IOD.PRIOR", "none") == 0
+    assert train_iod("IOD.PRIOR", "frequency") == 0
     assert len(steps) == 10
-    assert Detector.load(tmp_path / FINAL_FILE).model.roi_heads.box_predictor.prior.min() == 1
+    assert Detector.load(tmp_path / FINAL_FILE).model.roi_heads.box_predictor.prior.std() > 0
 
 
 def test_eval_only_repeats_the_stages_scores(train_iod, tmp_path, capsys):

@@ -14,6 +14,7 @@ from detectron2.utils import comm
 from captioner.data.annotations import CaptionedImage
 from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.errors import ChangedInputs
+from captioner.generation.effects import describe_effects
 from captioner.storage.digests import file_digest
 from captioner.storage.locks import lock_folder
 from captioner.storage.stage_records import StageRecord
@@ -76,9 +77,9 @@ def describe_ap(stages: Mapping[str, Scores]) -> str:
         if scores.get("AP") is not None
     ]
     marked = any(scores.get(MODEL_LABELLED) for scores in stages.values())
-    return f"Detector on val{', against model-labelled boxes' * marked}: " + (
-        "; ".join(parts) or "no AP, for lack of boxes or detections"
-    )
+    text = "; ".join(parts) or "no AP, for lack of boxes or detections"
+    of_z = [line for scores in stages.values() for line in describe_effects(scores, "labels")]
+    return ". ".join([f"Detector on val{', against model-labelled boxes' * marked}: {text}", *of_z])
 
 
 def prepare_detector(
