@@ -109,7 +109,7 @@ def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> Captio
         if (is_coco or is_listing) and not (keys.photo and is_coco and "images" not in whole):
             return read_dataset(whole, path, keys)
         if "caption_str" in entry and not keys.caption:
-            return read_textcaps(whole, path)
+            return read_textcaps(whole, path, keys)
         if image:
             records = [(str(path), whole["images"])]
     return read_records("JSON records", records_in(records, path, keys), path, keys)

@@ -86,12 +86,14 @@ def evaluate(
     extra: Extra | None = None,
     partners: Partners | None = None,
     settings: PluginSettings | None = None,
+    raw: bool = False,
 ) -> Evaluation:
     """Score one caption for each image id. References without a result are left out.
 
     The default metrics are BLEU, ROUGE-L and CIDEr, and CHAIR if `chair` is given. CIDEr weighs
     n-grams by the images scored, or by those of `cider_corpus`. With no references at all, only
     CHAIR can be scored, and any `extra` measure. `settings` are those of plug-ins' metrics.
+    `raw` tells the signature that the captions were read with their special tokens.
     """
     metrics = _choose(metrics, chair, bool(references))
     check_ids(results, references, chair if "chair" in metrics else None)
@@ -108,6 +110,7 @@ def evaluate(
     scoring = Scoring(list(results), list(results.values()), groups, chair, cider_corpus)
     signature, ours, theirs = scoring.signature, scoring.ours, scoring.theirs
     signature |= {"ciic": __version__, "tok": tokenizer.NAME + "+char" * scoring.characters}
+    signature["special"] = "kept" if raw else "removed"
     signature |= {"images": str(len(results)), "refs": describe(theirs) if references else "none"}
     tallies = []
     for name in (name for name in metrics if name.upper() not in unavailable):

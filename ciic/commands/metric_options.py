@@ -49,6 +49,11 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME.KEY=VALUE",
         help="for a plug-in's metric",
     )
+    add(
+        "--raw",
+        action="store_true",
+        help="score the captions as they stand, special tokens included, as pycocoevalcap does",
+    )
     add("--cider-frequencies", metavar="F", help="a caption file to take CIDEr's weights from")
     add("--resamples", type=int, default=1000, metavar="N", help="for intervals (default: 1000)")
     style = parser.add_mutually_exclusive_group()
@@ -78,6 +83,7 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
         device=args.device,
         training_instances=args.training_instances,
         settings=args.metric_setting,
+        raw=args.raw,
         **keys_of(args),
     )
 

@@ -48,18 +48,19 @@ def score(
     device: str = "auto",
     training_instances: File | None = None,
     metric_settings: Sequence[str] = (),
+    raw: bool = False,
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
     require_resamples(resamples)
     more: dict[str, Any] = {"photos": images, "model": image_text_model, "device": device}
-    more |= {"training_instances": training_instances, "settings": metric_settings}
+    more |= {"training_instances": training_instances, "settings": metric_settings, "raw": raw}
     more["keys"] = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     more["reference_keys"] = Keys(reference_photo_key, reference_key)
     scorer = Scorer(
         references, instances, metrics, chair_rules, chair_synonyms, cider_frequencies, **more
     )
     if isinstance(results, Mapping):
-        captions = by_image(as_entries(results), scorer.images, "the results")
+        captions = by_image(as_entries(results, scorer.keys), scorer.images, "the results")
     else:
         captions = scorer.read(results)
     return scorer.summary(scorer.score(captions), resamples)
@@ -70,11 +71,11 @@ def require_resamples(resamples: int) -> None:
         raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {resamples}.")
 
 
-def as_entries(results: Mapping[Any, str]) -> list[tuple[Photo, str]]:
+def as_entries(results: Mapping[Any, str], keys: Keys = USUAL) -> list[tuple[Photo, str]]:
     if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
         raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
     left_out = LeftOut()
-    entries = [(Photo(str(key)), left_out.marks(caption)) for key, caption in results.items()]
+    entries = [(Photo(str(key)), left_out.marks(text, keys)) for key, text in results.items()]
     left_out.notes("The results")
     return entries
 
@@ -96,9 +97,11 @@ class Scorer:
         device: str = "auto",
         training_instances: File | None = None,
         settings: Sequence[str] = (),
+        raw: bool = False,
     ) -> None:
         """With `photos`, the image-text score of `model` is added. `keys` are the results'."""
-        self.metrics, self.keys = [metrics] if isinstance(metrics, str) else metrics, keys
+        self.metrics = [metrics] if isinstance(metrics, str) else metrics
+        self.keys, reference_keys = replace(keys, raw=raw), replace(reference_keys, raw=raw)
         self.settings = _metric_settings(settings)
         matches = IMAGE_TEXT in self.metrics if self.metrics is not None else bool(photos or model)
         if matches and not photos:
@@ -121,7 +124,8 @@ class Scorer:
             self.sources.append(str(instances))
         self.partners = self._partners(training_instances)
         if cider_frequencies:
-            self.corpus = {image.id: image.captions for image in read_captions(cider_frequencies)}
+            corpus = read_captions(cider_frequencies, Keys(raw=raw))
+            self.corpus = {image.id: image.captions for image in corpus}
         if matches and photos:
             from .image_text import ImageText
 
@@ -157,6 +161,7 @@ class Scorer:
             extra=self.extra,
             partners=self.partners,
             settings=self.settings,
+            raw=self.keys.raw,
         )
 
     def summary(self, evaluation: Evaluation, resamples: int = RESAMPLES) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any
 from ...errors import InputError
 from ..fields import field
 from .images import UNUSED, checked_caption, named_split
+from .keys import Keys
 from .model_text import without_marks
 
 logger = logging.getLogger(__name__)
@@ -38,9 +39,9 @@ class LeftOut(Counter[str]):
             logger.warning("%s: %s", source, note)
         return notes
 
-    def marks(self, text: str, prompt: object = None) -> str:
+    def marks(self, text: str, keys: Keys, prompt: object = None) -> str:
         """The caption in a model's raw text."""
-        bare = without_marks(text, prompt)
+        bare = text if keys.raw else without_marks(text, prompt)
         self["captions' reasoning, special tokens or echoed prompts"] += bare != text
         return bare
 
@@ -75,10 +76,10 @@ def caption_key(record: Mapping[str, Any], name: str) -> str:
 
 
 def captions_in(
-    record: Mapping[str, Any], name: str, where: str, left_out: LeftOut, *, is_result: bool = False
+    record: Mapping[str, Any], name: str, where: str, left_out: LeftOut, keys: Keys
 ) -> list[str]:
     """A result may be the word "None", but one that was never computed is refused."""
-    name = caption_key(record, name)
+    name, is_result = caption_key(record, name), keys.role == "results"
     is_none = is_missing(record.get(name, "")) and not is_result
     value = [None] if is_none else field(record, name, (str, list), where)
     prompt, found = record.get("prompt", record.get("question")), []
@@ -86,7 +87,7 @@ def captions_in(
         if is_missing(item) and not is_result:
             left_out[MISSING] += 1
             continue
-        text = left_out.marks(field({name: item}, name, str, where), prompt)
+        text = left_out.marks(field({name: item}, name, str, where), keys, prompt)
         if text.startswith("#") and is_missing(text):
             raise InputError(f"{where}: has {text} in place of a caption. Mend or remove it.")
         if text := checked_caption(text, where).strip():

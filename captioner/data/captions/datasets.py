@@ -31,10 +31,11 @@ def read_dataset(data: dict[str, Any], path: Path, keys: Keys) -> CaptionFile:
     return CaptionFile("Karpathy", read, left_out.notes(path))
 
 
-def read_textcaps(data: dict[str, Any], path: Path) -> CaptionFile:
+def read_textcaps(data: dict[str, Any], path: Path, keys: Keys) -> CaptionFile:
     """Each record has one caption, and repeats its image's others as `reference_strs`."""
     records = [(f"{path}, data[{n}]", entry) for n, entry in enumerate(data["data"])]
-    fields, left_out = Fields(["image_path"], ["image_id"], None, ["caption_str"]), LeftOut()
+    fields = Fields(["image_path"], ["image_id"], None, ["caption_str"], keys=Keys(raw=keys.raw))
+    left_out = LeftOut()
     return CaptionFile("TextCaps", gather(records, fields, left_out), left_out.notes(path))
 
 
@@ -81,7 +82,7 @@ def _coco_images(
         if is_missing(entry.get(key, "")) and not is_result:
             left_out[MISSING] += 1
         elif not is_flagged(entry, left_out):
-            caption = left_out.marks(field(entry, caption_key(entry, key), str, where))
+            caption = left_out.marks(field(entry, caption_key(entry, key), str, where), keys)
             found += [checked_caption(caption, where)] * bool(caption.strip() or is_result)
     files = [(image_id, "") for image_id in captions]
     if "images" in data:

@@ -44,6 +44,8 @@ class Keys:
     # A file that gives the photo of each `question_id`.
     questions: Path | None = None
     caption_is_id: bool = False
+    # Whether a model's reasoning, special tokens and echoed prompt stay in its captions.
+    raw: bool = False
 
     def remedy(self, what: str, key: str = "KEY") -> str:
         """How to name the key of the "photo" or the "caption"."""

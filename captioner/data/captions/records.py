@@ -123,9 +123,8 @@ def _captions(record: Any, fields: Fields, where: str, left_out: LeftOut) -> lis
             f"{where}: {listing(list(map(repr, [*names, *others])))} could each be the caption. "
             f"Say which, with {fields.keys.remedy('caption')}."
         )
-    is_result = fields.keys.role == "results"
     return [
         caption
         for name in names or fields.captions
-        for caption in captions_in(record, name, where, left_out, is_result=is_result)
+        for caption in captions_in(record, name, where, left_out, fields.keys)
     ]

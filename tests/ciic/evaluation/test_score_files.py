@@ -6,6 +6,8 @@ import json
 import re
 
 import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import ciic
 from captioner.data.annotations import read_splits
@@ -65,6 +67,25 @@ def test_published_results_get_their_published_scores(real_data, cli, system):
         assert done.json["scores"][metric] == pytest.approx(value, abs=1e-3)
         low, high = done.json["intervals"][metric]
         assert low < value < high
+
+
+def test_raw_gives_pycocoevalcaps_scores_for_captions_with_special_tokens(cli, results, tmp_path):
+    said = {1: "<start> a dog runs <end>", 2: "a cat sits </s>", 3: "a man [SEP] and a bus"}
+    truth = {1: ["a dog runs fast"], 2: ["a cat sits <end>"], 3: ["a man and a bus"]}
+    records = [{"image_id": key, "caption": text} for key, (text,) in truth.items()]
+    references = save_json(tmp_path / "truth.json", {"annotations": records})
+    files = ["--results", results(said.items()), "--references", references, "--json"]
+    bare, raw = (cli("evaluate", *files, *more).json for more in ([], ["--raw"]))
+    theirs, ours = (
+        PTBTokenizer().tokenize({key: [{"caption": text}] for key, text in side})
+        for side in ([(k, t) for k, (t,) in truth.items()], said.items())
+    )
+    expected = Bleu(4).compute_score(theirs, ours, verbose=0)[0]
+    assert [raw["scores"][f"BLEU-{n}"] / 100 for n in (1, 2, 3, 4)] == pytest.approx(expected)
+    assert bare["scores"]["BLEU-1"] > raw["scores"]["BLEU-1"] + 10
+    assert "|special:kept|" in raw["signature"]
+    assert bare["signature"].count("|special:removed|") == 1
+    assert ciic.score(said, truth, raw=True)["scores"] == raw["scores"]
 
 
 def test_scoring_needs_neither_torch_nor_java(results, references, instances):
