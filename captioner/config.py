@@ -97,8 +97,11 @@ class ModelConfig:
 
 @dataclass
 class DictionaryConfig:
-    # D1: the class means of labelled regions (k-means where there are none), or always k-means.
-    visual: Literal["class_means", "kmeans"] = "class_means"
+    # D1, by its registered name: "class_means" of confident regions (k-means where no region has
+    # a label), or always "kmeans".
+    visual: str = "class_means"
+    # D2, likewise: "words" takes their vectors, or with one-hot words a learned table.
+    linguistic: str = "words"
     # The number of k-means centres of the primary view.
     visual_size: Annotated[int, Field(ge=1, le=4000)] = 500
     # The number of D2's entries; null gives one for each word.
@@ -107,6 +110,11 @@ class DictionaryConfig:
     trainable: bool = False
     # A control: D1 and D2 hold fixed noise of their own size and spread.
     random: bool = False
+    # A control: every word weighs all entries equally, so that both expectations are constants.
+    constant: bool = False
+
+    def parts(self) -> tuple[str, str]:
+        return self.visual, self.linguistic
 
 
 @dataclass
@@ -131,6 +139,10 @@ class StageConfig:
     weight_decay: Amount = 0.0
     # The greatest gradient norm; null leaves gradients as they are.
     clip_norm: Amount | None = None
+    # The greatest size of each single gradient, after `clip_norm`.
+    clip_value: Amount | None = None
+    # Plug-ins' losses to add, by their registered names, with commas between them.
+    losses: str | None = None
     # Validate after every so many epochs, and at the end.
     validate_epochs: Count = 1
     # And also after every so many steps, to watch a long epoch.
@@ -178,6 +190,8 @@ class SCSTConfig(StageConfig):
     candidates: Annotated[int, Field(ge=2, le=100)] = 5
     # Of the samples. Under 1, they are nearer to what a beam finds, and have fewer stray words.
     temperature: Annotated[float, Field(ge=0.05, le=10)] = 1.0
+    # What the loss is a mean over: a step's candidates, or their words.
+    mean_over: Literal["captions", "words"] = "captions"
     # Train on the images with at least so many captions, as fewer give a noisy reward.
     min_captions: Count = 1
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
@@ -240,6 +254,11 @@ class Config:
         """The settings of the plug-ins that the weights belong to."""
         return {name: each for name, each in self.plugins.items() if name in self.model.parts()}
 
+    def training_parts(self, stage: str) -> list[str]:
+        """The registered parts that shape a stage's weights, beside the model's own."""
+        losses = metric_names(getattr(self, stage).losses or "")
+        return [*self.dictionaries.parts(), *losses, *[self.scst.reward] * (stage == "scst")]
+
     def stages(self) -> tuple[str, ...]:
         return ("xe",) if self.scst.skip else ("xe", "scst")
 
@@ -300,7 +319,8 @@ def configured(config: Config, name: str | Path | None, overrides: Iterable[str]
         if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
     # With their defaults written out, so that a later change of those changes no stored model.
-    for part in (*model.parts(), config.scst.reward, *metric_names(config.metrics or "")):
+    trained_with = *config.training_parts("xe"), *config.training_parts("scst")
+    for part in (*model.parts(), *trained_with, *metric_names(config.metrics or "")):
         if part not in config.plugins and (defaults := settings_of(part, {})):
             config.plugins[part] = defaults
     return config

@@ -1,4 +1,4 @@
-"""The three registries, through which our own parts and plug-ins are chosen by name."""
+"""The registries, through which our own parts and plug-ins are chosen by name."""
 
 import dataclasses
 import functools
@@ -71,6 +71,7 @@ class Registry:
 
 
 MODELS, REWARDS, METRICS = Registry("model part"), Registry("reward"), Registry("metric")
+LOSSES, DICTIONARIES = Registry("loss"), Registry("dictionary")
 
 
 def settings_of(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

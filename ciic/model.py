@@ -18,6 +18,7 @@ from .hallucination.audit.cases import photo_case
 from .hallucination.audit.objects import given_objects
 from .hallucination.audit.words import Auditor
 from .hallucination.checked_model import ForeignDescriber
+from .runs.switches import Parts
 from .views.extraction import batched
 from .views.photos import Pixels, load_photo
 from .views.pixels import to_pixels
@@ -39,9 +40,10 @@ class Model:
         device: str = "auto",
         beam_size: int | None = None,
         int8: bool = False,
+        without: Parts = (),
     ) -> Self:
         """Open a run folder or an exported file. Without one, the starter model."""
-        return cls(PhotoCaptioner.load(run, device, int8=int8), beam_size)
+        return cls(PhotoCaptioner.load(run, device, int8=int8, without=without), beam_size)
 
     @overload
     def caption(self, photos: Photo, **options: Unpack[DecodingOptions]) -> str: ...  # type: ignore[overload-overlap]
@@ -138,12 +140,13 @@ def load(
     device: str = "auto",
     beam_size: int | None = None,
     int8: bool = False,
+    without: Parts = (),
 ) -> Any:
     """A `Model` as from `Model.load`, or a Hugging Face model by its name or folder."""
     if not (run and is_foreign(run)):
-        return Model.load(run, device=device, beam_size=beam_size, int8=int8)
-    if beam_size or int8:
-        raise InputError(f"{run}: is no model of CIIC's, and takes neither beam_size nor int8.")
+        return Model.load(run, device=device, beam_size=beam_size, int8=int8, without=without)
+    if beam_size or int8 or without:
+        raise InputError(f"{run}: is no model of CIIC's, so leave out beam_size, int8 and without.")
     return ForeignModel(ForeignCaptioner(run, device))
 
 

@@ -7,16 +7,21 @@ from captioner.modeling.cache import Cache, CacheSize
 from captioner.modeling.decoder import Decoder, ITDLayer, Memory
 from captioner.modeling.encoder import UFTEncoder, UFTLayer
 from captioner.modeling.inputs import Tokens
+from captioner.modeling.intervention import Entries
 from captioner.modeling.layers import CrossAttention
 from captioner.modeling.model import CIIC, Tables
 from captioner.modeling.packing import Packing
-from captioner.registry import METRICS, MODELS, REWARDS
+from captioner.registry import DICTIONARIES, LOSSES, METRICS, MODELS, REWARDS
+from captioner.training.dictionaries import DictionaryTask
+from captioner.training.own_losses import Pass
 from captioner.training.reward import Reward, RewardTask
 
 from .hallucination.checking import Caption, Checker
 
 __all__ = [
     "CIIC",
+    "DICTIONARIES",
+    "LOSSES",
     "METRICS",
     "MODELS",
     "REWARDS",
@@ -27,10 +32,13 @@ __all__ = [
     "Config",
     "CrossAttention",
     "Decoder",
+    "DictionaryTask",
+    "Entries",
     "ITDLayer",
     "Memory",
     "ModelConfig",
     "Packing",
+    "Pass",
     "Reward",
     "RewardTask",
     "Scoring",

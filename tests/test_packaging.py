@@ -70,6 +70,8 @@ def test_the_plugins_of_the_examples_by_file_and_by_entry_point(site, outside, s
     metrics = json.loads(outside(*fit, "--out", "run", *plugins, *settings))
     assert "novelty" in metrics["stages"]["scst"]["val"].keys() & metrics["scores"].keys()
     layer = ["--plugin", "examples/gated_layer.py", "model.decoder_layer=gated", "scst.skip=true"]
+    layer += ["--plugin", "examples/own_loss.py", "xe.losses=unlikelihood"]
+    layer += ["--plugin", "examples/own_dictionaries.py", "dictionaries.linguistic=word_photos"]
     outside(*fit, "--out", "gated", *layer)
     assert (tmp_path / "gated/report.html").is_file()
 

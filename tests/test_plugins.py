@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ciic
 from captioner import registry
@@ -19,17 +20,18 @@ from captioner.modeling.model import Tables, build_model
 from captioner.modeling.tokens import END
 from captioner.training.reward import RewardTask
 from captioner.training.trainer import train
-from ciic.plugins import METRICS, MODELS, REWARDS
+from ciic.plugins import DICTIONARIES, LOSSES, METRICS, MODELS, REWARDS
 from tests.encoders import save_detector
 from tests.support import ROOT, WIDTHS, batch_of, random_images, word_log_probabilities
 
 EXAMPLES = ("gated_layer", "recurrent_captioner", "verify_reward", "novelty_metric")
+EXAMPLES += ("own_loss", "own_dictionaries")
 
 
 @pytest.fixture(autouse=True)
 def forget(monkeypatch):
     """Each test begins with only our own parts, and may go back to that."""
-    own = {each: dict(each._makers) for each in (MODELS, REWARDS, METRICS)}
+    own = {each: dict(each._makers) for each in (MODELS, REWARDS, METRICS, LOSSES, DICTIONARIES)}
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def back():
@@ -108,6 +110,53 @@ def test_verifys_probabilities_as_a_reward(examples, configure, scenes, tmp_path
     assert Checkpoint.load(f"{config.out}/scst/best.pt").config.scst.reward == "verify"
 
 
+def logged(config, stage, name):
+    curves = EventAccumulator(f"{config.out}/{stage}/tensorboard").Reload()
+    return [event.value for event in curves.Scalars(f"train/{name}")]
+
+
+def test_a_loss_is_trained_on_and_logged_in_both_stages(examples, configure, tmp_path, forget):
+    def trained(weight):
+        losses = ["xe.losses=unlikelihood", "scst.losses=unlikelihood", "scst.max_steps=1"]
+        own = [f"plugins.unlikelihood.weight={weight}", f"out={tmp_path / str(weight)}"]
+        train(config := configure(*losses, *own, "xe.lr=0.01"), "xe")
+        return config
+
+    idle, strong = trained(0), trained(20)
+    repeats = [logged(config, "xe", "chance_of_a_repeat")[-1] for config in (idle, strong)]
+    assert repeats[1] < 0.7 * repeats[0]
+    assert logged(strong, "xe", "unlikelihood")[-1] > 0 == logged(idle, "xe", "unlikelihood")[-1]
+    assert "chance_of_a_repeat" in (tmp_path / "20/xe/log.txt").read_text()
+    train(strong, "scst")
+    assert logged(strong, "scst", "unlikelihood")[0] > 0 <= logged(strong, "scst", "reward")[0]
+    strong.plugins["unlikelihood"]["weight"] = 1.0
+    with pytest.raises(InputError, match=r"plugins\.unlikelihood\.weight changed"):
+        train(strong, "xe")
+    forget()
+    assert Checkpoint.load(tmp_path / "20/scst/best.pt").config.scst.losses == "unlikelihood"
+
+
+def test_dictionaries_from_a_plugin_stay_in_the_model(examples, scenes, tmp_path, forget):
+    data, short = (scenes.karpathy, scenes.images), ["xe.max_steps=2", "scst.skip=true"]
+    own = [f"dictionaries.{part}=word_photos" for part in ("visual", "linguistic")]
+    own += ["plugins.word_photos.words=7", "primary.grid=2"]
+    ciic.fit(*data, out=tmp_path / "run", preset="tiny", overrides=[*own, *short])
+    forget()
+    ciic.fit(*data, out=tmp_path / "more", from_model=tmp_path / "run", overrides=short)
+    first, tuned = (Checkpoint.load(tmp_path / r / "captioner/xe/best.pt") for r in ("run", "more"))
+    assert list(tuned.visual_names) == list(first.visual_names) == first.vocabulary.words[:7]
+    visual = first.model.decoder.dictionaries[0].entries
+    for dictionary in (*first.model.decoder.dictionaries, *tuned.model.decoder.dictionaries):
+        assert torch.equal(dictionary.entries, visual)
+
+
+@pytest.mark.parametrize("made", [[], [1.0, 2.0], [[1.0], [1.0, 2.0]], [[float("nan")]], "text"])
+def test_a_dictionary_that_is_no_matrix_is_named(configure, made):
+    DICTIONARIES.register("odd")(lambda _: made)
+    with pytest.raises(InputError, match="dictionary odd must give"):
+        train(configure("dictionaries.linguistic=odd"), "xe")
+
+
 def test_a_metric_gets_intervals_a_signature_and_its_settings(examples):
     results, references = {"1": "a red cup", "2": "a dog"}, {"1": ["a cup"], "2": ["a dog runs"]}
     pairs, words = (
@@ -140,6 +189,9 @@ def test_a_metric_can_choose_the_checkpoint(configure, tmp_path):
         ("plugins.gated.width=1", "no setting 'width', only factor"),
         ("plugins.other.width=1", "no part of that name has settings"),
         ("scst.reward=bleu", "No reward 'bleu'"),
+        ("xe.losses=unlikelihood,mine", "No loss 'mine'"),
+        ("scst.losses=mine", "No loss 'mine'"),
+        ("dictionaries.visual=means", "No dictionary 'means'. Choose from .*class_means"),
         ("metrics=novel", "No metric 'novel'"),
         ("select=novelty", "val has no score 'novelty'"),
     ],
@@ -159,6 +211,11 @@ def test_parts_that_misbehave_are_named(configure):
     for name, message in (("short", "short must give a finite"), ("twice", "called Length")):
         with pytest.raises(InputError, match=message):
             ciic.score({"1": "a", "2": "b"}, {"1": ["a"], "2": ["b"]}, metrics=[name])
+    LOSSES.register("rows")(lambda _: lambda seen: seen.logits.sum(dim=1))
+    LOSSES.register("lr")(lambda _: lambda seen: seen.logits.sum())
+    for name, message in (("rows", "rows must give a tensor of one"), ("lr", "logged as 'lr'")):
+        with pytest.raises(InputError, match=message):
+            train(configure(f"xe.losses={name}"), "xe")
     train(config := configure("xe.max_steps=1", "scst.reward=broken"), "xe")
     with pytest.raises(InputError, match="reward broken must give a finite"):
         train(config, "scst")

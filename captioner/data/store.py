@@ -166,15 +166,24 @@ class FeatureStore:
             self.close()
             _verified.add(state)
 
-    def labelled_rows(self, ids: Collection[str]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """The features and labels of these images' regions, in large blocks and in file order."""
+    def rows_of(self, ids: Collection[str]) -> NDArray[np.bool_]:
+        """For each region in the file, whether it belongs to one of these images."""
         wanted = np.zeros(len(self._sizes), bool)
         wanted[[self._rows[image_id] for image_id in ids]] = True
-        rows, block = np.repeat(wanted, np.diff(self._offsets)), max(1, 2**23 // self.width)
-        for start in range(0, len(rows), block):
-            part = slice(start, start + block)
-            if (kept := rows[part]).any():
-                yield self._open()["features"][part][kept], self._open()["labels"][part][kept]
+        return np.repeat(wanted, np.diff(self._offsets))
+
+    def verdicts(self) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        """Each region's label and score. Without scores, all count as certain."""
+        with self._reading():
+            labels, scores = self._open()["labels"][:], self._open().get("scores")
+            return labels, np.ones(len(labels)) if scores is None else scores[:]
+
+    def blocks(self, rows: NDArray[np.bool_]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """The places and features of the regions that `rows` marks, read in large blocks."""
+        size = max(1, 2**23 // self.width)
+        for start in range(0, len(rows), size):
+            if len(kept := np.flatnonzero(rows[start : start + size])):
+                yield start + kept, self._open()["features"][start : start + size][kept]
 
     def features(self, image_id: str, most: int | None = None) -> NDArray[np.float16]:
         """The features [N, D] of the image's first `most` regions."""

@@ -12,7 +12,7 @@ from ..config import ModelConfig
 from ..registry import MODELS
 from .cache import Cache, CacheSize
 from .inputs import Tokens
-from .intervention import CausalIntervention, Entries
+from .intervention import CausalIntervention, Dictionary, Entries
 from .layers import (
     AddNorm,
     CrossAttention,
@@ -127,7 +127,7 @@ class ITDDecoder(Decoder):
         config: ModelConfig,
         words: int,
         vectors: Tensor | None,
-        dictionaries: list[nn.Module],
+        dictionaries: list[Dictionary],
         new_layer: Callable[[], ITDLayer],
     ) -> None:
         super().__init__()
@@ -135,6 +135,9 @@ class ITDDecoder(Decoder):
         self.embedding = WordEmbedding(config, words, vectors)
         self.dictionaries = nn.ModuleList(dictionaries)
         self.layers = nn.ModuleList(new_layer() for _ in range(config.decoder_layers))
+        for module in self.layers.modules():
+            if isinstance(module, CausalIntervention):
+                module.start_for(dictionaries)
         final = config.intervention == "final"
         self.intervention = CausalIntervention(config.width, sees_input=False) if final else None
         self.norm = pre_norm(config)

@@ -1,6 +1,7 @@
 """The whole captioner."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +13,7 @@ from ..registry import MODELS
 from .decoder import Decoder, ITDDecoder, ITDLayer
 from .encoder import UFTEncoder, UFTLayer
 from .inputs import ImageBatch, Tokens
-from .intervention import ConfounderDictionary, LearnedDictionary
+from .intervention import DICTIONARY_NAMES, ConfounderDictionary, Dictionary, LearnedDictionary
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Tables:
     def from_weights(cls, weights: dict[str, Tensor]) -> "Tables":
         vectors = weights.get("decoder.embedding.vectors")
         visual, linguistic = (weights.get(f"decoder.dictionaries.{k}.entries") for k in (0, 1))
-        return cls(vectors, visual, None if vectors is None else linguistic)
+        # A learned table has no projection.
+        is_projected = "decoder.dictionaries.1.key.weight" in weights
+        return cls(vectors, visual, linguistic if is_projected else None)
 
 
 @MODELS.register("ciic")
@@ -62,6 +65,14 @@ class CIIC(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.decoder.output.weight.device
+
+    def switch_off(self, names: Collection[str]) -> None:
+        """Before any search: give the dictionaries "D1" or "D2" constant expectations."""
+        dictionaries = [each for each in self.decoder.modules() if isinstance(each, Dictionary)]
+        if not dictionaries and (asked := [name for name in DICTIONARY_NAMES if name in names]):
+            raise InputError(f"This model has no {asked[0]}: it was trained without Eq. 9.")
+        for name, dictionary in zip(DICTIONARY_NAMES, dictionaries, strict=False):
+            dictionary.is_constant |= name in names
 
     def encode(self, images: ImageBatch) -> ImageBatch:
         """The images with the encoder's output, which later passes then take as it is."""
@@ -95,12 +106,12 @@ def require_parts(config: ModelConfig) -> None:
             )
 
 
-def _dictionaries(config: Config, words: int, tables: Tables) -> list[nn.Module]:
+def _dictionaries(config: Config, words: int, tables: Tables) -> list[Dictionary]:
     model, settings = config.model, config.dictionaries
     if model.intervention == "none":
         return []
 
-    def projected(entries: Tensor | None) -> nn.Module:
+    def projected(entries: Tensor | None) -> Dictionary:
         if entries is None:
             raise ValueError("The intervention needs both confounder dictionaries.")
         own_values = model.intervention == "final"
@@ -108,8 +119,12 @@ def _dictionaries(config: Config, words: int, tables: Tables) -> list[nn.Module]
             entries, model.width, trainable=settings.trainable, own_values=own_values
         )
 
-    if model.words == "glove":
-        return [projected(tables.visual), projected(tables.linguistic)]
     dictionaries = [projected(tables.visual)]
-    learned = LearnedDictionary(settings.word_size or words, model.width)
-    return [*dictionaries, learned.requires_grad_(not settings.random)]
+    if model.words == "glove" or tables.linguistic is not None:
+        dictionaries.append(projected(tables.linguistic))
+    else:
+        learned = LearnedDictionary(settings.word_size or words, model.width)
+        dictionaries.append(learned.requires_grad_(not settings.random))
+    for dictionary in dictionaries:
+        dictionary.is_constant = settings.constant
+    return dictionaries

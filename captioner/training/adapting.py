@@ -12,7 +12,7 @@ from ..data.annotations import CaptionedImage
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
 from ..grounding.classifier import ObjectClassifier
-from ..modeling.model import build_model
+from ..modeling.model import Tables, build_model
 from ..modeling.tokens import SPECIALS
 from ..runtime.processes import Group
 from .dictionaries import build_tables
@@ -29,7 +29,9 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
     vocabulary = Vocabulary(
         [*old.vocabulary.words, *(w for w in added if w not in old.vocabulary.ids)]
     )
-    tables = group.from_leader(lambda: build_tables(config, vocabulary, train))
+    held = Tables.from_weights(old.model.state_dict())
+    held = dataclasses.replace(held, visual_names=tuple(old.visual_names))
+    tables = group.from_leader(lambda: build_tables(config, vocabulary, train, held))
     model = build_model(
         config, len(vocabulary), {name: v.width for name, v in old.views.items()}, tables
     )
@@ -37,10 +39,13 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
     weights, before, known = model.state_dict(), old.model.state_dict(), len(old.vocabulary)
     # D1, and a D2 of word vectors, are built anew from the data. A learned D2 trains on.
     built = ["decoder.dictionaries.0.entries"]
-    built += ["decoder.dictionaries.1.entries"] * (config.model.words == "glove")
+    built += ["decoder.dictionaries.1.entries"] * (tables.linguistic is not None)
     for name in weights.keys() - built:
         rows = len(before[name])
-        if len(weights[name]) > rows and "dictionaries" not in name and "vectors" not in name:
+        if len(weights[name]) > rows and "dictionaries" in name:
+            # Longer entries than the old ones would draw all the attention.
+            weights[name].mul_(before[name].std() / weights[name].std())
+        elif len(weights[name]) > rows and "vectors" not in name:
             # Near the rarer half of the old words, so that a new one starts as unlikely as they.
             weights[name].mul_(0.5).add_(before[name][max(len(SPECIALS), known // 2) :].mean(dim=0))
         weights[name][:rows] = before[name]

@@ -1,6 +1,6 @@
 """The two losses: cross-entropy (Eq. 10) and self-critical sequence training (Eq. 11)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,12 +16,16 @@ from ..errors import InputError
 from ..generation.search import allowed_words, beam_search, sample
 from ..modeling.inputs import CaptionBatch, ImageBatch, Tokens
 from ..modeling.model import CIIC
+from .own_losses import OwnLosses, Pass
 from .reward import Reward
 
 
 class StepResult(NamedTuple):
     loss: Tensor
-    reward: float | None = None
+    # For the log, such as the mean reward.
+    scalars: Mapping[str, Tensor]
+    # The step divides its loss by the mean of this over all its passes and processes.
+    divisor: float | None = None
 
 
 # A model's teacher-forced pass: the model itself, or its DDP wrapper.
@@ -34,6 +38,7 @@ class CrossEntropy:
     """Eq. 10, as a mean over the batch's words."""
 
     label_smoothing: float = 0.0
+    own: OwnLosses | None = None
 
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         assert batch.captions is not None
@@ -42,9 +47,12 @@ class CrossEntropy:
         targets, weights = batch.captions.targets, batch.captions.weights
         smoothing = self.label_smoothing
         if weights is None:
-            return StepResult(F.cross_entropy(logits, targets, label_smoothing=smoothing))
-        losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
-        return StepResult((weights * losses).sum())
+            loss = F.cross_entropy(logits, targets, label_smoothing=smoothing)
+        else:
+            losses = F.cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
+            loss = (weights * losses).sum()
+        seen = Pass(model, batch.indices, batch.images, batch.captions, logits)
+        return StepResult(self.own.added_to(loss, seen) if self.own else loss, seen.scalars)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class SelfCritical:
     config: SCSTConfig
     max_words: int
     reward: Reward
+    own: OwnLosses | None = None
 
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         training = model.training
@@ -83,8 +92,12 @@ class SelfCritical:
             raise InputError(
                 f"The reward {self.config.reward} must give a finite number for each candidate."
             )
-        loss = policy_loss(forward, images, candidates, advantages(rewards, counts), temperature)
-        return StepResult(loss, float(rewards.mean()))
+        captions = CaptionBatch.of(candidates).to(images.primary.features.device)
+        seen = Pass(model, batch.indices, images, captions, forward(images, captions.inputs))
+        seen.log("reward", float(rewards.mean()))
+        loss = policy_loss(seen.logits, captions, advantages(rewards, counts), temperature)
+        words = len(captions.targets) / len(flat) if self.config.mean_over == "words" else None
+        return StepResult(self.own.added_to(loss, seen) if self.own else loss, seen.scalars, words)
 
 
 def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[np.float64]:
@@ -96,9 +109,8 @@ def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[n
 
 
 def policy_loss(
-    model: Forward,
-    images: ImageBatch,
-    candidates: Sequence[Sequence[Sequence[int]]],
+    logits: Tensor,
+    captions: CaptionBatch,
     advantage: NDArray[np.float64],
     temperature: float | None = None,
 ) -> Tensor:
@@ -106,12 +118,9 @@ def policy_loss(
 
     Candidates that were sampled come with their `temperature`.
     """
-    captions = CaptionBatch.of(candidates).to(images.primary.features.device)
-    logits = model(images, captions.inputs)
     if temperature:
         # Score under the distribution that was drawn from, or the gradient is biased.
         logits = allowed_words(logits / temperature, captions.inputs.positions)
     surprise = F.cross_entropy(logits, captions.targets, reduction="none")
-    lengths = [len(caption) for image in candidates for caption in image]
-    weights = torch.from_numpy(np.repeat(advantage, lengths)).to(surprise)
-    return (weights * surprise).sum() / len(lengths)
+    caption = (captions.inputs.positions == 0).cumsum(dim=0) - 1
+    return (torch.from_numpy(advantage).to(surprise)[caption] * surprise).sum() / len(advantage)

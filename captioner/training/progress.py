@@ -4,10 +4,10 @@ import contextlib
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -61,12 +61,14 @@ class Progress:
         """Raises FloatingPointError if one is not finite."""
         if not self.unread:
             return
-        ours = {"loss": float(torch.stack([result.loss for result in self.unread]).mean())}
-        if rewards := [result.reward for result in self.unread if result.reward is not None]:
-            ours["reward"] = sum(rewards) / len(rewards)
-        self.unread = []
-        parts = self.group.gather(ours)
-        values = {name: sum(part[name] for part in parts) for name in ours}
+        steps = defaultdict(list)
+        for result in self.unread:
+            for name, value in (*result.scalars.items(), ("loss", result.loss)):
+                steps[name].append(value)
+        self.unread, values = [], {"loss": 0.0}
+        ours = {name: float(sum(each)) / len(each) for name, each in steps.items()}
+        for name, mean in (pair for part in self.group.gather(ours) for pair in part.items()):
+            values[name] = values.get(name, 0) + mean
         if not math.isfinite(values["loss"]):
             raise FloatingPointError("The loss is not finite.")
         self.bar.set_postfix(values, refresh=False)

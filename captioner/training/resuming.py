@@ -98,7 +98,7 @@ def require_same_run(
     other_stage = "scst." if last.stage == "xe" else "xe."
     own = _FREE_IN_STAGE | (set() if exact else _LENGTH)
     if path.with_name(DIVERGED).exists():
-        own |= {"lr", "clip_norm"}
+        own |= {"lr", "clip_norm", "clip_value"}
     free = (
         _FREE
         | {f"{last.stage}.{name}" for name in own}
@@ -110,7 +110,7 @@ def require_same_run(
     if not config.grounded:
         free |= ONLY_GROUNDED
     # Of plug-ins, only those count that shape this stage's weights or choose among them.
-    used = {*config.model.parts(), config.select, config.scst.reward * (last.stage == "scst")}
+    used = {*config.model.parts(), config.select, *config.training_parts(last.stage)}
     idle = tuple(
         f"plugins.{name}." for name in (config.plugins | last.config.plugins).keys() - used
     )

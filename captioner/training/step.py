@@ -56,7 +56,7 @@ class Stepper:
     def __init__(self, model: CIIC, config: Config, stage: str, group: Group) -> None:
         settings: StageConfig = getattr(config, stage)
         precision = config.precision
-        self.model, self.group, self.clip_norm = model, group, settings.clip_norm
+        self.model, self.group, self.settings = model, group, settings
         self.dtype = choose_dtype(precision, group.device)
         self.parameters = list(model.parameters())
         self.optimizers = build_optimizers(model, settings)
@@ -80,10 +80,13 @@ class Stepper:
         """Take one batch for each share. The result is this process's part of the global mean."""
         with using_tf32(self.tf32):
             results = self._passes(objective, batches, shares)
-            self._update(rate)
-        rewards = [result.reward for result in results if result.reward is not None]
-        total = torch.stack([result.loss for result in results]).sum()
-        return StepResult(total, sum(rewards) if rewards else None)
+            divisors = [each.divisor for each in results if each.divisor is not None]
+            divisor = sum(self.group.gather(sum(divisors))) if divisors else 1
+            self._update(rate, divisor)
+        scalars: dict[str, Tensor] = {}
+        for name, value in (pair for each in results for pair in each.scalars.items()):
+            scalars[name] = scalars.get(name, 0) + value
+        return StepResult(torch.stack([each.loss for each in results]).sum() / divisor, scalars)
 
     def _passes(
         self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float]
@@ -98,17 +101,22 @@ class Stepper:
                 with torch.autocast(
                     self.group.device.type, self.dtype, self.dtype != torch.float32
                 ):
-                    loss, reward = objective(self.model, batch, self.forward)
+                    loss, scalars, divisor = objective(self.model, batch, self.forward)
                 # DDP takes the mean of the processes' gradients, and we want their sum.
                 torch.autograd.backward(self.scaler.scale(loss * (share * self.group.size)))
-            results.append(StepResult(loss.detach() * share, reward and reward * share))
+            scalars = {name: value * share for name, value in scalars.items()}
+            results.append(StepResult(loss.detach() * share, scalars, divisor and divisor * share))
         return results
 
-    def _update(self, rate: float) -> None:
-        if self.clip_norm:
-            for optimizer in self.optimizers.values():
-                self.scaler.unscale_(optimizer)
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
+    def _update(self, rate: float, divisor: float) -> None:
+        for optimizer in self.optimizers.values():
+            self.scaler.unscale_(optimizer)
+        if divisor != 1:
+            torch._foreach_div_([p.grad for p in self.parameters if p.grad is not None], divisor)
+        if self.settings.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
+        if self.settings.clip_value:
+            torch.nn.utils.clip_grad_value_(self.parameters, self.settings.clip_value)
         for optimizer in self.optimizers.values():
             for parameters in optimizer.param_groups:
                 parameters["lr"] = rate

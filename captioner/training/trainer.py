@@ -17,6 +17,7 @@ from ..config import Config, StageConfig
 from ..data.batches import Batches, Targets, plan_batches
 from ..data.overlap import Splits
 from ..errors import TrainingError
+from ..generation.effects import describe_effects
 from ..generation.inference import StoreCaptioner
 from ..grounding.batches import GroundedBatches
 from ..runtime.devices import choose_device
@@ -26,6 +27,7 @@ from ..storage.locks import lock_folder
 from ..storage.writing import write_json, write_text
 from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
+from .own_losses import OwnLosses
 from .progress import Progress
 from .resuming import DIVERGED
 from .reward import RewardTask, build_reward
@@ -113,6 +115,8 @@ class Trainer:
 
     def _prepare_task(self) -> None:
         config, vocabulary, images = self.state.config, self.state.vocabulary, self.splits["train"]
+        task = RewardTask(images, vocabulary, config)
+        own = OwnLosses(self.settings.losses, task)
         self.objective: Objective
         if self.state.stage == "xe":
             xe, targets = config.xe, Targets(images, vocabulary, config.data.max_words)
@@ -120,11 +124,11 @@ class Trainer:
             if self.objects and (xe.backdoor or xe.swap or xe.closeup):
                 self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
             self.batches.drop_regions = xe.drop_regions
-            self.objective = CrossEntropy(config.xe.label_smoothing)
+            self.objective = CrossEntropy(config.xe.label_smoothing, own)
         else:
             self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
-            reward = build_reward(RewardTask(images, vocabulary, config), self.objects)
-            self.objective = SelfCritical(config.scst, config.decode.max_words, reward)
+            reward = build_reward(task, self.objects)
+            self.objective = SelfCritical(config.scst, config.decode.max_words, reward, own)
 
     def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
         """Train until the epoch ends, a validation is due or a stop is asked. Saves when due."""
@@ -175,7 +179,7 @@ class Trainer:
 
     def _validate(self) -> None:
         state, group, images = self.state, self.group, self.splits["val"]
-        evaluation, loss = validate(StoreCaptioner(state, self.views), images, group)
+        evaluation, loss, effects = validate(StoreCaptioner(state, self.views), images, group)
         scores = state.val_scores = evaluation.scores
         diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
@@ -183,14 +187,16 @@ class Trainer:
         best = all(scores[chosen] >= record["scores"][chosen] for record in self.history)
         epoch, values = state.step / self.epoch_steps, scores | diagnostics
         record = {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
-        self.history.append(record | {"loss": loss})
+        self.history.append(record | {"loss": loss, "effects": effects})
         shown = dict.fromkeys(("BLEU-4", "ROUGE-L", "CIDEr", chosen, "BadEndings"))
         summary = ", ".join([*(f"{name} {values[name]:.1f}" for name in shown), f"loss {loss:.3f}"])
         is_worse = self.to_beat is not None and scores[chosen] < self.to_beat
         verdict = f" (below XE's {self.to_beat:.1f})" if is_worse else " (best)" * best
         logger.info("%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, verdict)
         self.progress.log(f"epoch {epoch:.3g}, val: {summary}{verdict}")
-        self.progress.plot("val", values | {"loss": loss})
+        for line in describe_effects(effects):
+            self.progress.log(line)
+        self.progress.plot("val", values | {"loss": loss} | effects)
         self.progress.show(state.config.data, images, evaluation.captions)
         with deferred_stop():
             if group.leads:

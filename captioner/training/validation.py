@@ -1,32 +1,46 @@
 """Scoring a stage's model on val, shared among the processes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 from ..config import Config
 from ..data.annotations import CaptionedImage
-from ..data.batches import Batches, Targets, plan_batches
+from ..data.batches import Batch, Batches, Targets, plan_batches
 from ..errors import InputError
+from ..generation.effects import effects
 from ..generation.inference import StoreCaptioner, caption_images
 from ..metrics import Evaluation, evaluate
+from ..metrics.tally import Array
 from ..runtime.processes import Group
+
+# The dictionaries' effects are measured on so many images.
+_EFFECT_IMAGES = 500
 
 
 class Validation(NamedTuple):
     evaluation: Evaluation
     # Eq. 10 for each word of the references, without label smoothing or dropout.
     loss: float
+    effects: dict[str, float]
 
 
 def validate(member: StoreCaptioner, images: Sequence[CaptionedImage], group: Group) -> Validation:
     config, ours = member.checkpoint.config, images[group.rank :: group.size]
-    parts = group.gather((caption_images([member], ours), _surprise(member, ours)))
+    parts = group.gather((caption_images([member], ours), surprises(member, ours)))
     results = {i: caption for captions, _ in parts for i, caption in captions.items()}
-    total, words = map(sum, zip(*(surprise for _, surprise in parts), strict=True))
-    return Validation(_scored(config, results, images), total / max(words, 1))
+    total, words = np.vstack([rows for _, rows in parts]).sum(axis=0).tolist()
+    found = group.from_leader(lambda: effects_on(member, images))
+    return Validation(_scored(config, results, images), total / max(words, 1), found)
+
+
+def effects_on(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> dict[str, float]:
+    """What D1 and D2 do for the references of the first images."""
+    few = [image for image in images if any(image.tokenized)][:_EFFECT_IMAGES]
+    return effects(member.checkpoint.model, _batches(member, few)) if few else {}
 
 
 def require_metrics(config: Config, images: Sequence[CaptionedImage]) -> None:
@@ -55,15 +69,24 @@ def _scored(
 
 
 @torch.no_grad()
-def _surprise(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> tuple[float, int]:
-    """The sum over the references' words, and their number."""
-    (checkpoint, views), images = member, [image for image in images if any(image.tokenized)]
-    config, model = checkpoint.config, checkpoint.model.eval()
-    targets = Targets(images, checkpoint.vocabulary, config.data.max_words)
-    total = torch.zeros((), dtype=torch.float64, device=model.device)
-    plan = plan_batches(len(images), min(config.decode.batch_size, config.xe.batch_size))
-    for batch in Batches(images, views, targets).load(plan, 0, model.device):
+def surprises(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array:
+    """[I, 2]: Eq. 10 summed over the words of each image's references, and their number."""
+    model, rows = member.checkpoint.model.eval(), np.zeros((len(images), 2))
+    places = [place for place, image in enumerate(images) if any(image.tokenized)]
+    sums = []
+    for batch in _batches(member, [images[place] for place in places]):
         assert batch.captions
-        logits = model(batch.images, batch.captions.inputs)
-        total += F.cross_entropy(logits, batch.captions.targets, reduction="sum")
-    return float(total), int(targets.words.sum())
+        logits = model(batch.images, tokens := batch.captions.inputs)
+        losses = F.cross_entropy(logits, batch.captions.targets, reduction="none")
+        counted = torch.stack([losses, torch.ones_like(losses)], dim=1)
+        sums.append(tokens.by_image.pad(counted).sum(dim=1))
+    if sums:
+        rows[places] = torch.cat(sums).cpu().numpy()
+    return rows
+
+
+def _batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Iterator[Batch]:
+    (checkpoint, views), config = member, member.checkpoint.config
+    targets = Targets(images, checkpoint.vocabulary, config.data.max_words)
+    plan = plan_batches(len(images), min(config.decode.batch_size, config.xe.batch_size))
+    return Batches(images, views, targets).load(plan, 0, checkpoint.model.device)

@@ -79,6 +79,7 @@ class Describer(RowMaker):
             "names": search.namer and value_digest(search.namer.names.entries),
             "max_words": search.own.max_words,
             "alternatives": self.alternatives,
+            "without": self.captioner.off or None,
         }
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +19,7 @@ from captioner.runtime.devices import choose_device
 from ..runs.extractors import load_views
 from ..runs.hub import model_path
 from ..runs.loading import load_checkpoint
+from ..runs.switches import Parts, parts_named, switch_off_z
 from ..views.encoders.encoder import opening_in_int8
 from ..views.extraction import View, batched
 from ..views.photos import Pixels
@@ -31,12 +32,25 @@ Shrunk = dict[str, Pixels]
 class PhotoCaptioner:
     checkpoint: Checkpoint
     views: Mapping[str, View]
+    # The interventions that are switched off.
+    off: Sequence[str] = ()
 
     @classmethod
-    def load(cls, run: str | Path | None, device: str = "auto", *, int8: bool = False) -> Self:
+    def load(
+        cls,
+        run: str | Path | None,
+        device: str = "auto",
+        *,
+        int8: bool = False,
+        without: Parts = (),
+    ) -> Self:
         """A run folder, an exported file, or for None the starter model."""
-        path = model_path(run)
-        return cls.with_extractors(load_checkpoint(path), path, device, int8=int8)
+        off, checkpoint = parts_named(without), load_checkpoint(path := model_path(run))
+        checkpoint.model.switch_off(off)
+        loaded = cls.with_extractors(checkpoint, path, device, int8=int8)
+        if "Z" in off:
+            switch_off_z(loaded.views.get("iod"))
+        return replace(loaded, off=off)
 
     @classmethod
     def with_extractors(

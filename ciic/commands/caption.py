@@ -10,7 +10,7 @@ from captioner.errors import InputError
 from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, add_json, add_model, add_prompt, print_json
+from .options import add_device, add_int8, add_json, add_model, add_prompt, add_without, print_json
 
 if TYPE_CHECKING:
     from captioner.runtime.processes import Group
@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_prompt(parser)
     add_decoding(parser, n_best=True)
+    add_without(parser, "Z,D1,D2")
     add_device(parser)
     add_int8(parser)
     add_json(parser)
@@ -82,7 +83,7 @@ def _describer(args: argparse.Namespace, device: str) -> "RowMaker":
 
     decoding = decoding_of(args)
     if is_foreign(args.model):
-        if args.int8 or decoding != Decoding(check=args.check):
+        if args.int8 or args.without or decoding != Decoding(check=args.check):
             raise InputError(
                 f"{args.model}: is no model of CIIC's, so of the decoding options it takes only "
                 "--prompt, --max-tokens and --check."
@@ -91,7 +92,7 @@ def _describer(args: argparse.Namespace, device: str) -> "RowMaker":
         return ForeignDescriber(ForeignCaptioner(args.model, device), *options)
     if args.prompt is not None or args.max_tokens is not None:
         raise InputError("--prompt and --max-tokens are for a --model from Hugging Face.")
-    captioner = PhotoCaptioner.load(args.model, device, int8=args.int8)
+    captioner = PhotoCaptioner.load(args.model, device, int8=args.int8, without=args.without)
     return Describer(
         captioner, decoding, alternatives=bool(args.n_best), min_confidence=args.min_confidence
     )

@@ -11,7 +11,7 @@ from captioner.storage.outputs import also_guarded
 from captioner.storage.writing import atomic_write, refuse_outputs, write_json
 
 from ..runs.detector.source import require_detectron2
-from .options import add_device, add_overwrite, expand_photos
+from .options import add_device, add_overwrite, add_without, expand_photos
 
 if TYPE_CHECKING:
     from ..views.extraction import View
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True, metavar="RUN|FILE", help="a run, a detector or an exported model")
     add("--out", required=True, type=Path, metavar="DIR", help="gets the pictures and boxes.json")
     add("--threshold", type=float, default=0.3, metavar="P", help="the least score (default: 0.3)")
+    add_without(parser, "Z")
     add_device(parser)
     add_overwrite(parser)
 
@@ -35,9 +36,12 @@ def run(args: argparse.Namespace) -> int:
     require_detectron2("The detector")
     from tqdm import tqdm
 
+    from ..runs.switches import parts_named, switch_off_z
     from ..views.drawing import draw_objects, objects_in
     from ..views.photos import load_ahead
 
+    if (off := parts_named(args.without)) not in ([], ["Z"]):
+        raise InputError("--without: of the dictionaries, the detector has only Z.")
     photos = list(dict.fromkeys(Path(os.path.normpath(p)) for p in expand_photos(args.photos)))
     whole = [Path(os.path.normpath(photo.absolute())) for photo in photos]
     root, listed = os.path.commonpath([path.parent for path in whole]), args.out / "boxes.json"
@@ -46,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
     with also_guarded([listed, *pictures], overwrite=args.overwrite):
         refuse_outputs([listed, *pictures], [])
         view = _detector(args.model, args.device)
+        if off:
+            switch_off_z(view)
         found = zip(photos, pictures, load_ahead(photos), strict=True)
         for file, picture, photo in tqdm(found, total=len(photos), unit="photo", delay=5):
             if isinstance(photo, InputError):

@@ -104,6 +104,12 @@ def add_int8(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--int8", action="store_true", help="faster on a CPU; some captions change")
 
 
+def add_without(parser: argparse.ArgumentParser, parts: str) -> None:
+    parser.add_argument(
+        "--without", default="", metavar=parts, help="switch off these of the paper's dictionaries"
+    )
+
+
 def add_allow_pickle(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-pickle",

@@ -8,7 +8,7 @@ from captioner.storage import limits
 from captioner.storage.writing import refuse_overwrite
 
 from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, add_overwrite, require_count
+from .options import add_device, add_int8, add_overwrite, add_without, require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--batch-size", type=int, metavar="N", help="default: the first model's own")
     add_decoding(parser)
+    add_without(parser, "D1,D2")
     add_device(parser)
     add_int8(parser)
     add_overwrite(parser, "out")
@@ -55,7 +56,10 @@ def run(args: argparse.Namespace) -> None:
     from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner
     from ..runs.splits import OwnPhotos, choose_images
+    from ..runs.switches import parts_named
 
+    if "Z" in (off := parts_named(args.without)):
+        raise InputError("Z has done its work in stored features. Use `ciic caption --without Z`.")
     args.model = list(map(model_path, args.model))
     refuse_overwrite(args.out, [args.captions, *args.model])
     device, decoding = choose_device(args.device), decoding_of(args)
@@ -71,6 +75,7 @@ def run(args: argparse.Namespace) -> None:
                 f"{path}: its vocabulary differs from that of {args.model[0]}. An ensemble's "
                 "models must be trained on the same captions, with the same data.min_count."
             )
+        member.checkpoint.model.switch_off(off)
         place_model(member.checkpoint.model, device, int8=args.int8)
     listed, images = choose_images(args.model[0], config, args.captions, args.split)
     for path, member in zip(args.model, members, strict=True):

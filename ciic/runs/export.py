@@ -81,6 +81,7 @@ def _forget_paths(config: Config) -> None:
     # How it was trained is of no use without the plug-ins, whose settings may hold paths.
     config.plugins = config.model_plugins()
     config.scst.reward, config.metrics, config.select = fresh.scst.reward, None, fresh.select
+    config.xe.losses = config.scst.losses = None
     config.compile = config.tf32 = False
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 

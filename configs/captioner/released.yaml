@@ -1,4 +1,4 @@
-# The architecture of the authors' released code, which differs from their paper.
+# The architecture and the gradients of the authors' released code, which differs from their paper.
 base: paper.yaml
 model:
   norm: pre
@@ -9,5 +9,9 @@ dictionaries:
   visual_size: 500
   word_size: 500
   trainable: true
+xe:
+  clip_value: 0.1
 scst:
   search: sample
+  clip_value: 0.1
+  mean_over: words

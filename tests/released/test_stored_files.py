@@ -75,11 +75,14 @@ def test_fit_again_trains_nothing_and_gives_the_same_scores(expected, release, c
 
 
 def test_both_stages_train_on_as_they_did_in_the_release(expected, release, cli, monkeypatch):
-    def with_dropout(model, images, *more, policy_loss=objectives.policy_loss, **named):
-        return policy_loss(model.train(), replace(images, encoded=None), *more, **named)
+    def with_dropout(self, model, batch, _, plain=objectives.SelfCritical._result):
+        def forward(images, tokens):
+            return model.train()(replace(images, encoded=None), tokens)
+
+        return plain(self, model, batch, forward)
 
     # The releases scored SCST's candidates so. All else must give their step.
-    monkeypatch.setattr(objectives, "policy_loss", with_dropout)
+    monkeypatch.setattr(objectives.SelfCritical, "_result", with_dropout)
     for stage in ("scst", "xe"):
         longer = [expected["longer"]["scst"], expected["longer"][stage]]
         assert cli(*expected["fit"], *longer).status == 0

@@ -153,6 +153,11 @@ def gradient(loss, model):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
 
 
+def loss_of(model, image, candidates, advantage, temperature=None):
+    captions = CaptionBatch.of(candidates)
+    return policy_loss(model(batch_of([image]), captions.inputs), captions, advantage, temperature)
+
+
 def test_sampled_scst_gradient_is_on_average_that_of_eq_11():
     """Over every pair of captions that sampling can draw in two steps, so the mean is exact."""
     model, (image,) = small_model("paper", 6), random_images((2, 2))
@@ -169,7 +174,7 @@ def test_sampled_scst_gradient_is_on_average_that_of_eq_11():
     estimate = torch.zeros_like(exact)
     for a, b in itertools.product(range(6), repeat=2):
         pair, advantage = [[captions[a], captions[b]]], advantages(rewards[[a, b]], [2])
-        loss = policy_loss(model, batch_of([image]), pair, advantage, temperature=1.0)
+        loss = loss_of(model, image, pair, advantage, temperature=1.0)
         estimate += (p[a] * p[b]).detach() * gradient(loss, model)
     torch.testing.assert_close(estimate, exact)
 
@@ -193,7 +198,7 @@ def test_scst_step_weighs_each_beam_candidate_against_the_others():
 
 def test_end_token_gets_gradient_when_all_candidates_end_together():
     model, (image,) = small_model(), random_images((2, 2))
-    loss = policy_loss(model, batch_of([image]), [[[5, END], [6, END]]], np.array([1.0, -1.0]))
+    loss = loss_of(model, image, [[[5, END], [6, END]]], np.array([1.0, -1.0]))
     first, second = (word_log_probabilities(model, image, [word, END]) for word in (5, 6))
     torch.testing.assert_close(loss, (second.sum() - first.sum()) / 2)
     assert not torch.isclose(loss, (second[0] - first[0]) / 2)

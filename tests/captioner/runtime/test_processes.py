@@ -20,7 +20,8 @@ def test_two_processes_train_as_one(configure, settings, scenes, tmp_path, stage
     data = json.loads(scenes.karpathy.read_text())
     next(image for image in data["images"] if image["split"] == "val")["split"] = "test"
     (tmp_path / "five.json").write_text(json.dumps(data))
-    more = [*EVEN_NOWHERE, "device=cpu", f"data.captions={tmp_path / 'five.json'}"]
+    more = [*EVEN_NOWHERE, "scst.mean_over=words", "device=cpu"]
+    more += [f"data.captions={tmp_path / 'five.json'}"]
     config, two = configure(*more), tmp_path / "two"
     if stage == "scst":
         train(config, "xe")

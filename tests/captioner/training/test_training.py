@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
-from captioner.config import XEConfig
+from captioner.config import XEConfig, load_config
 from captioner.data.annotations import read_splits
 from captioner.data.batches import Batch, Views
 from captioner.data.store import FeatureStore
@@ -117,6 +117,33 @@ def test_scst_starts_from_the_best_xe_model_with_a_fresh_optimiser(configure):
     # Adam's first step moves a weight by its rate.
     pairs = zip(before.model.parameters(), after.model.parameters(), strict=True)
     assert max((a - b).abs().max().item() for a, b in pairs) == pytest.approx(5e-6, rel=0.1)
+
+
+def test_released_divides_scsts_loss_by_words_and_clips_each_gradient(configure, tmp_path):
+    train(config := configure("xe.max_steps=4"), "xe")
+    lengths = []
+
+    def gradient(name, *settings):
+        """From Adam's first moment."""
+        own = [f"out={tmp_path / name}", f"scst.init={config.out}/xe/best.pt", "scst.max_steps=1"]
+        train(each := configure(*own, "scst.clip_norm=null", *settings), "scst")
+        states = load(each, "scst").training["optimizer"]["state"].values()
+        return 10 * torch.cat([state["exp_avg"].flatten() for state in states])
+
+    def reward(_, candidates):
+        lengths[:] = map(len, candidates)
+        return [sum(candidate) / 10 for candidate in candidates]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "build_reward", lambda *_: reward)
+        plain, by_words = gradient("plain"), gradient("words", "scst.mean_over=words")
+        most = by_words.abs().max().item() / 2
+        clipped = gradient("both", "scst.mean_over=words", f"scst.clip_value={most}")
+    torch.testing.assert_close(by_words, plain / np.mean(lengths))
+    torch.testing.assert_close(clipped, by_words.clamp(-most, most))
+    released = load_config("released")
+    assert (released.xe.clip_value, released.scst.clip_value) == (0.1, 0.1)
+    assert released.scst.mean_over == "words"
 
 
 def test_noam_schedule():
