@@ -26,9 +26,10 @@ gpu-check: env
 
 # COCO is where `ciic download coco` puts it.
 starter: env
-	$(BIN)/python tools/starter_captions.py "$(COCO)/dataset_coco.json" runs/starter.json
+	$(BIN)/python tools/coco_subset.py configs/starter "$(COCO)" runs/starter-data
 	$(BIN)/python -m ciic fit --preset siglip --config starter --out runs/starter \
-	    --captions runs/starter.json --images "$(COCO)" "data.instances=$(COCO)/annotations"
+	    --captions runs/starter-data/karpathy.json --images "$(COCO)" \
+	    data.instances=runs/starter-data/instances.json
 	$(BIN)/python -m ciic export --model runs/starter --half --overwrite \
 	    --out ciic/starter/starter.safetensors
 

@@ -1,27 +1,39 @@
-"""Write the starter's caption file: the photos of configs/starter/, out of all COCO's.
+"""Write karpathy.json and instances.json for those of COCO's photos that a folder's lists name.
 
-python tools/starter_captions.py datasets/coco/dataset_coco.json runs/starter.json
+python tools/coco_subset.py configs/starter datasets/coco runs/starter-data
+
+A list has an id on each line, and its name starts with its split: train, val or test. The photos
+of boxes.txt get no captions, and only teach the detector.
 """
 
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
-IDS = Path(__file__).resolve().parent.parent / "configs" / "starter"
+
+def listed(folder: Path, start: str) -> set[int]:
+    return {int(n) for path in folder.glob(f"{start}*.txt") for n in path.read_text().split()}
 
 
-def main(source: Path, out: Path) -> None:
-    splits = {
-        int(number): split
-        for split in ("train", "val", "test")
-        for number in (IDS / f"{split}.txt").read_text().split()
-    }
-    images = json.loads(source.read_bytes())["images"]
+def main(lists: Path, coco: Path, out: Path) -> None:
+    splits = {n: split for split in ("train", "val", "test") for n in listed(lists, split)}
+    wanted, sources = splits.keys() | listed(lists, "boxes"), coco / "dataset_coco.json"
+    if not splits:
+        sys.exit(f"{lists}: has no train.txt, val.txt or test.txt.")
+    boxes: dict[str, list[Any]] = {"images": [], "annotations": []}
+    for path in sorted(coco.glob("annotations/instances_*2014.json")):
+        read = json.loads(path.read_bytes())
+        boxes["categories"] = read["categories"]
+        boxes["images"] += [image for image in read["images"] if image["id"] in wanted]
+        boxes["annotations"] += [box for box in read["annotations"] if box["image_id"] in wanted]
+    images = json.loads(sources.read_bytes())["images"] if sources.is_file() else []
     chosen = [i | {"split": splits[i["cocoid"]]} for i in images if i["cocoid"] in splits]
-    if len(chosen) < len(splits):
-        sys.exit(f"{source}: lacks {len(splits) - len(chosen)} photos. Run `ciic download coco`.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps({"dataset": "coco", "images": chosen}))
+    if len(chosen) < len(splits) or len(boxes["images"]) < len(wanted):
+        sys.exit(f"{coco}: lacks some of the listed photos. Run `ciic download coco`.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "karpathy.json").write_text(json.dumps({"dataset": "coco", "images": chosen}))
+    (out / "instances.json").write_text(json.dumps(boxes))
 
 
 if __name__ == "__main__":

@@ -23,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=",".join(DEFAULT),
         metavar="A,B",
         help=f"of {', '.join(KINDS)}; each may end in {GLOVE}, and add settings, as in "
-        "grounded+xe.swap=0 (default: all but control)",
+        "grounded+xe.swap=0 (default: %(default)s)",
     )
     add("--seeds", default="1,2,3", metavar="1,2", help="default: %(default)s")
     add("--split", choices=("val", "test"), default="test", help="choose settings on val")
+    add("--only", type=Path, metavar="F", help="score only the split's photos that this lists")
     add("--stage", choices=("xe", "scst"), default="xe", help="score the models after this stage")
     add("--pairs", metavar="A:B,C:D", help="also compare these classes' region features (Figure 6)")
     add("--jobs", type=int, default=1, metavar="N", help="captioners trained at once")
@@ -44,8 +45,8 @@ def run(args: argparse.Namespace) -> None:
     seeds, pairs = _seeds(args.seeds), _pairs(args.pairs) if args.pairs else []
     files = args.captions, args.images, args.instances
     require_count("--jobs", args.jobs, 64)
-    if args.data == "scenes" and any(files):
-        raise InputError("--data scenes draws its own captions, images and instances.")
+    if args.data == "scenes" and (any(files) or args.only):
+        raise InputError("--data scenes draws its own captions, images, instances and splits.")
 
     from ..study.design import Design
     from ..study.display import tables
@@ -60,6 +61,7 @@ def run(args: argparse.Namespace) -> None:
         preset=args.preset,
         config=args.config,
         files=files,
+        only=args.only,
         overrides=args.overrides,
     )
     summary = run_study(design, variants, seeds, jobs=args.jobs, pairs=pairs)

@@ -70,11 +70,12 @@ class Design:
         preset: str | None = None,
         config: str | Path | None = None,
         files: tuple[Path | None, Path | None, Path | None] = (None, None, None),
+        only: Path | None = None,
         overrides: Sequence[str] = (),
     ) -> "Design":
         """`files` are a dataset's captions, images and instances, where it has other names."""
         if data != SCENES:
-            dataset = Dataset(Path(data), *files)
+            dataset = Dataset(Path(data), *files, only)
             return cls(dataset, out, split, stage, preset or "small", config, overrides)
         settings = _SceneSettings()
         apply_overrides(settings, [each for each in overrides if each.startswith("scenes.")])
@@ -89,7 +90,8 @@ class Design:
     @property
     def scores(self) -> Path:
         """The folder of the results, the table and the plot."""
-        return self.out / (self.split if self.stage == "xe" else f"{self.split}-{self.stage}")
+        name = self.subject.scope(self.split)
+        return self.out / (name if self.stage == "xe" else f"{name}-{self.stage}")
 
     @property
     def training(self) -> tuple[str, ...]:

@@ -6,18 +6,40 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from captioner.metrics.tables import Table
+from captioner.metrics.tables import Cell, Table
 from captioner.storage.writing import atomic_write
 
 from .subjects import Subject
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
+_FIGURES = {
+    "Entries": "entries",
+    "Spread": "spread",
+    "% of logits": "share",
+    "% changed": "changed",
+}
 
 
 def tables(summary: Mapping[str, Any], subject: Subject, style: str) -> str:
-    defined = set.intersection(*map(set, summary["variants"].values()))
-    groups = [subject.headline, [score for score in subject.breakdown if score in defined]]
-    return "\n".join(_tables(summary, scores, style) for scores in groups if scores)
+    groups = [_defined(summary, scores) for scores in (subject.headline, subject.breakdown)]
+    texts = [_tables(summary, scores, style) for scores in groups if scores]
+    return "\n".join([*texts, *(table.render(style) for table in _effects(summary["effects"]))])
+
+
+def _defined(summary: Mapping[str, Any], scores: Sequence[str]) -> list[str]:
+    return [name for name in scores if all(name in each for each in summary["variants"].values())]
+
+
+def _effects(variants: Mapping[str, Mapping[str, float]]) -> list[Table]:
+    rows: list[list[Cell]] = [
+        [name, part, *(found[f"{part}/{figure}"] for figure in _FIGURES.values())]
+        for name, found in variants.items()
+        for part in ("Z", "D1", "D2")
+        if f"{part}/share" in found
+    ]
+    note = "What each dictionary does on val, as a mean over the seeds."
+    header, decimals = ["Variant", "Part", *_FIGURES], [0, 0, 0, 1, 1, 1]
+    return [Table(header, rows, [note], decimals, labels=2)] if rows else []
 
 
 def _tables(summary: Mapping[str, Any], scores: Sequence[str], style: str) -> str:
@@ -57,8 +79,8 @@ def _cell(value: float, interval: Sequence[float], sign: str = "") -> str:
     return f"{value:{sign}z.1f} ({interval[0]:z.1f} to {interval[1]:z.1f})"
 
 
-def plot(summary: Mapping[str, Any], scores: Sequence[str], path: Path) -> None:
-    names = list(summary["variants"])
+def plot(summary: Mapping[str, Any], subject: Subject, path: Path) -> None:
+    names, scores = list(summary["variants"]), _defined(summary, subject.headline)
     size = 1.5 + 2.6 * len(scores), 1.3 + 0.32 * len(names)
     figure = Figure(size, layout="constrained")
     panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]

@@ -2,18 +2,29 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from captioner.data.fields import field
 from captioner.errors import InputError, listing
-from captioner.metrics.tally import Tally, totals
+from captioner.metrics.tally import Array, Tally, ratio, totals
 from captioner.storage.reading import read_versioned_json
 from captioner.storage.writing import write_versioned_json
 
 from .subjects import Subject
 
 FORMAT = "ciic-study-result"
-VERSION = 1
+VERSION = 2
+
+
+class Result(NamedTuple):
+    # Each image's counts.
+    tallies: list[Tally]
+    # On val: the detector's AP, and how much Z, D1 and D2 do.
+    effects: dict[str, float]
+    # Version 1 comes from releases whose Z and D2 hardly learned.
+    is_of_idle_parts: bool
 
 
 def write_result(
@@ -21,17 +32,23 @@ def write_result(
     settings: Mapping[str, Any],
     kept: Mapping[str, str],
     tallies: list[Tally],
+    effects: Mapping[str, float],
+    losses: Array | None,
 ) -> None:
+    """`losses` [I, 2] are each image's loss and number of words, in the order of sorted ids."""
+    more = {}
+    if losses is not None:
+        more = {"losses": losses[:, 0].round(3).tolist(), "words": list(map(int, losses[:, 1]))}
+        tallies = [*tallies, ratio("Loss", more["losses"], more["words"])]
     # For readers. A study scores `outputs` again.
     scores = {name: round(value, 2) for name, value in totals(tallies).items() if value == value}
-    content = {"scores": scores, "settings": settings, "outputs": kept}
-    write_versioned_json(path, FORMAT, VERSION, content)
+    rounded = {name: round(value, 3) for name, value in effects.items()}
+    content = {"scores": scores, "effects": rounded, "settings": settings, "outputs": kept}
+    write_versioned_json(path, FORMAT, VERSION, content | more)
 
 
-def read_result(
-    path: Path, settings: Mapping[str, Any], subject: Subject, split: str
-) -> list[Tally]:
-    """A trial's per-image counts. A result of other settings or data is refused."""
+def read_result(path: Path, settings: Mapping[str, Any], subject: Subject, split: str) -> Result:
+    """A result of other settings or data is refused."""
     saved, where = read_versioned_json(path, FORMAT, VERSION), str(path)
     before, kept = field(saved, "settings", dict, where), field(saved, "outputs", dict, where)
     # A setting that the file lacks is newer than it, and by default changes nothing.
@@ -44,6 +61,13 @@ def read_result(
     try:
         if not all(isinstance(text, str) for text in kept.values()):
             raise ValueError("its outputs are not all text")
-        return subject.tallies(kept, split)
-    except ValueError as error:
+        tallies = subject.tallies(kept, split)
+        if "losses" in saved:
+            rows = np.array([saved["losses"], saved.get("words")], float)
+            if rows.shape != (2, len(kept)) or not np.isfinite(rows).all():
+                raise ValueError("it lacks a loss for each image")
+            tallies.append(ratio("Loss", *rows))
+        effects = {name: float(value) for name, value in dict(saved.get("effects", {})).items()}
+    except (TypeError, ValueError) as error:
         raise InputError(f"{path}: {error}. Remove it, and that run is scored again.") from error
+    return Result(tallies, effects, saved["version"] == 1 and "detector" in before)

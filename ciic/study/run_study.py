@@ -1,9 +1,9 @@
 """Running a study: train the missing trials, then write the summary, the table and the plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from captioner.metrics.tally import Tally
+from captioner.errors import InputError
 from captioner.storage.locks import lock_folder
 from captioner.storage.writing import write_json, write_text
 
@@ -11,8 +11,8 @@ from ..runs.detector.source import require_detectron2
 from .design import Design, Trial
 from .display import plot, tables
 from .regions import Pair, choose_boxes, compare_regions
-from .results import read_result
-from .statistics import measure, summarise
+from .results import Result, read_result
+from .statistics import means, measure, summarise
 from .trials import run_all
 from .variants import Variant
 
@@ -27,7 +27,7 @@ def run_study(
 ) -> dict[str, Any]:
     """What `ciic study --json` prints. With `pairs` of classes, it compares region features too."""
 
-    def read(run: Trial) -> list[Tally]:
+    def read(run: Trial) -> Result:
         return read_result(design.result(run), design.settings(run), design.subject, design.split)
 
     # Seed by seed, so that a study cut short can still compare all its variants.
@@ -39,6 +39,7 @@ def run_study(
         # So that a study's folder can be committed.
         write_text(design.work / ".gitignore", "*\n")
         done = {run: read(run) for run in runs if design.result(run).exists()}
+        _require_one_kind(design, runs, done)
         if pairs:
             require_detectron2("--pairs")
             design.subject.prepare()
@@ -49,10 +50,23 @@ def run_study(
             done |= {run: read(run) for run in missing}
         if pairs:
             regions["regions"] = compare_regions(design, pairs, boxes)
-        measured = {v.name: measure([done[Trial(v, seed)] for seed in seeds]) for v in variants}
-        scope = {"split": design.split, "stage": design.stage, "seeds": list(seeds)}
-        summary = summarise(measured) | scope | regions
+        results = {v.name: [done[Trial(v, seed)] for seed in seeds] for v in variants}
+        measured = {name: measure([r.tallies for r in each]) for name, each in results.items()}
+        effects = {name: means([r.effects for r in each]) for name, each in results.items()}
+        scope = {"split": design.subject.scope(design.split), "stage": design.stage}
+        summary = summarise(measured) | scope | {"seeds": list(seeds), "effects": effects} | regions
         write_json(folder / "summary.json", summary)
         write_text(folder / "table.md", tables(summary, design.subject, "markdown"))
-        plot(summary, design.subject.headline, folder / "plot.png")
+        plot(summary, design.subject, folder / "plot.png")
     return summary
+
+
+def _require_one_kind(design: Design, runs: Sequence[Trial], done: Mapping[Trial, Result]) -> None:
+    """An earlier release's study is scored again, but takes no new models beside its own."""
+    intervening = [run for run in runs if design.captioner(run).data.iod]
+    old = [run for run in intervening if run in done and done[run].is_of_idle_parts]
+    if old and len(old) < len(intervening):
+        raise InputError(
+            f"{design.result(old[0])}: comes from a release whose Z and D2 hardly learned, so it "
+            "cannot be compared with new models. Choose another --out."
+        )

@@ -50,13 +50,19 @@ def measure(runs: Sequence[list[Tally]]) -> dict[str, Measured]:
     return {name: each for name, each in found.items() if not np.isnan(each.values).any()}
 
 
+def means(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each figure that all of a variant's runs have."""
+    shared = [name for name in runs[0] if all(name in run for run in runs)]
+    return {name: float(np.mean([run[name] for run in runs])) for name in shared}
+
+
 def summarise(variants: Mapping[str, Mapping[str, Measured]]) -> dict[str, Any]:
     def by_score(part: Callable[[str, Measured], object]) -> dict[str, Any]:
         return {v: {k: part(k, score) for k, score in each.items()} for v, each in variants.items()}
 
     def within_range(name: str, score: Measured) -> Interval:
         low, high = score.interval()
-        return max(0.0, low), high if name == "CIDEr" else min(100.0, high)
+        return max(0.0, low), high if name in ("CIDEr", "Loss") else min(100.0, high)
 
     differences: dict[str, Any] = {}
     for (first, theirs), (second, ours) in combinations(variants.items(), 2):

@@ -15,8 +15,8 @@ import numpy as np
 
 from captioner.data.annotations import CaptionedImage, read_splits
 from captioner.data.instances import read_instances
-from captioner.data.overlap import Splits, every
-from captioner.errors import InputError
+from captioner.data.overlap import Splits, every, read_image_names
+from captioner.errors import InputError, listing
 from captioner.metrics import Chair, evaluate
 from captioner.metrics.partners import Partners, usual_partners
 from captioner.metrics.tally import Tally, ratio
@@ -40,6 +40,8 @@ class Subject(ABC):
     headline: tuple[str, ...]
     # Those of a second table, where the data define them.
     breakdown: tuple[str, ...] = ()
+    # Whether the scores are of single images, so that a model's loss on each can join them.
+    has_losses = False
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -58,6 +60,10 @@ class Subject(ABC):
 
     @abstractmethod
     def scored(self, split: str) -> Sequence[CaptionedImage]: ...
+
+    def scope(self, split: str) -> str:
+        """A name for the images that are scored."""
+        return split
 
     @abstractmethod
     def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
@@ -126,11 +132,17 @@ class Scenes(Subject):
 
 
 class Dataset(Subject):
-    headline = ("CIDEr", "CHAIRs", "CHAIRi", "ObjectRecall")
+    headline = ("CIDEr", "CHAIRs", "CHAIRi", "ObjectRecall", "Loss")
     breakdown = ("ApartCHAIRs", "ApartCHAIRi", "ApartObjectRecall", "PartnerInvented")
+    has_losses = True
 
     def __init__(
-        self, folder: Path, captions: Path | None, images: Path | None, instances: Path | None
+        self,
+        folder: Path,
+        captions: Path | None,
+        images: Path | None,
+        instances: Path | None,
+        only: Path | None = None,
     ) -> None:
         def find(given: Path | None, option: str, *names: str) -> Path:
             for path in [given] if given else [folder / name for name in names]:
@@ -147,6 +159,7 @@ class Dataset(Subject):
         )
         self.instances = find(instances, "--instances", "instances.json", "annotations")
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
+        self.only, self.wanted = only, set(read_image_names(only) if only else ())
 
     @functools.cached_property
     def splits(self) -> Splits:
@@ -199,12 +212,22 @@ class Dataset(Subject):
     def scored(self, split: str) -> Sequence[CaptionedImage]:
         if not (images := self.splits[split]):
             raise InputError(f"{self.captions}: has no {split} split. Use --split val.")
+        if self.only:
+            images = [i for i in images if not self.wanted.isdisjoint((i.id, i.file))]
+            if others := self.wanted - {name for i in images for name in (i.id, i.file)}:
+                raise InputError(
+                    f"{self.only}: {listing(sorted(others))} are not in the {split} split of "
+                    f"{self.captions}. List its photos by their ids or file names."
+                )
         if lacking := sum(image.id not in self._chairs[0].objects for image in images):
             raise InputError(
                 f"{self.instances}: lacks {lacking} of the {split} images, so CHAIR cannot judge "
                 "them. Give the instances of every split."
             )
         return images
+
+    def scope(self, split: str) -> str:
+        return f"{split}-{self.only.stem.removeprefix(f'{split}-')}" if self.only else split
 
     def keep(self, captions: Mapping[str, str], split: str) -> dict[str, str]:
         return dict(captions)

@@ -21,10 +21,12 @@ from captioner.generation.inference import StoreCaptioner, caption_images, place
 from captioner.registry import load_plugins, named_plugins
 from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
+from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord
 from captioner.training.resuming import DIVERGED
 from captioner.training.start import check_grounding, check_stage
 from captioner.training.trainer import train
+from captioner.training.validation import effects_on, surprises
 
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.detector.source import require_detectron2
@@ -36,6 +38,8 @@ from .twins import train_beside
 from .variants import Variant
 
 logger = logging.getLogger(__name__)
+
+_AP_FILE = Path("interventional", "ap.json")
 
 
 def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
@@ -114,9 +118,21 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
         checkpoint = trained(Trial(run.variant.trained, run.seed))
         checkpoint.config = design.captioner(run)
         member = StoreCaptioner(checkpoint, Views(checkpoint.config))
-        kept = subject.keep(caption_images([member], subject.scored(design.split)), design.split)
+        images = subject.scored(design.split)
+        kept = subject.keep(caption_images([member], images), design.split)
+        by_id = sorted(images, key=lambda image: image.id)
+        losses = surprises(member, by_id) if subject.has_losses else None
+        effects = _of_detector(design, run) | effects_on(member, subject.splits["val"])
         tallies = subject.tallies(kept, design.split)
-        write_result(design.result(run), design.settings(run), kept, tallies)
+        write_result(design.result(run), design.settings(run), kept, tallies, effects, losses)
+
+
+def _of_detector(design: Design, run: Trial) -> dict[str, float]:
+    if not design.captioner(run).data.iod:
+        return {}
+    saved = read_json(design.stages().folder(run.variant.detector).detector / _AP_FILE)
+    wanted = [name for name in saved if name in ("AP", "AP50") or name.startswith("Z/")]
+    return {name: saved[name] for name in wanted if saved[name] is not None}
 
 
 def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:

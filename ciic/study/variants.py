@@ -14,7 +14,7 @@ DETECTORS = {
 
 _CIIC = (
     *("model.uft=true", "model.intervention=layers", "model.words=onehot"),
-    *("dictionaries.random=false", "grounded=false"),
+    *("dictionaries.random=false", "dictionaries.constant=false", "grounded=false"),
 )
 _TABLE_1 = {
     "base": ("model.uft=false", "model.intervention=none"),
@@ -25,6 +25,8 @@ _TABLE_1 = {
 _ONE_HOT = {
     **_TABLE_1,
     "plain-detector": (),
+    "constant": ("dictionaries.constant=true",),
+    "inert": ("dictionaries.constant=true",),
     "random-dictionaries": ("dictionaries.random=true",),
     "control": ("dictionaries.random=true",),
     "no-prior": (),
@@ -35,8 +37,7 @@ VARIANTS: dict[str, tuple[str, ...]] = _ONE_HOT | {
     name + GLOVE: (*settings, "model.words=glove") for name, settings in _ONE_HOT.items()
 }
 KINDS = list(_ONE_HOT)
-# `control` is two of the others in one, for a study that cannot afford both.
-DEFAULT = [name for name in KINDS if name != "control"]
+DEFAULT = [*_TABLE_1, "plain-detector", "constant", "random-dictionaries", "grounded"]
 _SETTING = re.compile(r"[a-z0-9_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
 
 
@@ -84,7 +85,10 @@ class Variant:
     @property
     def detector(self) -> str:
         kind = self.kind.removesuffix(GLOVE)
-        return "plain-detector" if kind == "control" else kind if kind in DETECTORS else "iod"
+        # These two join two controls, for a study that cannot afford both.
+        if kind in ("inert", "control"):
+            return "plain-detector"
+        return kind if kind in DETECTORS else "iod"
 
     @property
     def ungrounded(self) -> "Variant":

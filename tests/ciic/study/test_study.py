@@ -9,7 +9,10 @@ import torch
 from scipy import stats
 
 from captioner.checkpoint import Checkpoint
+from captioner.data.annotations import read_splits
+from captioner.data.batches import Batches, Targets, Views
 from captioner.metrics.tally import ratio
+from captioner.training.objectives import CrossEntropy
 from ciic.cli import main
 from ciic.study import trials
 from ciic.study.display import tables
@@ -75,6 +78,29 @@ def test_a_study_goes_on_from_its_result_files_alone(cli, study, moved):
     assert len(more.json["by_seed"]["base"]["ShortcutRate"]) == 2
 
 
+def test_results_say_what_each_part_does_and_the_inert_control_has_none(cli, study, tmp_path):
+    out = shutil.copytree(study, tmp_path / "study", symlinks=True)
+    arms = ["--variants", "base,ciic,inert", "--seeds", 1, "--out", out, "--json"]
+    found = cli("study", *SCENES, *arms).json["effects"]
+    saved = json.loads((out / "test/results/ciic.seed-1.json").read_text())["effects"]
+    assert (found["base"], found["ciic"]) == ({}, saved)
+    assert min(saved[f"{part}/share"] for part in ("Z", "D1", "D2")) > 0
+    assert "Z/share" not in found["inert"]
+    assert found["inert"]["D1/share"] == found["inert"]["D2/share"] == 0
+    assert "% of logits" in (out / "test/table.md").read_text()
+
+
+def test_an_earlier_releases_results_open_but_are_not_mixed_with_new_models(cli, moved):
+    path = moved / "test/results/ciic.seed-1.json"
+    old = {key: value for key, value in json.loads(path.read_text()).items() if key != "effects"}
+    save_json(path, old | {"version": 1})
+    arguments = ["study", *SCENES, "--out", moved, "--variants"]
+    assert cli(*arguments, "base,ciic", "--seeds", 1).status == 0
+    for variants, seeds in (("ciic", "1,2"), ("ciic,grounded", 1)):
+        done = cli(*arguments, variants, "--seeds", seeds)
+        assert (done.status, f"{path}: comes from a release" in done.err) == (2, True)
+
+
 def test_scores_are_counted_from_the_outcomes(cli, moved):
     path = moved / "test/results/base.seed-1.json"
     outputs = {"matched": "TTTTRN", "swapped": "RTBRNT"}
@@ -90,10 +116,12 @@ def test_scores_are_counted_from_the_outcomes(cli, moved):
     [
         ({}, ["xe.lr=0.1"], "xe.lr changed"),
         ({}, ["scenes.strength=0.5"], "scenes.strength changed"),
-        ({"version": 2}, [], "newer"),
+        ({"version": 3}, [], "newer"),
         ({"settings": {}}, [], "the data changed"),
         ({"outputs": {"matched": "T", "swapped": "T"}}, [], "lacks the outcomes"),
         ({"outputs": {"matched": 1}}, [], "not all text"),
+        ({"losses": [1.0], "words": [3]}, [], "a loss for each image"),
+        ({"effects": {"Z/share": "much"}}, [], "could not convert"),
     ],
 )
 def test_a_result_of_another_study_or_a_damaged_one_is_refused(cli, moved, change, more, message):
@@ -114,6 +142,7 @@ def test_a_result_of_another_study_or_a_damaged_one_is_refused(cli, moved, chang
         (["--variants", "base+xe.lrr=1"], "no setting 'xe.lrr'"),
         (["--variants", "base-glove"], "Set data.glove"),
         (["--seeds", "one"], "--seeds takes"),
+        (["--only", "ids.txt"], "draws its own"),
         (["--pairs", "cake"], "--pairs takes"),
         (["--data", "nowhere"], "nowhere: holds no karpathy.json"),
     ],
@@ -139,6 +168,23 @@ def test_a_dataset_is_studied_in_several_processes_and_scored_as_evaluate_does(
         cli("evaluate", "--results", results, *files, "--json").json["scores"].items()
     ):
         assert summary["by_seed"]["base"][name][1] == pytest.approx(value)
+
+    # A part of the split is scored by the same models, with each photo's own loss.
+    test = read_splits(scenes.karpathy)["test"]
+    (listed := tmp_path / "few.txt").write_text(f"{test[4].id}\n{test[1].file}\n")
+    part = cli("study", *data, *runs[:4], "--out", tmp_path, "--only", listed, "--json")
+    assert part.err.count("already trained") == 2
+    checkpoint = Checkpoint.load(tmp_path / "work/runs/base/seed-2/captioner/xe/best.pt")
+    few = [test[1], test[4]]
+    targets = Targets(few, checkpoint.vocabulary, checkpoint.config.data.max_words)
+    batches = Batches(few, Views(checkpoint.config), targets)
+    first, both = (CrossEntropy()(checkpoint.model, batches[k]).loss.item() for k in ([0], [0, 1]))
+    saved = json.loads((tmp_path / "test-few/results/base.seed-2.json").read_text())
+    assert saved["losses"][0] / saved["words"][0] == pytest.approx(first, abs=1e-3)
+    assert part.json["by_seed"]["base"]["Loss"][1] == pytest.approx(100 * both, abs=0.01)
+    listed.write_text(read_splits(scenes.karpathy)["train"][0].id)
+    done = cli("study", *data, *runs, "--out", tmp_path, "--only", listed)
+    assert (done.status, "not in the test split" in done.err) == (2, True)
 
 
 def test_the_committed_study_of_scenes_gives_its_committed_table(cli, tmp_path):
@@ -252,7 +298,7 @@ def test_the_table_shows_photos_without_a_partner_only_where_there_are_some(scen
     def table(lacking):
         tallies = [ratio(name, np.ones(4)) for name in subject.headline]
         tallies += [ratio("PartnerInvented", lacking * [1, 0, 0, 0], lacking, empty=np.nan)]
-        scope = {"split": "test", "stage": "xe", "seeds": [1]}
+        scope = {"split": "test", "stage": "xe", "seeds": [1], "effects": {}}
         return tables(summarise({"ciic": measure([tallies])}) | scope, subject, "text")
 
     assert table(np.array([1, 1, 0, 0])).split("PartnerInvented")[1].split()[:2] == ["ciic", "50.0"]
