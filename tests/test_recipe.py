@@ -1,5 +1,6 @@
-"""The commands of docs/paper.md, in their order, with only sizes and paths changed."""
+"""The commands of docs/paper.md and docs/study.md, with only sizes and paths changed."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -11,9 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from captioner.config import flatten, load_config
 from captioner.data.annotations import read_captions
 from ciic.evaluation import submission
-from tests.support import ROOT, save_json
+from ciic.runs.presets import load_preset
+from ciic.study.variants import Variant
+from ciic.views.detector import load_config as detector_config
+from tests.support import ROOT, python, save_json
 
 CAPTIONER = ["model.width=16", "model.heads=2", "model.ffn_width=16", "model.encoder_layers=1"]
 CAPTIONER += ["model.decoder_layers=1", "data.min_count=1", "decode.max_words=4", "xe.max_steps=1"]
@@ -35,8 +40,8 @@ make() { :; }
 """
 
 
-def commands(*sections):
-    page = re.split(r"(?m)^## ", (ROOT / "docs/paper.md").read_text())
+def commands(*sections, name="paper"):
+    page = re.split(r"(?m)^## ", (ROOT / f"docs/{name}.md").read_text())
     texts = [next(part for part in page if part.startswith(f"{title}\n")) for title in sections]
     script = "".join(re.search(r"(?s)```sh\n(.*?)```", text)[1] for text in texts)
     lines = subprocess.check_output(["bash", "-c", SHELL + script], text=True).splitlines()
@@ -119,3 +124,47 @@ def test_the_recipe_runs_as_written_and_its_models_caption_and_export(coco, cli)
         assert cli("caption", "--model", model, photo).out.startswith(f"{photo}\t")
     assert cli("predict", "--model", moved / "uft", "--out", "again.json").status == 0
     assert Path("again.json").read_text() == Path("table1/uft.json").read_text()
+
+
+def test_the_study_of_photos_runs_from_the_download_and_lists_of_ids(coco, cli):
+    *_, (tool, ids, *folders), first, _, _ = commands("Real photos", name="study")
+    Path(ids).mkdir(parents=True)
+    lists = {"train": "1 2 3 4 5", "boxes": "6", "val": "7 8", "test-unseen": "9 10"}
+    lists["test-karpathy"] = "11"
+    assert lists.keys() == {path.stem for path in (ROOT / ids).iterdir()}
+    for name, text in lists.items():
+        Path(ids, f"{name}.txt").write_text(text.replace(" ", "\n"))
+    assert python(ROOT / tool, ids, *folders, cwd=".").returncode == 0
+    boxes = json.loads(Path(folders[1], "instances.json").read_text())
+    assert {box["image_id"] for box in boxes["annotations"]} == set(range(1, 12))
+    small = ["--preset", "tiny", "--variants", "base-glove", "--seeds", 1, "primary.grid=2"]
+    small += ["data.glove=datasets/glove/glove.6B.300d.txt", *CAPTIONER]
+    done = cli(*first, *small)
+    assert done.status == 0, done.err
+    result = json.loads(Path("runs/study/test-unseen/results/base-glove.seed-1.json").read_text())
+    assert set(result["outputs"]) == {"9", "10"}
+
+    Path(ids, "val.txt").write_text("99")
+    assert "lacks some" in python(ROOT / tool, ids, *folders, cwd=".").stderr
+
+
+def test_the_studys_table_of_differences_is_that_of_its_configs_and_its_results():
+    own = [word for word in commands("Real photos", name="study")[-1] if "=" in word]
+    ours = load_preset("siglip", [*own, *Variant("ciic-glove").overrides], "study_wide")
+    captioners = load_config("ablations/ciic_glove"), ours.captioner
+    detectors = detector_config("iod_R101"), detector_config(ours.detector, ours.detector_overrides)
+    paper, study = (
+        {key: json.dumps(value).strip('"') for key, value in flatten(dataclasses.asdict(c) | d)}
+        for c, d in zip(captioners, detectors, strict=True)
+    )
+    rows = re.findall(
+        r"(?m)^\| `([\w.]+)` \| (\S+) \| (\S+) \|", (ROOT / "docs/study.md").read_text()
+    )
+    assert rows == [(key, paper[key], study[key]) for key, _, _ in rows]
+    listed = {key for key, _, _ in rows}
+    path = ROOT / "benchmarks/study/coco-wide/test-unseen/results/ciic-glove.seed-1.json"
+    ran = json.loads(path.read_text())["settings"]
+    assert ran["detector"].split() == [ours.detector, *ours.detector_overrides]
+    for key in ran.keys() & paper.keys():
+        assert json.dumps(ran[key]).strip('"') == study[key]
+        assert (paper[key] != study[key]) == (key in listed), key
