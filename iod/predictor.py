@@ -15,7 +15,7 @@ from .errors import DetectorInputError
 
 # The prior's mean over the training boxes. The linear layer absorbs any constant, but under the
 # paper's 1/n its half for Z hardly learns. It starts from zero, at a fine-tune's low rate.
-_GAIN = 3
+_GAIN = 4
 
 
 class Predictions(tuple[Tensor, Tensor]):

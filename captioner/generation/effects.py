@@ -59,7 +59,8 @@ def _sums(model: CIIC, batch: Batch) -> Tensor:
         for hook in hooks:
             hook.remove()
     rows = []
-    for entries in memory.dictionaries:
+    # A plug-in's layer may leave its intervention unused.
+    for entries in memory.dictionaries if queries else ():
         others = [each.constant() if each is entries else each for each in memory.dictionaries]
         without = _centred(decoder(tokens, replace(memory, dictionaries=others)))
         entropy = sum(torch.special.entr(entries.weights(h)).sum() for h in queries) / len(queries)
