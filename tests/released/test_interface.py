@@ -12,6 +12,9 @@ RECORDS = {p.parent.name: p for p in sorted(Path(__file__).parent.glob("*/interf
 # The defaults that have changed on purpose. CHANGELOG.md has each upgrade step.
 NEW_DEFAULTS = {"keyword preset='small'": "keyword preset=None"}
 NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None"}
+NEW_FLAG_DEFAULTS["study --variants"] = (
+    "base,itd,uft,ciic,plain-detector,constant,random-dictionaries,grounded"
+)
 
 
 @pytest.fixture(params=RECORDS)
