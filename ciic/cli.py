@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from captioner import train
 from captioner.runtime.console import add_plugins, run_command
-from captioner.storage.outputs import guarded
 
 from . import __version__
 from .commands import (
@@ -79,6 +78,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
     # The command's own parser, since only that lets options stand between photos or settings.
     args = commands.choices[name].parse_intermixed_args(argv[1:])
-    outputs = filter(None, (vars(args)[option] for option in vars(args).get("outputs", ())))
-    with guarded(outputs, overwrite=vars(args).get("overwrite", False)):
-        return run_command(lambda: COMMANDS[name].run(args), args.plugin)
+    return run_command(lambda: COMMANDS[name].run(args), args.plugin)

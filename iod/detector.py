@@ -55,12 +55,13 @@ class Detector:
         return cls(cfg, model, saved.get("class_names", numbers), saved.get("trained_on"))
 
     @classmethod
-    def load(cls, path: str | Path, device: str = "cpu") -> Self:
+    def load(cls, path: str | Path, device: str = "cpu", *, int8: bool = False) -> Self:
         """A saved `payload`, under the config inside it."""
-        return cls.from_payload(read_checkpoint(path), path, device)
+        return cls.from_payload(read_checkpoint(path), path, device, int8=int8)
 
     @classmethod
-    def from_payload(cls, saved: dict[str, Any], path: str | Path, device: str) -> Self:
+    def from_payload(cls, saved: dict[str, Any], path: str | Path, device: str, *, int8: bool = False) -> Self:
+        """With `int8` a frozen encoder runs in that, whatever it was trained in."""
         if saved.get("format") != FORMAT:
             raise DetectorInputError(
                 f"{path}: bare weights, without a config. Give the detector.pth that "
@@ -77,6 +78,8 @@ class Detector:
         cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
         # A copy of its encoder is looked for around OUTPUT_DIR, and the file may have moved.
         cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = device, str(Path(path).resolve().parent)
+        if int8:
+            cfg.IOD.ENCODER.PRECISION = "int8"
         model = build_detector(cfg)
         load_state(model, saved["model"], path)
         return cls(cfg, model, saved["class_names"], saved["trained_on"])

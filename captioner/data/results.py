@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..storage.outputs import Target
 from ..errors import InputError, listing
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, read_images, refuse_repeats
@@ -69,7 +70,7 @@ def as_records(results: Mapping[str, str]) -> list[dict[str, Any]]:
     ]
 
 
-def write_results(path: Path, results: Mapping[str, str]) -> None:
+def write_results(path: Target, results: Mapping[str, str]) -> None:
     write_json(path, as_records(results))
 
 

@@ -20,7 +20,7 @@ from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..naming.plain import Namer
 from ..runtime.devices import has_bfloat16, using_tf32
-from ..runtime.packed_weights import HAS_INT8, pack_linears
+from ..runtime.packed_weights import has_int8, pack_linears
 from ..storage import limits
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Barred, Constraints, Decoding
@@ -43,8 +43,8 @@ class StoreCaptioner(NamedTuple):
 
 def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> None:
     """Make a model ready to caption on `device`."""
-    if int8 and (device.type != "cpu" or not HAS_INT8):
-        raise InputError("int8 needs --device cpu, and a torch with quantized kernels.")
+    if int8 and (device.type != "cpu" or not has_int8()):
+        raise InputError("int8 needs --device cpu, and a torch with quantized kernels for this processor.")
     model.to(device).eval()
     for layer in pack_linears(model):
         layer.int8 = int8

@@ -46,15 +46,17 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 @contextlib.contextmanager
 def using_tf32(wanted: bool) -> Iterator[None]:
     """torch's switch is for the whole process, so it is put back, and else never touched."""
-    if not wanted:
+    matmul = torch.backends.cuda.matmul
+    # Reading `allow_tf32` raises once a program has set `fp32_precision`.
+    if not wanted or (before := matmul.fp32_precision) == "tf32":
         yield
         return
-    matmul = torch.backends.cuda.matmul
-    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    # This sets both, and the compiler reads both.
+    matmul.allow_tf32 = True
     try:
         yield
     finally:
-        matmul.allow_tf32 = before
+        matmul.allow_tf32, matmul.fp32_precision = False, before
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -15,9 +15,6 @@ from .devices import has_bfloat16
 CAN_PACK = hasattr(torch.ops.mkldnn, "_reorder_linear_weight") and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 )
-HAS_INT8 = hasattr(torch.ops.quantized, "linear_dynamic") and (
-    torch.backends.quantized.engine != "none"
-)
 # Below this many weights, a call to oneDNN costs more than packing saves.
 LEAST_PACKED = 512 * 512
 
@@ -55,6 +52,15 @@ def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product:
     return lambda rows: torch.ops.mkldnn._linear_pointwise(
         rows.to(dtype), packed, bias, "none", [], ""
     )
+
+
+def has_int8() -> bool:
+    """By trying, since on Arm torch may choose an engine that has kernels only for x86."""
+    try:
+        pack(torch.ones(2, 2), None, torch.int8)(torch.ones(1, 2))
+    except (AttributeError, RuntimeError):
+        return False
+    return True
 
 
 def _is_frozen(weight: Tensor) -> bool:

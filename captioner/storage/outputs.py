@@ -1,66 +1,83 @@
-"""A command replaces only a file that it wrote itself, unchanged since, or with --overwrite."""
+"""Of the files that a user names, we replace only those that we wrote, unchanged since."""
 
 import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
 from .cache import cache_folder
 from .digests import file_digest
 
-# The running command's outputs, and whether it may replace anything there.
-_GUARDED: ContextVar[tuple[frozenset[Path], bool]] = ContextVar(
-    "outputs", default=(frozenset(), False)
-)
+Named = Iterable[str | Path | None]
 
 
-@contextlib.contextmanager
-def guarded(paths: Iterable[Path], *, overwrite: bool) -> Iterator[None]:
-    token = _GUARDED.set((frozenset(path.resolve() for path in paths), overwrite))
-    try:
-        yield
-    finally:
-        _GUARDED.reset(token)
+@dataclass(frozen=True)
+class Output:
+    """A path with its guard. `atomic_write` takes it in place of the path."""
 
+    path: Path
+    # Whether anything there may be replaced.
+    overwrite: bool
 
-def also_guarded(
-    paths: Iterable[str | Path | None], *, overwrite: bool
-) -> contextlib.AbstractContextManager[None]:
-    """For a function that guards its outputs by itself, when no command does."""
-    before, is_allowed = _GUARDED.get()
-    return guarded([*before, *(Path(p) for p in paths if p)], overwrite=overwrite or is_allowed)
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-
-def require_own(path: Path) -> None:
-    """Refuse an output of the running command that holds someone's work."""
-    paths, overwrite = _GUARDED.get()
-    if overwrite or not paths or path.resolve() not in paths or not path.is_file():
-        return
-    with contextlib.suppress(OSError):
-        if not path.stat().st_size or file_digest(path) in _record(path).read_text().split():
+    def require_own(self) -> None:
+        if self.overwrite or not self.path.is_file() or not self.path.stat().st_size:
             return
-    raise InputError(
-        f"{path}: exists, and is not as ciic last wrote it. Give another name, or replace it with "
-        "--overwrite."
-    )
-
-
-@contextlib.contextmanager
-def replacing(path: Path, new: Path) -> Iterator[None]:
-    """Around the moment when `new` becomes `path`, which may have been edited during the work."""
-    require_own(path)
-    paths, _ = _GUARDED.get()
-    digest = file_digest(new) if new.is_file() and path.resolve() in paths else None
-    yield
-    if digest:
-        # Without a cache to write to, the next run asks for --overwrite.
         with contextlib.suppress(OSError):
-            _record(path).parent.mkdir(parents=True, exist_ok=True)
-            _record(path).write_text(digest)
+            if file_digest(self.path) in self._record().read_text().split():
+                return
+        raise InputError(
+            f"{self.path}: exists, and is not as ciic last wrote it. Give another name, or replace "
+            "it with --overwrite."
+        )
+
+    @contextlib.contextmanager
+    def replaced_by(self, new: Path) -> Iterator[None]:
+        """Around the moment when `new` takes its place. It may have been edited during the work."""
+        self.require_own()
+        digest = file_digest(new) if new.is_file() else None
+        yield
+        if digest:
+            # Without a cache to write to, the next run asks for --overwrite.
+            with contextlib.suppress(OSError):
+                self._record().parent.mkdir(parents=True, exist_ok=True)
+                self._record().write_text(digest)
+
+    def _record(self) -> Path:
+        name = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:32]
+        return cache_folder("written") / name
 
 
-def _record(path: Path) -> Path:
-    return cache_folder("written") / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+# A plain path is one of our own, as in a run folder.
+Target = Path | Output
+
+
+def claim(path: str | Path, inputs: Named = (), *, overwrite: bool) -> Output:
+    """Before any work, refuse an output that is a folder, an input, or someone's work."""
+    refuse_input(output := Output(Path(path), overwrite), inputs)
+    output.require_own()
+    return output
+
+
+def claim_each(paths: Named, inputs: Named = (), *, overwrite: bool) -> list[Output | None]:
+    """As `claim`, for those of several that are given. They must differ."""
+    given, taken, outputs = list(inputs), set[Path](), list[Output | None]()
+    for path in paths:
+        outputs.append(claim(path, given, overwrite=overwrite) if path else None)
+        if path:
+            if (place := Path(path).resolve()) in taken:
+                raise InputError(f"{path}: is given for two outputs. Give each its own name.")
+            taken.add(place)
+    return outputs
+
+
+def refuse_input(target: Target, inputs: Named) -> None:
+    if (out := Path(target)).is_dir():
+        raise InputError(f"{out}: is a folder that exists. Give a new name.")
+    if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
+        raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")

@@ -5,11 +5,10 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..errors import InputError
-from .outputs import replacing, require_own
+from .outputs import Output, Target
 
 
 class WriteError(OSError):
@@ -17,12 +16,14 @@ class WriteError(OSError):
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path, *, sync: bool = True, shared: bool = False) -> Iterator[Path]:
-    """Yield a temporary path, of a file or a new folder, that becomes `path` if all goes well.
+def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, of a file or a new folder, that becomes `target` if all goes well.
 
     Without `sync` it is faster, but a power cut may empty the file. With `shared`, other processes
     may write the same one meanwhile.
     """
+    path = Path(target)
+    guard = target.replaced_by if isinstance(target, Output) else contextlib.nullcontext
     # A name that is near the longest allowed has no room for more.
     name = os.fsencode(path.name)
     stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
@@ -34,7 +35,7 @@ def atomic_write(path: Path, *, sync: bool = True, shared: bool = False) -> Iter
         if sync and partial.is_file():
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-        with replacing(path, partial):
+        with guard(partial):
             partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch and HDF5 wrap the system's error in their own.
@@ -56,35 +57,12 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def refuse_overwrite(out: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Before any work, refuse an output that is a folder, an input, or someone's work."""
-    refuse_input(out, inputs)
-    require_own(out)
-
-
-def refuse_outputs(outs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """As `refuse_overwrite`, for several that must also differ."""
-    given, taken = list(inputs), set[Path]()
-    for out in (Path(each) for each in outs if each):
-        refuse_overwrite(out, given)
-        if out.resolve() in taken:
-            raise InputError(f"{out}: is given for two outputs. Give each its own name.")
-        taken.add(out.resolve())
-
-
-def refuse_input(out: Path, inputs: Iterable[str | Path | None]) -> None:
-    if out.is_dir():
-        raise InputError(f"{out}: is a folder that exists. Give a new name.")
-    if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
-        raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")
-
-
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Target, text: str) -> None:
     with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def write_json(path: Path, value: object) -> None:
+def write_json(path: Target, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 

@@ -20,7 +20,6 @@ from ..runs.extractors import load_views
 from ..runs.hub import model_path
 from ..runs.loading import load_checkpoint
 from ..runs.switches import Parts, parts_named, switch_off_z
-from ..views.encoders.encoder import opening_in_int8
 from ..views.extraction import View, batched
 from ..views.photos import Pixels
 
@@ -59,8 +58,7 @@ class PhotoCaptioner:
         """As `load`, for a checkpoint that was already loaded from `run`."""
         place = choose_device(device)
         place_model(checkpoint.model, place, int8=int8)
-        with opening_in_int8(int8):
-            return cls(checkpoint, load_views(checkpoint, run, str(place)))
+        return cls(checkpoint, load_views(checkpoint, run, str(place), int8=int8))
 
     @property
     def batch_size(self) -> int:

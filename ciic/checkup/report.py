@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from captioner.storage.outputs import Target
 from captioner import __version__
 from captioner.storage.writing import write_text
 
@@ -31,7 +32,7 @@ CHECKS = (
 )
 
 
-def run_checks(out: Path, device: torch.device, *, quick: bool = False) -> bool:
+def run_checks(out: Target, device: torch.device, *, quick: bool = False) -> bool:
     """Returns whether none failed. The report is written anew after each one."""
     lines, passed = _machine(device), True
     with tempfile.TemporaryDirectory() as scratch:

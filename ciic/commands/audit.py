@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
+from captioner.storage.outputs import claim
 
 from .options import (
     add_detector,
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_detector(parser)
     add_device(parser)
     add_json(parser)
-    add_overwrite(parser, "html")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,8 +72,8 @@ def run(args: argparse.Namespace) -> int:
         expand_photos(args.photos),
         DatasetPaths(args.captions, args.images, args.instances),
     )
-    if args.html:
-        require_page(args.html, [*files, args.captions, args.instances])
+    inputs = [*files, args.captions, args.instances]
+    page = args.html and claim(require_page(args.html), inputs, overwrite=args.overwrite)
     if is_foreign(args.model):
         files = files or expand_photos([str(args.images)] * bool(args.images))[: args.limit]
         audit = _audit_foreign(args, files)
@@ -101,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
     if args.html:
         name = args.model.resolve().name
-        write_audit(args.html, name, audit, ranked=ranked, each_photo=bool(files))
+        write_audit(page, name, audit, ranked=ranked, each_photo=bool(files))
     return int(bool(errors))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import refuse_input
 
 from .decoding_options import add_decoding, decoding_of
 from .options import add_device, add_int8, add_json, add_model, add_prompt, add_without, print_json
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= (args.min_confidence or 0) <= 1:
         raise InputError(f"--min-confidence must be from 0 to 1, not {args.min_confidence}.")
     if args.out:
-        refuse_overwrite(args.out, [args.model, *args.photos])
+        refuse_input(args.out, [args.model, *args.photos])
         if args.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
 

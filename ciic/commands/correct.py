@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="F", help="the same rows, in the same format")
     add("--reviewed", type=Path, metavar="F", help="your decisions, as downloaded from the page")
-    add_overwrite(parser, "html", "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError
-from captioner.storage.outputs import also_guarded
-from captioner.storage.writing import atomic_write, refuse_outputs, write_json
+from captioner.storage.outputs import claim
+from captioner.storage.writing import atomic_write, write_json
 
 from ..runs.detector.source import require_detectron2
 from .options import add_device, add_overwrite, add_without, expand_photos
@@ -44,28 +44,27 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--without: of the dictionaries, the detector has only Z.")
     photos = list(dict.fromkeys(Path(os.path.normpath(p)) for p in expand_photos(args.photos)))
     whole = [Path(os.path.normpath(photo.absolute())) for photo in photos]
-    root, listed = os.path.commonpath([path.parent for path in whole]), args.out / "boxes.json"
-    pictures = [args.out / f"{path.relative_to(root)}.boxes.jpg" for path in whole]
+    root = os.path.commonpath([path.parent for path in whole])
+    names = ["boxes.json", *(f"{path.relative_to(root)}.boxes.jpg" for path in whole)]
+    listed, *pictures = (claim(args.out / name, overwrite=args.overwrite) for name in names)
     records: list[dict[str, Any]] = []
-    with also_guarded([listed, *pictures], overwrite=args.overwrite):
-        refuse_outputs([listed, *pictures], [])
-        view = _detector(args.model, args.device)
-        if off:
-            switch_off_z(view)
-        found = zip(photos, pictures, load_ahead(photos), strict=True)
-        for file, picture, photo in tqdm(found, total=len(photos), unit="photo", delay=5):
-            if isinstance(photo, InputError):
-                tqdm.write(f"error: {photo}", file=sys.stderr)
-                records.append({"file": str(file), "error": str(photo)})
-                continue
-            (regions,) = view([photo])
-            objects = objects_in(regions, view.provenance.class_names, args.threshold)
-            records.append({"file": str(file), "size": regions.size, "objects": objects})
-            with atomic_write(picture, sync=False) as partial:
-                draw_objects(photo, objects).save(partial, "JPEG", quality=92)
-        write_json(listed, records)
+    view = _detector(args.model, args.device)
+    if off:
+        switch_off_z(view)
+    found = zip(photos, pictures, load_ahead(photos), strict=True)
+    for file, picture, photo in tqdm(found, total=len(photos), unit="photo", delay=5):
+        if isinstance(photo, InputError):
+            tqdm.write(f"error: {photo}", file=sys.stderr)
+            records.append({"file": str(file), "error": str(photo)})
+            continue
+        (regions,) = view([photo])
+        objects = objects_in(regions, view.provenance.class_names, args.threshold)
+        records.append({"file": str(file), "size": regions.size, "objects": objects})
+        with atomic_write(picture, sync=False) as partial:
+            draw_objects(photo, objects).save(partial, "JPEG", quality=92)
+    write_json(listed, records)
     errors = sum("error" in record for record in records)
-    print(f"{args.out}: {len(records) - errors} pictures, and their boxes in {listed.name}")
+    print(f"{args.out}: {len(records) - errors} pictures, and their boxes in {names[0]}")
     return int(bool(errors))
 
 

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite, write_json, write_text
+from captioner.storage.outputs import claim
+from captioner.storage.writing import write_json, write_text
 
 from .metric_options import add_scorer_arguments, open_scorer, system_names
 from .options import add_overwrite, print_json
@@ -17,18 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--results", required=True, nargs="+", metavar="F", help="a result file for each system")
     add_scorer_arguments(parser)
     add("--per-image", type=Path, metavar="F", help=f"a file to write: {', '.join(_SUFFIXES)}")
-    add_overwrite(parser, "per_image")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from captioner.metrics.layouts import image_records, images_table, scores_table
 
-    if target := args.per_image:
-        if target.suffix.lower() not in _SUFFIXES:
-            raise InputError(f"{target}: the name must end in one of {', '.join(_SUFFIXES)}.")
+    target = None
+    if args.per_image:
+        if not (style := _SUFFIXES.get(args.per_image.suffix.lower())):
+            raise InputError(f"{args.per_image}: the name must end in one of {', '.join(_SUFFIXES)}.")
         others = [args.references, args.instances, args.chair_synonyms, args.cider_frequencies]
         others.append(args.training_instances)
-        refuse_overwrite(target, [*args.results, *others])
+        target = claim(args.per_image, [*args.results, *others], overwrite=args.overwrite)
     scorer = open_scorer(args)
     systems = dict(zip(system_names(args.results), map(scorer.read, args.results), strict=True))
     evaluations = {name: scorer.score(results) for name, results in systems.items()}
@@ -38,9 +40,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(named if len(args.results) > 1 else named[0])
     else:
         print(scores_table(summaries, args.format).render(args.format), end="")
-    if target and (style := _SUFFIXES[target.suffix.lower()]) == "json":
+    if target and style == "json":
         write_json(target, image_records(evaluations))
-    elif target:
+    elif target and style:
         # Excel reads a CSV as UTF-8 only after a byte-order mark.
         write_text(target, "\ufeff" * (style == "csv") + images_table(evaluations).render(style))
     return int(any(evaluation.unavailable for evaluation in evaluations.values()))

@@ -5,8 +5,7 @@ import shlex
 from pathlib import Path
 
 from captioner.errors import InputError, listing
-from captioner.storage.outputs import also_guarded
-from captioner.storage.writing import refuse_outputs
+from captioner.storage.outputs import claim
 
 from .options import add_overwrite
 
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     captions("--no-captions", action="store_true", help="leave them out, which is the default")
     add("--half", action="store_true", help="the captioner in float16; a few captions may change")
     add("--with-encoder", action="store_true", help="hold the encoder too, to need no network")
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -39,12 +38,11 @@ def run(args: argparse.Namespace) -> None:
     # An upload would publish whatever else lies there.
     if others := sorted(path.name for path in args.out.glob("[!.]*") if path not in files):
         raise InputError(f"{args.out}: also holds {listing(others)}. Give a folder of its own.")
-    with also_guarded(files, overwrite=args.overwrite):
-        refuse_outputs(files, [args.model])
-        options = {"half": args.half, "with_encoder": args.with_encoder}
-        exported = export(args.model, files[0], captions=args.with_captions, **options)
-        if args.hub:
-            write_description(args.out, exported)
+    model, *described = (claim(file, [args.model], overwrite=args.overwrite) for file in files)
+    options = {"half": args.half, "with_encoder": args.with_encoder}
+    exported = export(args.model, model, captions=args.with_captions, **options)
+    if args.hub:
+        write_description(described[0], described[1], exported)
     print(f"{files[0]}: {files[0].stat().st_size / 1e6:.1f} MB")
     if args.hub:
         folder = shlex.quote(str(args.out))

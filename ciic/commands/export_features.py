@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import claim
 
 from .options import add_overwrite
 
@@ -19,15 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a bottom-up TSV file, a new folder of .npz files, or M2's HDF5 file",
     )
     add("--out", required=True, type=Path, metavar="PATH", help="what to write")
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from captioner.data.published.exporter import export_features
     from captioner.data.store import FeatureStore
 
-    refuse_overwrite(args.out, [args.store])
+    out = claim(args.out, [args.store], overwrite=args.overwrite)
     if args.layout == "npz" and args.out.exists():
         raise InputError(f"{args.out}: is a file, and npz needs a new folder. Give another name.")
-    export_features(store := FeatureStore(args.store), args.layout, args.out)
+    export_features(store := FeatureStore(args.store), args.layout, out)
     print(f"{args.out}: {len(store.ids)} images")

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import claim
 
 from .options import add_json, add_trained_on, print_json
 

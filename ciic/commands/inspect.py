@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import claim
 
 from .options import add_json, add_keys, add_overwrite, add_trained_on, print_json
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_keys(parser, results=False)
     add_trained_on(parser)
     add_json(parser)
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,10 +38,10 @@ def run(args: argparse.Namespace) -> int:
             )
         report = inspect_store(args.path)
     else:
-        if args.out:
-            refuse_overwrite(args.out, [args.path, args.instances, *args.features])
+        inputs = [args.path, args.instances, *args.features]
+        out = args.out and claim(args.out, inputs, overwrite=args.overwrite)
         keys = Keys(args.photo_key, args.caption_key)
-        report = inspect_captions(args.path, *others, keys, args.out)
+        report = inspect_captions(args.path, *others, keys, out)
     if args.json:
         print_json(report)
         return int(bool(report["problems"]))

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_overwrite, write_json
+from captioner.storage.outputs import claim
+from captioner.storage.writing import write_json
 
 from .options import add_detector, add_device, add_overwrite
 
@@ -19,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, default=0.15, help="a box's least score (default: %(default)s)")
     add_detector(parser)
     add_device(parser)
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    refuse_overwrite(args.out, [args.captions])
+    out = claim(args.out, [args.captions], overwrite=args.overwrite)
     if not 0.05 <= args.threshold <= 1:
         raise InputError(f"--threshold must be from 0.05 to 1, not {args.threshold}.")
     from ..hallucination.labelling import captioned_photos, label, photos_in
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     )
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    write_json(args.out, found)
+    write_json(out, found)
     print(
         f"{args.out}: {len(found['annotations'])} model-labelled boxes "
         f"in {len(found['images'])} photos"

@@ -2,13 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from captioner.errors import InputError
-from captioner.storage.outputs import require_own
-from captioner.storage.writing import refuse_input
 
 PRESETS = ("tiny", "small", "paper", "siglip")
 
@@ -17,10 +15,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
 
 
-def add_overwrite(parser: argparse.ArgumentParser, *outputs: str) -> None:
-    """`outputs` are the options whose files are kept if a user has made or changed them."""
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a file that was changed")
-    parser.set_defaults(outputs=outputs)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -91,8 +87,8 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
 
 def checking_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.html:
-        require_page(args.html, [args.results])
-    names = "detector objects ignore threshold caption_key photo_key questions html device"
+        require_page(args.html)
+    names = "detector objects ignore threshold caption_key photo_key questions html overwrite device"
     return {name: vars(args)[name] for name in names.split() if vars(args)[name] is not None}
 
 
@@ -144,11 +140,10 @@ def expand_photos(names: Sequence[str]) -> list[str]:
     return [str(f) for n in names for f in (find_photos(Path(n)) if Path(n).is_dir() else [n])]
 
 
-def require_page(path: Path, inputs: Iterable[str | Path | None]) -> None:
-    refuse_input(path, inputs)
+def require_page(path: Path) -> Path:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a page's name must end in .html.")
-    require_own(path)
+    return path
 
 
 def print_json(value: object) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from captioner.errors import InputError
 from captioner.storage import limits
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import claim, refuse_input
 
 from .decoding_options import add_decoding, decoding_of
 from .options import add_device, add_int8, add_overwrite, add_without, require_count
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_without(parser, "D1,D2")
     add_device(parser)
     add_int8(parser)
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -61,11 +61,11 @@ def run(args: argparse.Namespace) -> None:
     if "Z" in (off := parts_named(args.without)):
         raise InputError("Z has done its work in stored features. Use `ciic caption --without Z`.")
     args.model = list(map(model_path, args.model))
-    refuse_overwrite(args.out, [args.captions, *args.model])
+    out = claim(args.out, [args.captions, *args.model], overwrite=args.overwrite)
     device, decoding = choose_device(args.device), decoding_of(args)
     members = [load_store_captioner(path, args.features) for path in args.model]
     config = members[0].checkpoint.config
-    refuse_overwrite(args.out, [config.data.captions])
+    refuse_input(out, [config.data.captions])
     if args.batch_size is not None:
         require_count("--batch-size", args.batch_size, limits.BATCH)
         config.decode.batch_size = args.batch_size
@@ -86,5 +86,5 @@ def run(args: argparse.Namespace) -> None:
         own.join_stores(member.views, listed, images)
         if args.split not in ("train", "all"):
             own.warn_if_trained_on(listed, images)
-    write_results(args.out, caption_images(members, images, decoding))
+    write_results(out, caption_images(members, images, decoding))
     print(f"{args.out}: {len(images)} captions")

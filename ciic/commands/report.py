@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from captioner.errors import InputError
+from captioner.storage.outputs import claim
 
 from .metric_options import system_names
 from .options import add_device, add_keys, add_overwrite, keys_of, require_page
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", choices=("train", "val", "test"), help="what a run captions (default: test)")
     add_keys(parser, references=True)
     add_device(parser)
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -34,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--split is for a run. A result file names its own images.")
     if args.model and any(value for name, value in vars(args).items() if name.endswith("_key")):
         raise InputError("The options that name a key are for --results.")
-    require_page(args.out, [*paths, args.references, args.instances])
+    inputs = [*paths, args.references, args.instances]
+    out = claim(require_page(args.out), inputs, overwrite=args.overwrite)
 
     from ..report.sources import report_results, report_runs
     from ..runs.dataset_paths import DatasetPaths
@@ -44,9 +46,9 @@ def run(args: argparse.Namespace) -> None:
     )
     data = DatasetPaths(args.references, args.images, args.instances)
     if args.results:
-        report_results(args.out, systems, data, **keys_of(args))
+        report_results(out, systems, data, **keys_of(args))
     else:
-        report_runs(args.out, systems, data, args.split or "test", args.device)
+        report_runs(out, systems, data, args.split or "test", args.device)
     print(f"Report: {args.out}")
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from captioner.storage.writing import refuse_overwrite
+from captioner.storage.outputs import claim
 
 from .options import add_overwrite
 
@@ -16,14 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", default="ciic", help="the method's name in the zip (default: %(default)s)")
     add("--val-images", type=Path, metavar="F", help="captions_val2014.json, to check every id")
     add("--test-images", type=Path, metavar="F", help="image_info_test2014.json, likewise")
-    add_overwrite(parser, "out")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ..evaluation.submission import write_submission
 
-    refuse_overwrite(args.out, [args.val, args.test, args.val_images, args.test_images])
+    inputs = [args.val, args.test, args.val_images, args.test_images]
+    out = claim(args.out, inputs, overwrite=args.overwrite)
     results = {"val2014": args.val, "test2014": args.test}
     image_lists = {"val2014": args.val_images, "test2014": args.test_images}
-    write_submission(args.out, args.name, results, image_lists)
+    write_submission(out, args.name, results, image_lists)
     print(f"{args.out}: written in the test server's format")

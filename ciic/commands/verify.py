@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from captioner.errors import InputError
-from captioner.storage.writing import refuse_outputs, write_text
+from captioner.storage.outputs import claim_each
+from captioner.storage.writing import write_text
 
 from .options import add_checking, add_overwrite, checking_options, print_json
 
@@ -28,12 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="exit with status 3 if over this percent of the captions are doubtful",
     )
-    add_overwrite(parser, "html", "csv", "out", "kept", "rejected")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     options = checking_options(args) | {n: vars(args)[n] for n in ("out", "kept", "rejected")}
-    refuse_outputs([vars(args)[name] for name in args.outputs], [args.results, args.questions])
+    outputs = [args.csv, args.html, args.out, args.kept, args.rejected]
+    table, *_ = claim_each(outputs, [args.results, args.questions], overwrite=args.overwrite)
     if not 0 <= (args.fail_over or 0) <= 100:
         raise InputError(f"--fail-over must be a percentage from 0 to 100, not {args.fail_over}.")
     from ..hallucination.display import doubts_table, notes
@@ -45,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     for record in _records(summary) if counts["errors"] else ():
         if "error" in record:
             print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)
-    if args.csv:
-        write_text(args.csv, "\ufeff" + doubts_table(_records(summary), summary).render("csv"))
+    if table:
+        write_text(table, "\ufeff" + doubts_table(_records(summary), summary).render("csv"))
     if args.json:
         print_json(summary)
     elif args.out or args.html:

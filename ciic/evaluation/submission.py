@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from captioner.storage.outputs import Target
 from captioner.data.annotations import read_images
 from captioner.data.results import as_records, is_integer, read_results
 from captioner.errors import InputError, listing
@@ -15,7 +16,7 @@ IMAGES = {"val2014": 40_504, "test2014": 40_775}
 
 
 def write_submission(
-    out: Path, name: str, results: Mapping[str, Path], image_lists: Mapping[str, Path | None]
+    out: Target, name: str, results: Mapping[str, Path], image_lists: Mapping[str, Path | None]
 ) -> None:
     """`results` has a file for each split of IMAGES, and `image_lists` may have COCO's own."""
     # The server cuts file names at underscores.

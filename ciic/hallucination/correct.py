@@ -10,9 +10,8 @@ from captioner.data.captions.keys import Keys
 from captioner.data.fields import field
 from captioner.errors import InputError
 from captioner.runtime.processes import join_group
-from captioner.storage.outputs import also_guarded
+from captioner.storage.outputs import claim_each
 from captioner.storage.reading import json_records, read_text
-from captioner.storage.writing import refuse_outputs
 
 from .checking import THRESHOLD, Checker, Record
 from .findings import Findings
@@ -48,14 +47,14 @@ def correct(
     keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     log = Path(out).with_name(f"{Path(out).name}.changes.jsonl") if out else None
     inputs = [questions, reviewed, None if isinstance(results, Mapping) else results]
-    with also_guarded([out, log, html], overwrite=overwrite), join_group(device) as group:
-        refuse_outputs([out, log, html], inputs)
+    written, lines, page = claim_each([out, log, html], inputs, overwrite=overwrite)
+    with join_group(device) as group:
         job = Verification(results, images, keys, group)
         rewriter = job.rewriter() if out else None
         decided = group.from_leader(lambda: _decisions(Path(reviewed), job) if reviewed else {})
         checker = Checker(detector, objects, ignore, threshold, str(group.device))
         findings, new, changes, words = Findings(checker), dict[int, str](), [], Counter[str]()
-        with json_lines(log if group.leads else None) as add:
+        with json_lines(lines if group.leads else None) as add:
             for row, record in enumerate(job.records(checker)):
                 findings.add(record)
                 before, after = record["caption"], decided.get(row, _corrected(record))
@@ -63,12 +62,12 @@ def correct(
                 if after != before:
                     new[row], entry = after, _entry(row, record, after, row in decided)
                     add(entry) if log else changes.append(entry)
-            if out and rewriter:
-                rewriter.write(Path(out), new)
+            if written and rewriter:
+                rewriter.write(written, new)
         if not group.leads:
             return {}
-        if html:
-            write_review_page(Path(html), findings, job.images)
+        if page:
+            write_review_page(page, findings, job.images)
     for error in findings.errors:
         logger.warning("Left as it was: result %s", error)
     summary = findings.summary()

@@ -3,6 +3,7 @@
 import unicodedata
 from pathlib import Path
 
+from captioner.storage.outputs import Target
 from captioner.storage.digests import value_digest
 
 from ..report.rendering import thumbnails, write_page
@@ -13,7 +14,7 @@ from .findings import Findings
 _SIDE = 560
 
 
-def write_review_page(path: Path, findings: Findings, images: Path) -> None:
+def write_review_page(path: Target, findings: Findings, images: Path) -> None:
     shown, counts = findings.most_doubtful(), findings.counts
     pictures = thumbnails([images / record["file"] for _, record in shown], _SIDE)
     cards = [

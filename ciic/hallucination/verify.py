@@ -13,7 +13,8 @@ from captioner.data.captions.rewriting import Rewriter
 from captioner.data.results import is_integer, read_entries
 from captioner.errors import InputError
 from captioner.runtime.processes import Group, join_group
-from captioner.storage.writing import atomic_write, refuse_outputs
+from captioner.storage.outputs import Output, claim_each
+from captioner.storage.writing import atomic_write
 
 from ..evaluation.score_files import as_entries
 from ..views.photos import photos_for
@@ -90,6 +91,7 @@ def verify(
     out: File | None = None,
     kept: File | None = None,
     rejected: File | None = None,
+    overwrite: bool = False,
     device: str = "auto",
 ) -> Record:
     """What `ciic verify --json` prints. `results` is a file, or captions by file name or number.
@@ -100,13 +102,13 @@ def verify(
     """
     keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     inputs = [questions, None if isinstance(results, Mapping) else results]
-    refuse_outputs([html, out, kept, rejected], inputs)
+    page, lines, clean, other = claim_each([html, out, kept, rejected], inputs, overwrite=overwrite)
     with join_group(device) as group:
         job = Verification(results, images, keys, group)
         rewriter = job.rewriter() if kept or rejected else None
         checker = Checker(detector, objects, ignore, threshold, str(group.device))
         findings, photos, unsure = Findings(checker), list[Record](), set[int]()
-        with json_lines(out if group.leads else None) as add:
+        with json_lines(lines if group.leads else None) as add:
             for row, record in enumerate(job.records(checker)):
                 findings.add(record)
                 add(record) if out else photos.append(record)
@@ -114,19 +116,19 @@ def verify(
                     unsure.add(row)
     if not group.leads:
         return {}
-    for path, left_out in ((kept, unsure), (rejected, set(range(len(job.entries))) - unsure)):
+    for path, left_out in ((clean, unsure), (other, set(range(len(job.entries))) - unsure)):
         if path and rewriter:
-            rewriter.write(Path(path), {}, left_out)
-    if html:
-        write_review_page(Path(html), findings, job.images)
+            rewriter.write(path, {}, left_out)
+    if page:
+        write_review_page(page, findings, job.images)
     return ({"out": str(out)} if out else {"photos": photos}) | findings.summary()
 
 
 @contextlib.contextmanager
-def json_lines(path: File | None) -> Iterator[Any]:
+def json_lines(path: Output | None) -> Iterator[Any]:
     """A function that adds a record to the file, which takes its name once it is whole."""
     if path is None:
         yield lambda _: None
         return
-    with atomic_write(Path(path)) as partial, partial.open("w") as file:
+    with atomic_write(path) as partial, partial.open("w") as file:
         yield lambda record: print(json.dumps(record), file=file, flush=True)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from captioner.storage.outputs import Target
 from captioner.config import DataConfig
 from captioner.data.annotations import CaptionedImage, photo_folder, read_caption_file
 from captioner.data.boxes.checks import WrongBoxes
@@ -42,14 +43,14 @@ def inspect_captions(
     stores: Sequence[Path] = (),
     trained_on: Path | None = None,
     keys: Keys = USUAL,
-    out: Path | None = None,
+    out: Target | None = None,
 ) -> Report:
     """`out` is a plain copy to write, which every command reads without options."""
     read = read_caption_file(path, keys)
     photos = photo_folder(read, path, photos, keys) if photos or read.holds_photos else None
     if out:
         write_text(out, "".join(map(_plain_line, read.images)))
-        read.notes.append(f"Wrote {out}" + f", for --images {photos}" * read.holds_photos + ".")
+        read.notes.append(f"Wrote {Path(out)}" + f", for --images {photos}" * read.holds_photos + ".")
     report, splits = inspect_data(read, path, photos, instances, DataConfig())
     used = [image for image in read.images if any(image.tokenized) and image.split != UNUSED]
     warnings, problems = report["warnings"], report["problems"]

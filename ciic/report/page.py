@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from captioner.storage.outputs import Target
 from captioner.data.annotations import CaptionedImage
 from captioner.metrics import Chair, Evaluation, compare
 from captioner.objects.finder import MentionFinder
@@ -29,7 +30,7 @@ class System:
 
 
 def write_report(
-    path: Path,
+    path: Target,
     systems: Sequence[System],
     images: Sequence[CaptionedImage],
     photos: Mapping[str, Path],

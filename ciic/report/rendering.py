@@ -10,6 +10,7 @@ import jinja2
 from PIL import Image
 from tqdm import tqdm
 
+from captioner.storage.outputs import Target
 from captioner.errors import InputError
 from captioner.storage.writing import write_text
 
@@ -18,7 +19,7 @@ from ..views.photos import load_small, read_ahead
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def write_page(path: Path, template: str, script: str | None = None, **values: object) -> None:
+def write_page(path: Target, template: str, script: str | None = None, **values: object) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from captioner.storage.outputs import Target, refuse_input
 from captioner.data.annotations import CaptionedImage
 from captioner.errors import InputError
 from captioner.generation.inference import caption_images, place_model
 from captioner.runtime.devices import choose_device
-from captioner.storage.writing import refuse_overwrite
 
 from ..evaluation.score_files import Scorer, chair_if_complete
 from ..evaluation.score_run import ScoredRun
@@ -25,7 +25,7 @@ from .page import System, write_report
 logger = logging.getLogger(__name__)
 
 
-def report_results(out: Path, files: Mapping[str, Path], data: DatasetPaths, **keys: Any) -> None:
+def report_results(out: Target, files: Mapping[str, Path], data: DatasetPaths, **keys: Any) -> None:
     """`files` are by system name. Two are scored on the images that both have."""
     assert data.captions
     scorer = Scorer(data.captions, data.instances, **keys)
@@ -43,14 +43,14 @@ def report_results(out: Path, files: Mapping[str, Path], data: DatasetPaths, **k
 
 
 def report_runs(
-    out: Path, runs: Mapping[str, Path], given: DatasetPaths, split: str, device: str
+    out: Target, runs: Mapping[str, Path], given: DatasetPaths, split: str, device: str
 ) -> None:
     """Each run captions the first one's split, from its stored features."""
     paths: Sequence[Path] = list(runs.values())
     files = [find_checkpoint(path) for path in paths]
     models = [with_stores(load_checkpoint(f), path) for f, path in zip(files, paths, strict=True)]
     data = given.completed(paths[0], models[0].checkpoint.config)
-    refuse_overwrite(out, vars(data).values())
+    refuse_input(out, vars(data).values())
     captions = data.require("captions", paths[0], "--references")
     scorer, systems = Scorer(captions, data.instances), []
     owns = [OwnPhotos(path, m.checkpoint.config) for path, m in zip(paths, models, strict=True)]

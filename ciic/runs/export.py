@@ -11,9 +11,9 @@ import numpy as np
 import torch
 import yaml
 
+from captioner.storage.outputs import Target, refuse_input
 from captioner.checkpoint import CLASSIFIER, Checkpoint, ViewInfo
 from captioner.config import Config
-from captioner.storage.writing import refuse_overwrite
 
 from ..views.encoders.encoder import Encoder
 from .extractors import ENCODER_FILE, load_views
@@ -27,14 +27,14 @@ logger = logging.getLogger(__name__)
 
 def export(
     model: str | Path,
-    out: Path,
+    out: Target,
     *,
     captions: bool = False,
     half: bool = False,
     with_encoder: bool = False,
 ) -> Checkpoint:
     """Returns the model as it was written."""
-    refuse_overwrite(out, [path := model_path(model)])
+    refuse_input(out, [path := model_path(model)])
     checkpoint = dataclasses.replace(load_checkpoint(path), training=None)
     config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
     if precedents := checkpoint.precedents:
@@ -50,7 +50,7 @@ def export(
         else:
             logger.warning(
                 "%s holds the %d training captions, for consensus: whoever gets it can read them.",
-                *(out, len(precedents.caption_ends) - 1),
+                *(Path(out), len(precedents.caption_ends) - 1),
             )
     checkpoint.seen = photos_seen(path, checkpoint)
     _forget_paths(config)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 ENCODER_FILE = re.compile(r"[0-9a-f]+/[\w-]+\.(json|safetensors)")
 
 
-def load_views(checkpoint: Checkpoint, model: Path, device: str) -> dict[str, View]:
+def load_views(checkpoint: Checkpoint, model: Path, device: str, *, int8: bool = False) -> dict[str, View]:
     """The networks that give a new photo's features to the checkpoint that came from `model`."""
     for name, info in checkpoint.views.items():
         if info.fingerprint.startswith(IMPORTED):
@@ -38,7 +38,7 @@ def load_views(checkpoint: Checkpoint, model: Path, device: str) -> dict[str, Vi
                 "captions the images in its stores; for photos, train on `ciic extract`'s."
             )
     if is_portable(model):
-        return _exported_views(model, checkpoint, device)
+        return _exported_views(model, checkpoint, device, int8)
     views = {}
     for name, info in checkpoint.views.items():
         # Its own run comes first, as the paths in a checkpoint go stale when that is moved.
@@ -50,41 +50,41 @@ def load_views(checkpoint: Checkpoint, model: Path, device: str) -> dict[str, Vi
                 f"{path}: missing, so a new photo cannot be turned into the features that "
                 f"this model reads ({info.description}). `ciic extract` writes it."
             )
-        views[name] = load_extractor(folder, name, device)
+        views[name] = load_extractor(folder, name, device, int8=int8)
         checkpoint.require_view(name, views[name].provenance, path)
     return views
 
 
-def load_extractor(run: RunFolder, view: str, device: str) -> View:
+def load_extractor(run: RunFolder, view: str, device: str, *, int8: bool = False) -> View:
     """The network that made a run's "primary" or "iod" features."""
     if view == "primary":
-        return PrimaryView.load(run.extractor(view), device)
+        return PrimaryView.load(run.extractor(view), device, int8=int8)
     require_detectron2(f"The IOD view of {run.root}")
-    return open_detector(run.extractor(view), device)
+    return open_detector(run.extractor(view), device, int8=int8)
 
 
-def open_detector(path: Path, device: str, *options: Any) -> "DetectorView":
+def open_detector(path: Path, device: str, *options: Any, int8: bool = False) -> "DetectorView":
     """As `DetectorView.load`, but `path` may be a run folder too."""
     from ..views.detector import FINAL_FILE, DetectorView
 
     inside = RunFolder(path).detector / FINAL_FILE, RunFolder(path).extractor("iod")
-    return DetectorView.load(next(filter(Path.is_file, inside), path), device, *options)
+    return DetectorView.load(next(filter(Path.is_file, inside), path), device, *options, int8=int8)
 
 
-def _exported_views(path: Path, checkpoint: Checkpoint, device: str) -> dict[str, View]:
+def _exported_views(path: Path, checkpoint: Checkpoint, device: str, int8: bool) -> dict[str, View]:
     content = read_portable(path, "primary", "iod", "encoders")
     with whole_file(path):
         near, primary = _unpack_encoders(content["encoders"], path), content["primary"]
         views: dict[str, View] = {
             "primary": PrimaryView.restore(
-                PrimaryConfig(**primary["config"]), primary, near, device
+                PrimaryConfig(**primary["config"]), primary, near, device, int8=int8
             )
         }
         if "iod" in checkpoint.views:
             require_detectron2(f"The IOD view of {path}")
             from ..views.detector import Detector, DetectorView
 
-            views["iod"] = DetectorView(Detector.from_payload(content["iod"], near, device))
+            views["iod"] = DetectorView(Detector.from_payload(content["iod"], near, device, int8=int8))
     for name, view in views.items():
         checkpoint.require_view(name, view.provenance, path)
     return views

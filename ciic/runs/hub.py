@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from captioner.storage.outputs import Target
 from captioner import __version__
 from captioner.config import ModelConfig
 from captioner.storage.writing import write_json, write_text
@@ -40,9 +41,9 @@ def model_path(name: str | Path | None) -> Path:
     return path
 
 
-def write_description(folder: Path, checkpoint: "Checkpoint") -> None:
+def write_description(card_file: Target, config_file: Target, checkpoint: "Checkpoint") -> None:
     """The model card, and the file by which the model is known as ours."""
-    write_json(folder / CONFIG_FILE, {"model_type": KIND})
+    write_json(config_file, {"model_type": KIND})
     views = [f"- {name} view: `{_in_code(v.description)}`" for name, v in checkpoint.views.items()]
     scores = [f"| `{_in_code(k)}` | {value:.1f} |" for k, value in checkpoint.val_scores.items()]
     ours, notes = ModelConfig().parts(), []
@@ -64,7 +65,7 @@ def write_description(folder: Path, checkpoint: "Checkpoint") -> None:
         notes=" ".join(notes),
         scores="\n".join(scores),
     )
-    write_text(folder / CARD_FILE, card)
+    write_text(card_file, card)
 
 
 def _in_code(text: str) -> str:

@@ -9,6 +9,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, uint8
 
+from captioner.storage.outputs import Target
 from captioner.errors import InputError, check_format
 from captioner.storage.reading import first_bytes
 from captioner.storage.writing import atomic_write
@@ -23,7 +24,7 @@ def is_portable(path: Path) -> bool:
     return path.is_file() and (path.suffix == ".safetensors" or first_bytes(path, 9)[8:] == b"{")
 
 
-def write_portable(path: Path, content: dict[str, Any]) -> None:
+def write_portable(path: Target, content: dict[str, Any]) -> None:
     """`content` holds built-in types and tensors. Equal tensors that share memory are kept once."""
     tensors: dict[str, Tensor] = {}
     names: dict[object, str] = {}

@@ -97,21 +97,23 @@ class DetectorView:
         config: str | Path | None = None,
         allow_pickle: bool = False,
         trained_on: str | Path | None = None,
+        *,
+        int8: bool = False,
     ) -> "DetectorView":
         """From a detector's folder or file, or any weights with their `config`."""
-        detector = cls._open(path, device, config, allow_pickle)
+        detector = cls._open(path, device, config, allow_pickle, int8)
         if trained_on:
             detector.trained_on = read_image_names(Path(trained_on))
         return cls(detector)
 
     @staticmethod
-    def _open(path: Path, device: str, config: str | Path | None, allow_pickle: bool) -> Detector:
+    def _open(path: Path, device: str, config: str | Path | None, allow_pickle: bool, int8: bool) -> Detector:
         if config is not None:
             cfg = load_config(config, ["MODEL.DEVICE", device], allow_pickle=allow_pickle)
             return Detector.open(path, cfg, allow_pickle=allow_pickle)
         for file in (path, path / DETECTOR_FILE, path / FINAL_FILE):
             if file.is_file():
-                return Detector.load(file, device)
+                return Detector.load(file, device, int8=int8)
         raise InputError(f"{path}: no trained detector there. `ciic train-iod` trains one.")
 
     def save(self, path: Path) -> None:

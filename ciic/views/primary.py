@@ -69,16 +69,17 @@ class PrimaryView:
         return cls.create(config, device)
 
     @classmethod
-    def load(cls, path: Path, device: str) -> Self:
+    def load(cls, path: Path, device: str, *, int8: bool = False) -> Self:
         content = read_tensors(path, FORMAT, VERSION)
-        return cls.restore(PrimaryConfig(**content["config"]), content, path, device)
+        return cls.restore(PrimaryConfig(**content["config"]), content, path, device, int8=int8)
 
     @classmethod
     def restore(
-        cls, config: PrimaryConfig, content: dict[str, Any], path: Path, device: str
+        cls, config: PrimaryConfig, content: dict[str, Any], path: Path, device: str, *, int8: bool = False
     ) -> Self:
         if "encoder" in content:
-            record = EncoderRecord(**content["encoder"] | {"precision": config.precision})
+            precision = "int8" if int8 else config.precision
+            record = EncoderRecord(**content["encoder"] | {"precision": precision})
             return cls(config, open_encoder(record, device, near=path), device)
         # timm would also follow a hub or folder address from a run's file.
         if not config.is_resnet():

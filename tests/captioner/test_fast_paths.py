@@ -35,7 +35,7 @@ from tests.support import (
 )
 
 needs_int8 = pytest.mark.skipif(
-    not packed_weights.HAS_INT8, reason="this torch has no quantized kernels"
+    not packed_weights.has_int8(), reason="this torch has no quantized kernels"
 )
 needs_packing = pytest.mark.skipif(not packed_weights.CAN_PACK, reason="no oneDNN for this CPU")
 

@@ -1,12 +1,12 @@
 """A command replaces only what it wrote itself, unchanged since."""
 
 import argparse
-from pathlib import Path
 
 import pytest
 
+import ciic
 from captioner.errors import InputError
-from captioner.storage.outputs import guarded
+from captioner.storage.outputs import claim
 from captioner.storage.writing import write_text
 from ciic.cli import COMMANDS
 
@@ -46,25 +46,25 @@ def test_every_command_that_writes_a_file_guards_it():
     unguarded = set()
     for name, module in COMMANDS.items():
         module.add_arguments(parser := argparse.ArgumentParser())
-        options = {action.dest for action in parser._actions} & {"out", "html", "csv", "per_image"}
-        unguarded |= {name for _ in options - set(parser.get_default("outputs") or ())}
-    # These go on with a job, a store or a run, by its own record. `detect` guards each file itself.
-    assert unguarded <= {
-        "detect",
-        "caption",
-        "import-features",
-        "fit",
-        "extract",
-        "study",
-        "demo",
-        "download",
-    }
+        options = {action.dest for action in parser._actions}
+        if options & {"out", "html", "csv", "per_image"} and "overwrite" not in options:
+            unguarded.add(name)
+    # These go on with a store or a run, by its own record.
+    assert unguarded <= {"import-features", "fit", "extract", "study", "demo", "download"}
+
+
+@pytest.mark.parametrize("keyword", ["kept", "rejected", "out", "html"])
+def test_python_keeps_a_users_file_too(tmp_path, keyword):
+    (mine := tmp_path / "mine.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        ciic.verify(tmp_path / "results.jsonl", tmp_path, **{keyword: mine})
+    assert mine.read_text() == "mine"
 
 
 def test_an_edit_during_the_work_is_kept(tmp_path):
-    with guarded([path := Path(tmp_path, "a.txt")], overwrite=False):
-        write_text(path, "ours")
-        path.write_text("mine")
-        with pytest.raises(InputError, match="--overwrite"):
-            write_text(path, "ours again")
+    write_text(output := claim(path := tmp_path / "a.txt", overwrite=False), "ours")
+    write_text(output, "ours again")
+    path.write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        write_text(output, "ours at last")
     assert path.read_text() == "mine"

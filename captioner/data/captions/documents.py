@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...storage.outputs import Target
 from ...storage.job_files import guard_cell
 from ...storage.reading import encoding_of, first_bytes, json_records, read_text
 from ...storage.writing import atomic_write
@@ -18,7 +19,7 @@ from .sidecars import SUFFIXES
 class Document(NamedTuple):
     tree: Any
     # Writes that tree, or a changed copy of it, to a path.
-    write: Callable[[Any, Path], None]
+    write: Callable[[Any, Target], None]
 
 
 class _Row(list[Any]):
@@ -49,7 +50,7 @@ def documents_of(path: Path, photos: Sequence[Photo]) -> Iterator[Document]:
                 yield from _table(text, separator, quoting, encoding)
 
 
-def _save(text: str, out: Path, encoding: str) -> None:
+def _save(text: str, out: Target, encoding: str) -> None:
     # A reviewer may have typed letters that an old code page lacks.
     fits = encoding != "cp1252" or text.encode(encoding, "replace").decode(encoding) == text
     with atomic_write(out) as partial:
@@ -61,7 +62,7 @@ def _json(text: str, path: Path, encoding: str) -> Document:
     indent = re.search(r"[{[]\n([ \t]+)", lines[:9999])
     options: dict[str, Any] = {"ensure_ascii": text.isascii(), "indent": indent and indent[1]}
 
-    def write(tree: Any, out: Path) -> None:
+    def write(tree: Any, out: Target) -> None:
         is_empty_list = not tree and text.lstrip().startswith("[")
         parts = (json.dumps(each, **options) + "\n" for each in ([[]] if is_empty_list else tree))
         _save("".join(parts).replace("\n", ending), out, encoding)
@@ -116,7 +117,7 @@ def _workbook(path: Path) -> Document:
         for line, cells in enumerate(sheet.iter_rows(min_row=1, min_col=1, values_only=True), 1)
     ]
 
-    def write(tree: Any, out: Path) -> None:
+    def write(tree: Any, out: Target) -> None:
         book = opened()
         for row in tree:
             for column, (new, old) in enumerate(zip(row, row.before, strict=True), 1):
@@ -139,7 +140,7 @@ def _parquet(path: Path) -> Document:
 
     table = pq.read_table(path)
 
-    def write(tree: Any, out: Path) -> None:
+    def write(tree: Any, out: Target) -> None:
         with atomic_write(out) as partial:
             pq.write_table(pa.Table.from_pylist(tree, table.schema), partial)
 
@@ -149,7 +150,7 @@ def _parquet(path: Path) -> Document:
 def _text_files(folder: Path, photos: Sequence[Photo]) -> Iterator[Document]:
     """A new folder gets the text files alone, under the same names."""
 
-    def write(tree: Any, out: Path) -> None:
+    def write(tree: Any, out: Target) -> None:
         with atomic_write(out) as partial:
             partial.mkdir()
             for row in tree:

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 from tqdm import tqdm
 
+from ...storage.outputs import Target
 from ...errors import InputError, listing
 from ...storage.writing import atomic_write
 from ..store import FeatureStore, Regions
@@ -15,7 +16,7 @@ from ..store import FeatureStore, Regions
 Images = Iterator[tuple[str, Regions]]
 
 
-def export_features(store: FeatureStore, layout: str, out: Path) -> None:
+def export_features(store: FeatureStore, layout: str, out: Target) -> None:
     """In float32, under the store's ids. `layout` is "tsv", "npz" or "m2"."""
     write, barred = _LAYOUTS[layout]
     if odd := [repr(i) for i in store.ids if not barred.isdisjoint(i)]:

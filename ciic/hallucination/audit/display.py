@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from captioner.storage.outputs import Target
 from captioner.metrics.tables import Cell, Table
 
 from ...report.rendering import thumbnails, write_page
@@ -90,7 +91,7 @@ def photos_text(summary: Record) -> str:
     return "\n".join(parts)
 
 
-def write_audit(path: Path, name: str, audit: Audit, *, ranked: bool, each_photo: bool) -> None:
+def write_audit(path: Target, name: str, audit: Audit, *, ranked: bool, each_photo: bool) -> None:
     """Without `each_photo`, the page shows only each pair's examples, and the errors."""
     summary, table = audit.summary, pairs_table(audit.summary)
     pairs = summary["pairs"][: len(table.rows)] if ranked else []

@@ -4,8 +4,7 @@ import contextlib
 import os
 import shutil
 import weakref
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -159,17 +158,6 @@ def _packed(encoded: Encoded) -> list[Tokens]:
 _in_use = weakref.WeakValueDictionary[tuple[EncoderRecord, str], Encoder]()
 # Encoders that give the same tokens share a cache, even if they were opened under other names.
 _caches = weakref.WeakValueDictionary[tuple[str, bool, bool], TokenCache]()
-_in_int8 = ContextVar("in_int8", default=False)
-
-
-@contextlib.contextmanager
-def opening_in_int8(wanted: bool) -> Iterator[None]:
-    """For a trained model's views, whichever of them has an encoder, and whatever it recorded."""
-    token = _in_int8.set(wanted)
-    try:
-        yield
-    finally:
-        _in_int8.reset(token)
 
 
 def open_encoder(
@@ -180,7 +168,6 @@ def open_encoder(
     A copy beside the file `near`, or in a run around it, comes first. Other weights than the
     recorded ones are refused.
     """
-    record = replace(record, precision="int8") if _in_int8.get() else record
     if shared := _in_use.get((record, device)):
         return shared
     stored = _stored_copy(record, near)
