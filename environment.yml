@@ -11,7 +11,9 @@ dependencies:
   - fvcore
   - timm>=1.0.16
   - huggingface_hub
-  - transformers>=5
+  - transformers>=5.4
+  # SmolVLM2's processor.
+  - num2words
   # SigLIP's tokenizer, for the image-text score.
   - sentencepiece
   - safetensors
@@ -35,10 +37,10 @@ dependencies:
   - pycocotools
   - pycocoevalcap
   - openjdk=11
-  - gradio>=6
+  - openai>=2
   - starlette
-  # Gradio imports it, and its package does not ask for it.
-  - pytz
+  - uvicorn
+  - python-multipart
   # Development
   - pip
   - setuptools

@@ -10,7 +10,7 @@ from pathlib import Path
 import ciic
 from captioner.data.annotations import read_splits
 from captioner.storage.reading import read_json
-from ciic.hallucination.audit.black_box import audit
+from ciic.auditing.black_box import audit
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -10,17 +10,16 @@ from tqdm import tqdm
 
 from captioner.data.annotations import read_splits
 from captioner.data.results import write_results
-from ciic.captioning.foreign import ForeignCaptioner
-from ciic.hallucination.checked_model import ForeignDescriber
+from ciic.captioning.opening import open_captioner
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def main(args: argparse.Namespace) -> None:
-    describer = ForeignDescriber(ForeignCaptioner(MODEL), args.prompt, args.tokens, args.check)
-    describer.batch_size = 25
+    captioner = open_captioner(MODEL, prompt=args.prompt, max_tokens=args.tokens, check=args.check)
+    captioner.batch_size = 25
     images = read_splits(args.data / "karpathy.json")[args.split][: args.photos]
-    rows = describer.files(str(args.data / "images" / image.file) for image in images)
+    rows = captioner.files(str(args.data / "images" / image.file) for image in images)
     captions = [row["caption"] for row in tqdm(rows, total=len(images), unit="photo")]
     write_results(args.out, dict(zip((image.id for image in images), captions, strict=True)))
 

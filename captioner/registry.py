@@ -61,6 +61,10 @@ class Registry:
             known = ", ".join(self._makers)
             raise InputError(f"No {self.noun} {listing(unknown)}. Choose from {known}. {_REMEDY}")
 
+    def __contains__(self, name: str) -> bool:
+        _load_installed()
+        return name in self._makers
+
     def __getitem__(self, name: str) -> Callable[..., Any]:
         self.require(name)
         return self._makers[name][0]

@@ -12,8 +12,8 @@ from captioner import __version__
 from captioner.errors import InputError
 
 if TYPE_CHECKING:
+    from .auditing.black_box import audit
     from .evaluation.score_files import score
-    from .hallucination.audit.black_box import audit
     from .hallucination.correct import correct
     from .hallucination.prevention import EvidenceCheck
     from .hallucination.verify import verify
@@ -37,7 +37,7 @@ __all__ = [
 _MODULES = {"Model": ".model", "load": ".model", "fit": ".pipeline"}
 _MODULES |= {"score": ".evaluation.score_files"}
 _MODULES |= {"verify": ".hallucination.verify", "EvidenceCheck": ".hallucination.prevention"}
-_MODULES |= {"audit": ".hallucination.audit.black_box", "correct": ".hallucination.correct"}
+_MODULES |= {"audit": ".auditing.black_box", "correct": ".hallucination.correct"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,137 +1,70 @@
-"""A trained run, ready to caption photos."""
+"""Any captioner, for Python programs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self, Unpack, overload
+from typing import Any, overload
 
 from PIL import Image
 
-from captioner.errors import InputError
-from captioner.generation.decoding import Decoding, DecodingOptions
 from captioner.generation.inference import Alternative
 
-from .captioning.describing import Describer
-from .captioning.foreign import ForeignCaptioner, is_foreign
-from .captioning.photo_captioner import PhotoCaptioner, Shrunk
-from .captioning.rows import Row
-from .hallucination.audit.cases import photo_case
-from .hallucination.audit.objects import given_objects
-from .hallucination.audit.words import Auditor
-from .hallucination.checked_model import ForeignDescriber
+from .auditing.request import Boxes
+from .captioning.interface import Captioner, Row, caption_in
+from .captioning.opening import open_captioner
 from .runs.switches import Parts
-from .views.extraction import batched
-from .views.photos import Pixels, load_photo
-from .views.pixels import to_pixels
+from .views.photos import pixels_of
 
 Photo = str | Path | Image.Image
 
 
 class Model:
-    """Get one from `ciic.load` or `ciic.fit`. docs/python.md lists the decoding options."""
+    """Get one from `ciic.load` or `ciic.fit`. docs/python.md lists the options."""
 
-    def __init__(self, captioner: PhotoCaptioner, beam_size: int | None = None) -> None:
-        self._captioner, self._beam_size = captioner, Decoding(beam_size).beam_size
-
-    @classmethod
-    def load(
-        cls,
-        run: str | Path | None = None,
-        *,
-        device: str = "auto",
-        beam_size: int | None = None,
-        int8: bool = False,
-        without: Parts = (),
-    ) -> Self:
-        """Open a run folder or an exported file. Without one, the starter model."""
-        return cls(PhotoCaptioner.load(run, device, int8=int8, without=without), beam_size)
+    def __init__(self, captioner: Captioner) -> None:
+        self._captioner = captioner.ready()
 
     @overload
-    def caption(self, photos: Photo, **options: Unpack[DecodingOptions]) -> str: ...  # type: ignore[overload-overlap]
+    def caption(self, photos: Photo, **options: Any) -> str: ...
     @overload
-    def caption(self, photos: Iterable[Photo], **options: Unpack[DecodingOptions]) -> list[str]: ...
-    def caption(
-        self, photos: Photo | Iterable[Photo], **options: Unpack[DecodingOptions]
-    ) -> str | list[str]:
+    def caption(self, photos: Iterable[Photo], **options: Any) -> list[str]: ...
+    def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> str | list[str]:
         """The caption of a path or Pillow image, or a list of captions for several."""
         if isinstance(photos, str | Path | Image.Image):
             return self.caption([photos], **options)[0]
-        return [best.caption for best, *_ in self._captions(photos, 1, options)]
+        return list(map(caption_in, self._rows(photos, options, rates=False)))
 
     @overload
-    def describe(self, photos: Photo, **options: Unpack[DecodingOptions]) -> Row: ...  # type: ignore[overload-overlap]
-
+    def describe(self, photos: Photo, **options: Any) -> Row: ...
     @overload
-    def describe(
-        self, photos: Iterable[Photo], **options: Unpack[DecodingOptions]
-    ) -> list[Row]: ...
+    def describe(self, photos: Iterable[Photo], **options: Any) -> list[Row]: ...
+    def describe(self, photos: Photo | Iterable[Photo], **options: Any) -> Row | list[Row]:
+        """As `caption`, but a dictionary of "caption", "text" and "confidence" for each photo.
 
-    def describe(
-        self, photos: Photo | Iterable[Photo], **options: Unpack[DecodingOptions]
-    ) -> Row | list[Row]:
-        """As `caption`, but a dictionary of "caption", "text" and "confidence" for each photo."""
+        A photo that the model fails on gets "error", where `caption` raises.
+        """
         if isinstance(photos, str | Path | Image.Image):
             return self.describe([photos], **options)[0]
-        describer = self._describer(1, options)
-        batches = batched(map(self._shrunk, photos), describer.batch_size)
-        return [row for batch in batches for row in describer(batch)]
+        return list(self._rows(photos, options, rates=True))
 
-    def alternatives(
-        self, photo: Photo, n_best: int = 5, **options: Unpack[DecodingOptions]
-    ) -> list[Alternative]:
+    def alternatives(self, photo: Photo, n_best: int = 5, **options: Any) -> list[Alternative]:
         """Up to `n_best` pairs of a caption and its score, best first."""
-        return next(self._captions([photo], n_best, options))
+        (row,) = self._rows([photo], options | {"n_best": n_best}, rates=False)
+        caption_in(row)
+        return [Alternative(**each) for each in row["alternatives"]]
 
     def audit(
-        self,
-        photo: Photo,
-        *,
-        objects: Mapping[str, Sequence[Sequence[float]]] | None = None,
-        words: Iterable[str] = (),
+        self, photo: Photo, *, objects: Boxes | None = None, words: Iterable[str] = ()
     ) -> dict[str, Any]:
         """What each object word rests on, as `ciic audit --json` gives it for one photo.
 
-        `objects` holds XYXY boxes in pixels by class, in place of the run's detector's.
+        `objects` holds XYXY boxes in pixels by class, in place of a detector's.
         `words` are audited too.
         """
-        pixels, auditor = _pixels(photo), Auditor(self._captioner.checkpoint, words)
-        known = None if objects is None else given_objects(objects, pixels)
-        name = "" if isinstance(photo, Image.Image) else str(photo)
-        return auditor([photo_case(self._captioner, name, pixels, known)])[0]
+        return self._captioner.audit_photo(photo, objects, words)
 
-    def _shrunk(self, photo: Photo) -> Shrunk:
-        return self._captioner.shrink(_pixels(photo))
-
-    def _captions(
-        self, photos: Iterable[Photo], n_best: int, options: DecodingOptions
-    ) -> Iterator[list[Alternative]]:
-        describer = self._describer(n_best, options)
-        for batch in batched(map(self._shrunk, photos), describer.batch_size):
-            yield from describer.captions(self._captioner.shrunk_batch(batch), batch)
-
-    def _describer(self, n_best: int, options: DecodingOptions) -> Describer:
-        decoding = Decoding.of(n_best=n_best, **{"beam_size": self._beam_size, **options})
-        return Describer(self._captioner, decoding)
-
-
-class ForeignModel:
-    """A Hugging Face image-to-text model, from `ciic.load`. Its options are `prompt`,
-    `max_tokens` and `check`, as for `ciic caption`."""
-
-    def __init__(self, captioner: ForeignCaptioner) -> None:
-        self._captioner = captioner
-
-    def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> Any:
-        """As `Model.caption`."""
-        rows = self.describe(photos, **options)
-        return rows["caption"] if isinstance(rows, dict) else [row["caption"] for row in rows]
-
-    def describe(self, photos: Photo | Iterable[Photo], **options: Any) -> Any:
-        """As `Model.describe`."""
-        if isinstance(photos, str | Path | Image.Image):
-            return self.describe([photos], **options)[0]
-        describer = ForeignDescriber(self._captioner, **options)
-        batches = batched(map(describer.shrink, map(_pixels, photos)), describer.batch_size)
-        return [row for batch in batches for row in describer(batch)]
+    def _rows(self, photos: Iterable[Photo], options: Row, *, rates: bool) -> Iterator[Row]:
+        (captioner := self._captioner.using(**options).ready()).rates = rates
+        return captioner.rows(captioner.shrink(pixels_of(photo)) for photo in photos)
 
 
 def load(
@@ -141,14 +74,8 @@ def load(
     beam_size: int | None = None,
     int8: bool = False,
     without: Parts = (),
-) -> Any:
-    """A `Model` as from `Model.load`, or a Hugging Face model by its name or folder."""
-    if not (run and is_foreign(run)):
-        return Model.load(run, device=device, beam_size=beam_size, int8=int8, without=without)
-    if beam_size or int8 or without:
-        raise InputError(f"{run}: is no model of CIIC's, so leave out beam_size, int8 and without.")
-    return ForeignModel(ForeignCaptioner(run, device))
-
-
-def _pixels(photo: Photo) -> Pixels:
-    return to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
+    **options: Any,
+) -> Model:
+    """What `ciic caption --model` takes. Its other flags, such as `endpoint`, are keywords too."""
+    options |= {"beam_size": beam_size, "int8": int8 or None, "without": without or None}
+    return Model(open_captioner(run, device, **options))

@@ -26,7 +26,7 @@ from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
 from .inspection.before_training import checked_splits, split_ids
-from .model import Model
+from .model import Model, load
 from .report.sources import report_scored_run
 from .runs.dataset_paths import DatasetPaths
 from .runs.detector.source import DetectorSource
@@ -69,7 +69,7 @@ def fit(
     chosen, origin = choose_settings(RunFolder(Path(out)), preset, overrides, config, from_model)
     photos = Path(images) if images else None
     run_stages(Path(captions), photos, RunFolder(Path(out)), chosen, source, origin=origin)
-    return Model.load(Path(out), device=chosen.captioner.device)
+    return load(Path(out), device=chosen.captioner.device)
 
 
 def choose_settings(

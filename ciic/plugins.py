@@ -16,9 +16,12 @@ from captioner.training.dictionaries import DictionaryTask
 from captioner.training.own_losses import Pass
 from captioner.training.reward import Reward, RewardTask
 
+from .captioning.interface import Captioner, Option
+from .captioning.opening import CAPTIONERS
 from .hallucination.checking import Caption, Checker
 
 __all__ = [
+    "CAPTIONERS",
     "CIIC",
     "DICTIONARIES",
     "LOSSES",
@@ -28,6 +31,7 @@ __all__ = [
     "Cache",
     "CacheSize",
     "Caption",
+    "Captioner",
     "Checker",
     "Config",
     "CrossAttention",
@@ -37,6 +41,7 @@ __all__ = [
     "ITDLayer",
     "Memory",
     "ModelConfig",
+    "Option",
     "Packing",
     "Pass",
     "Reward",

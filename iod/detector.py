@@ -60,7 +60,9 @@ class Detector:
         return cls.from_payload(read_checkpoint(path), path, device, int8=int8)
 
     @classmethod
-    def from_payload(cls, saved: dict[str, Any], path: str | Path, device: str, *, int8: bool = False) -> Self:
+    def from_payload(
+        cls, saved: dict[str, Any], path: str | Path, device: str, *, int8: bool = False
+    ) -> Self:
         """With `int8` a frozen encoder runs in that, whatever it was trained in."""
         if saved.get("format") != FORMAT:
             raise DetectorInputError(

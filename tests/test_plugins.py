@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 import yaml
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ciic
@@ -20,18 +21,19 @@ from captioner.modeling.model import Tables, build_model
 from captioner.modeling.tokens import END
 from captioner.training.reward import RewardTask
 from captioner.training.trainer import train
-from ciic.plugins import DICTIONARIES, LOSSES, METRICS, MODELS, REWARDS
+from ciic.plugins import CAPTIONERS, DICTIONARIES, LOSSES, METRICS, MODELS, REWARDS
 from tests.encoders import save_detector
 from tests.support import ROOT, WIDTHS, batch_of, random_images, word_log_probabilities
 
 EXAMPLES = ("gated_layer", "recurrent_captioner", "verify_reward", "novelty_metric")
-EXAMPLES += ("own_loss", "own_dictionaries")
+EXAMPLES += ("own_loss", "own_dictionaries", "own_captioner")
 
 
 @pytest.fixture(autouse=True)
 def forget(monkeypatch):
     """Each test begins with only our own parts, and may go back to that."""
-    own = {each: dict(each._makers) for each in (MODELS, REWARDS, METRICS, LOSSES, DICTIONARIES)}
+    registries = MODELS, REWARDS, METRICS, LOSSES, DICTIONARIES, CAPTIONERS
+    own = {each: dict(each._makers) for each in registries}
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def back():
@@ -253,3 +255,15 @@ def test_a_stage_leaves_a_config_that_gives_the_same_run(examples, configure, tm
     assert load_config(path) == config
     assert yaml.safe_load(path.read_text())["plugins"] == {"gated": {"factor": 2}}
     assert json.loads((tmp_path / "run/xe/history.json").read_text())[0]["loss"] > 0
+
+
+def test_a_plugin_adds_a_kind_of_captioner(cli, tmp_path):
+    for name, colour in (("a", "blue"), ("b", "black")):
+        Image.new("RGB", (9, 9), colour).save(tmp_path / f"{name}.png")
+    command = ["caption", "--model", "colour:light", tmp_path, "--txt", "--prefix", "sks"]
+    assert cli(*command, "--plugin", ROOT / "examples/own_captioner.py").status == 0
+    assert (tmp_path / "a.txt").read_text() == "sks Mostly blue light.\n"
+    model = ciic.load("colour:light", least=9)
+    assert model.describe(tmp_path / "b.png") == {"error": "it is too dark."}
+    with pytest.raises(InputError, match="least must be a whole number from 0 to 255"):
+        model.caption(tmp_path / "a.png", least=999)

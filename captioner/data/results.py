@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..storage.outputs import Target
 from ..errors import InputError, listing
+from ..storage.outputs import Target
 from ..storage.writing import write_json
 from .annotations import CaptionedImage, read_images, refuse_repeats
 from .captions.keys import USUAL, Keys

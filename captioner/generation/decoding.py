@@ -1,10 +1,10 @@
 """Decoding options: beam size, consensus, sampling, banned words and limits on repetition."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ..errors import InputError
 
 CONSENSUS = ("none", "samples", "neighbours", "both", "learned")
 # The kind, least and greatest value of each number. The last bounds only catch slips.
-_RANGES: dict[str, tuple[type, float, float]] = {
+RANGES: dict[str, tuple[type, float, float]] = {
     "beam_size": (Integral, 1, 1000),
     "n_best": (Integral, 1, 1000),
     "length_penalty": (Real, -10, 10),
@@ -25,22 +25,6 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "seed": (Integral, 0, 2**63 - 1),
     "check": (Real, 0, 1000),
 }
-
-
-class DecodingOptions(TypedDict, total=False):
-    """`Decoding` as keywords."""
-
-    beam_size: int | None
-    length_penalty: float
-    no_repeat: int
-    banned: str | Iterable[str]
-    top_k: int | None
-    top_p: float | None
-    temperature: float | None
-    seed: int
-    check: float | None
-    consensus: str | None
-    names: bool | None
 
 
 @dataclass(frozen=True)
@@ -76,7 +60,7 @@ class Decoding:
                 "Consensus chooses among a beam's captions, and top-k, top-p and temperature "
                 "draw captions instead. Leave one of the two out."
             )
-        for name, (kind, least, greatest) in _RANGES.items():
+        for name, (kind, least, greatest) in RANGES.items():
             value = getattr(self, name)
             if value is None and getattr(type(self), name) is None:
                 continue
@@ -90,8 +74,6 @@ class Decoding:
     @classmethod
     def of(cls, **options: Any) -> Self:
         """`banned` may be a list of words and phrases, or one text with commas between them."""
-        if unknown := options.keys() - {each.name for each in fields(cls)}:
-            raise TypeError(f"There is no decoding option {min(unknown)!r}.")
         banned = options.pop("banned", ())
         return cls(
             **options, banned=tuple(banned.split(",") if isinstance(banned, str) else banned)

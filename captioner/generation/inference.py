@@ -44,7 +44,9 @@ class StoreCaptioner(NamedTuple):
 def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> None:
     """Make a model ready to caption on `device`."""
     if int8 and (device.type != "cpu" or not has_int8()):
-        raise InputError("int8 needs --device cpu, and a torch with quantized kernels for this processor.")
+        raise InputError(
+            "int8 needs --device cpu, and a torch with quantized kernels for this processor."
+        )
     model.to(device).eval()
     for layer in pack_linears(model):
         layer.int8 = int8

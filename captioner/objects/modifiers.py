@@ -26,6 +26,8 @@ _AFTER_VERB = _DETERMINERS | word_set("be it them him up down")
 
 _FRUITS = word_set("apple banana")
 _FRUIT_PARTS = word_set("fruit half halves peel segment slice wedge")
+# What may settle that "orange" was the fruit.
+AFTER_FRUIT = sorted((_STOPS | _LINKS | _BE | _FRUIT_PARTS) - {"", "\n"})
 _CUT = word_set("cut fresh halved peeled sliced whole")
 _SHADES = word_set("bright burnt dark deep light neon pale vibrant vivid")
 

@@ -22,17 +22,17 @@ FORMAT = "ciic-job"
 VERSION = 1
 SUFFIXES = (".csv", ".jsonl")
 # A spreadsheet runs a cell that starts so. Marks that are there already count, to undo it exactly.
-_FORMULA = "'*\\s*[-=+@\uff0b\uff0d\uff1d\uff20]"
+FORMULA = "'*\\s*[-=+@\uff0b\uff0d\uff1d\uff20]"
 
 Row = dict[str, Any]
 
 
 def guard_cell(text: str) -> str:
-    return "'" + text if re.match(_FORMULA, text) else text
+    return "'" + text if re.match(FORMULA, text) else text
 
 
 def unguard_cell(text: str) -> str:
-    return text[1:] if re.match("'" + _FORMULA, text) else text
+    return text[1:] if re.match("'" + FORMULA, text) else text
 
 
 class JobFile(contextlib.ExitStack):

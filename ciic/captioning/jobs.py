@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.errors import InputError
 from captioner.runtime.processes import Group
 from captioner.storage.job_files import JobFile
 from captioner.storage.writing import write_text
 
-from ..views.photos import read_digest
-from .rows import COLUMNS, LOW, Row, RowMaker
+from ..views.photos import UnreadablePhoto, load_small, read_digest
+from .interface import COLUMNS, Captioner, Row
 
 logger = logging.getLogger(__name__)
+
+LOW = "low_confidence"
 
 
 class _Done(NamedTuple):
@@ -33,10 +36,17 @@ class _Done(NamedTuple):
 
 class Job(contextlib.ExitStack):
     def __init__(
-        self, describer: RowMaker, out: Path | None, *, txt: bool, overwrite: bool, int8: bool
+        self,
+        captioner: Captioner,
+        out: Path | None,
+        least: float | None,
+        *,
+        txt: bool,
+        overwrite: bool,
     ) -> None:
+        """Rows with less confidence than `least` are marked."""
         super().__init__()
-        self.describer, self.txt, self.overwrite = describer, txt, overwrite
+        self.captioner, self.least, self.txt, self.overwrite = captioner, least, txt, overwrite
         # Rows that are "earlier", "new" or "errors", and "low" in confidence; photos "passed" over;
         # text files "kept".
         self.counts: Counter[str] = Counter()
@@ -51,10 +61,10 @@ class Job(contextlib.ExitStack):
         self._moved: dict[int, str] = {}
         # The last mark that we gave each row. Any other there is the user's.
         self._marks: dict[int, int] = {}
-        self.file, self._needed = None, [LOW] * (describer.min_confidence is not None)
+        self.file, self._needed = None, [LOW] * (least is not None)
         if out:
-            columns = [*COLUMNS, *["alternatives"] * describer.alternatives, *self._needed]
-            self.file = JobFile(out, describer.settings() | {"int8": int8}, columns)
+            columns = [*COLUMNS, *["alternatives"] * ("n_best" in captioner.chosen), *self._needed]
+            self.file = JobFile(out, captioner.settings(), columns)
 
     def run(self, files: Iterable[str], group: Group) -> Iterator[Row]:
         """The new rows. The other processes of `group` must be in `assist`."""
@@ -71,8 +81,12 @@ class Job(contextlib.ExitStack):
             # Only now that they are in the file.
             for key, mark in self._marks.items() - before.items():
                 self.file.note({"key": key, LOW: mark})
-        for row in _shared(self.describer, filter(self._is_new, files), group):
+        for row in _shared(self.captioner, filter(self._is_new, files), group):
             photo = Path(row["file"])
+            if self.least is not None and "error" not in row:
+                self._require_confidence(row)
+                # As a number, since spreadsheets translate "true".
+                row[LOW] = int(row["confidence"] < self.least)
             if self.txt and "text" in row and not row.get(LOW):
                 self._write_beside(photo, row["text"])
             if self.file:
@@ -97,10 +111,12 @@ class Job(contextlib.ExitStack):
         return file if self.file.began_in == Path.cwd() else str(Path(file).absolute())
 
     def _review(self, row: Row) -> Row | None:
-        """An earlier row, or None if its photo has been replaced."""
+        """An earlier row, or None if its photo has been replaced or is to be tried again."""
         assert self.file
         key, stamp = _key(str(photo := self._photo(row))), _stamp(photo)
         done, said = self._done.get(key), _said(row)
+        if row.get("error") and said == _said({}) and _is_readable(photo):
+            return None
         if done and not stamp:
             self._gone[done.digest].append(key)
         elif stamp and (not done or done.stamp != stamp):
@@ -116,29 +132,38 @@ class Job(contextlib.ExitStack):
             else:
                 now = done._replace(stamp=stamp) if done else _Done(stamp, digest)
                 self.file.note({"key": key, "photo": now})
-        row = self._marked(
-            key, row, is_rewritten=bool(done and done.caption >= 0 and said[:2] != done[2:4])
-        )
+        row = self._marked(key, row, done)
         if self.txt and not row.get("error") and not _is_low(row):
             # Whichever of the two the user has edited.
             is_edited = done and said[0] != done.caption and said[1] == done.text
-            self._texts[key] = str(row.get("caption" if is_edited else "text") or "")
+            text = str(row.get("caption" if is_edited else "text") or "")
+            self._texts[key] = self.captioner.framed(text) if is_edited and text else text
         self._seen.add(key)
         self.counts.update(earlier=1, errors=bool(row.get("error")), low=_is_low(row))
         return row
 
-    def _marked(self, key: int, row: Row, *, is_rewritten: bool) -> Row:
+    def _marked(self, key: int, row: Row, done: _Done | None) -> Row:
         """An earlier row under today's threshold. A caption that the user wrote is not in doubt."""
-        least = self.describer.min_confidence
-        if least is None or _is_low(row) != self._marks.get(key, False):
+        if self.least is None or _is_low(row) != self._marks.get(key, False):
             return row
+        is_known = done is not None and done.caption >= 0
+        is_rewritten = bool(is_known and done and _said(row)[:2] != done[2:4])
+        if is_known and not is_rewritten and row.get("caption"):
+            self._require_confidence(row)
         try:
             # A spreadsheet may have saved a decimal comma.
-            is_low = float(str(row.get("confidence")).replace(",", ".")) < least
+            is_low = float(str(row.get("confidence")).replace(",", ".")) < self.least
         except ValueError:
             return row
         mark = self._marks[key] = is_low and not is_rewritten
         return row if row.get(LOW, "") != "" and mark == _is_low(row) else row | {LOW: int(mark)}
+
+    def _require_confidence(self, row: Row) -> None:
+        if row.get("confidence") in (None, ""):
+            raise InputError(
+                f"{row['file']}: has no confidence, as {self.captioner.name} gives no "
+                "probabilities. Leave out --min-confidence. `ciic verify` can rate any caption."
+            )
 
     def _follow(self, row: Row) -> Row:
         """The row under its photo's new name."""
@@ -176,15 +201,15 @@ class Job(contextlib.ExitStack):
             write_text(path, text + "\n")
 
 
-def assist(describer: RowMaker, group: Group) -> None:
+def assist(captioner: Captioner, group: Group) -> None:
     """Caption what the first process hands out."""
-    for _ in _shared(describer, (), group):
+    for _ in _shared(captioner, (), group):
         pass
 
 
-def _shared(describer: RowMaker, files: Iterable[str], group: Group) -> Iterator[Row]:
+def _shared(captioner: Captioner, files: Iterable[str], group: Group) -> Iterator[Row]:
     # In whole batches, so that captions do not depend on the number of processes.
-    return group.share(files, describer.files, 4 * describer.batch_size)
+    return group.share(files, captioner.files, 4 * captioner.batch_size * captioner.at_once)
 
 
 def _stamp(photo: Path) -> int:
@@ -194,6 +219,12 @@ def _stamp(photo: Path) -> int:
     except (OSError, ValueError):
         return 0
     return zlib.crc32(f"{state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}".encode()) or 1
+
+
+def _is_readable(photo: Path) -> bool:
+    with contextlib.suppress(UnreadablePhoto):
+        return bool(load_small(photo, 64).size)
+    return False
 
 
 def _is_low(row: Row) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from captioner.storage.outputs import Target
 from captioner import __version__
+from captioner.storage.outputs import Target
 from captioner.storage.writing import write_text
 
 from .checks import Checks, Failed, Skipped

@@ -1,14 +1,13 @@
 """Take objects out of photos, to see which words rest on their object and which on context."""
 
 import argparse
-import functools
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
 from captioner.storage.outputs import claim
 
+from .captioner_options import add_model, captioner_of
 from .options import (
     add_detector,
     add_device,
@@ -19,19 +18,10 @@ from .options import (
     require_page,
 )
 
-if TYPE_CHECKING:
-    from ..hallucination.audit.run_audit import Audit
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--model",
-        required=True,
-        type=Path,
-        metavar="RUN|NAME",
-        help="a run folder, an exported file, or a Hugging Face image-to-text model",
-    )
+    add_model(parser, required=True)
     add("photos", nargs="*", metavar="PHOTO_OR_DIR", help="default: a split of the run's data")
     add("--words", default="", metavar="A,B", help="audit these words too, such as actions")
     add(
@@ -46,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--captions", type=Path, metavar="F", help="the split's caption file (default: the run's)")
     add("--images", type=Path, metavar="DIR", help="its photos (default: the run's)")
     add("--html", type=Path, metavar="PAGE", help="also write a page")
-    add("--prompt", metavar="TEXT", help="for a Hugging Face chat model (default: one sentence)")
     add_detector(parser)
     add_device(parser)
     add_json(parser)
@@ -62,11 +51,9 @@ def run(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise InputError(f"--limit must be 1 or more, not {args.limit}.")
 
-    from ..captioning.foreign import is_foreign
-    from ..hallucination.audit.display import audited, pairs_table, photos_text, write_audit
-    from ..hallucination.audit.run_audit import audit_photos, audit_split
+    from ..auditing.display import audited, pairs_table, photos_text, write_audit
+    from ..auditing.request import AuditRequest
     from ..runs.dataset_paths import DatasetPaths
-    from ..runs.hub import model_path
 
     files, given = (
         expand_photos(args.photos),
@@ -74,47 +61,19 @@ def run(args: argparse.Namespace) -> int:
     )
     inputs = [*files, args.captions, args.instances]
     page = args.html and claim(require_page(args.html), inputs, overwrite=args.overwrite)
-    if is_foreign(args.model):
-        files = files or expand_photos([str(args.images)] * bool(args.images))[: args.limit]
-        audit = _audit_foreign(args, files)
-    elif args.prompt or args.detector:
-        raise InputError("--prompt and --detector are for a Hugging Face model.")
-    elif files:
-        audit = audit_photos(
-            model_path(args.model),
-            files,
-            given,
-            [args.words],
-            args.device,
-        )
-    else:
-        choice = {"split": args.split, "limit": args.limit, "stored": args.stored}
-        audit = audit_split(args.model, given, [args.words], args.device, **choice)
+    choice = args.detector, args.split, args.limit, args.stored
+    audit = captioner_of(args).audit(AuditRequest(files, given, [args.words], *choice))
     summary = audit.summary
     errors = [photo["error"] for photo in summary["photos"] if "error" in photo]
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    ranked = not files or audited(summary) >= summary["least_photos"]
+    ranked = not audit.of_photos or audited(summary) >= summary["least_photos"]
     if args.json:
         print_json(summary)
     else:
-        parts = [photos_text(summary)] if files else []
+        parts = [photos_text(summary)] if audit.of_photos else []
         print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
     if args.html:
-        name = args.model.resolve().name
-        write_audit(page, name, audit, ranked=ranked, each_photo=bool(files))
+        name = Path(args.model).resolve().name
+        write_audit(page, name, audit, ranked=ranked, each_photo=audit.of_photos)
     return int(bool(errors))
-
-
-def _audit_foreign(args: argparse.Namespace, files: list[str]) -> "Audit":
-    from ..captioning.foreign import ForeignCaptioner
-    from ..hallucination.audit.black_box import audit
-    from ..hallucination.audit.run_audit import Audit
-    from ..model import ForeignModel
-
-    if not files or args.split or args.stored or args.captions:
-        raise InputError(f"{args.model}: is no run folder, and so has no split. Give it photos.")
-    model = ForeignModel(ForeignCaptioner(args.model, args.device))
-    captioner = functools.partial(model.caption, prompt=args.prompt, check=0)
-    options = {name: vars(args)[name] for name in ("instances", "words", "detector", "device")}
-    return Audit(audit(captioner, files, **options), {file: Path(file) for file in files})

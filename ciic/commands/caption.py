@@ -1,4 +1,4 @@
-"""Caption photos, with the starter, your own model or any from Hugging Face."""
+"""Caption photos, with the starter, your own model, any from Hugging Face, or a served one."""
 
 import argparse
 import sys
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from captioner.errors import InputError
 from captioner.storage.outputs import refuse_input
 
-from .decoding_options import add_decoding, decoding_of
-from .options import add_device, add_int8, add_json, add_model, add_prompt, add_without, print_json
+from .captioner_options import add_frame, add_model, captioner_of
+from .decoding_options import add_decoding, decoding_given
+from .options import add_device, add_int8, add_json, add_without, print_json
 
 if TYPE_CHECKING:
     from captioner.runtime.processes import Group
 
-    from ..captioning.rows import RowMaker
+    from ..captioning.interface import Captioner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="mark the rows with less confidence, and write no .txt for them",
     )
-    add_prompt(parser)
+    add_frame(parser)
     add_decoding(parser, n_best=True)
     add_without(parser, "Z,D1,D2")
     add_device(parser)
@@ -66,45 +67,19 @@ def run(args: argparse.Namespace) -> int:
 
     with join_group(args.device) as group:
         total = group.from_leader(lambda: sum(1 for _ in _files(args.photos, quiet=False)))
-        describer = _describer(args, str(group.device))
+        captioner = captioner_of(args, str(group.device), **decoding_given(args)).ready()
         if group.leads:
-            return _lead(args, describer, group, total)
-        assist(describer, group)
+            return _lead(args, captioner, group, total)
+        assist(captioner, group)
     return 0
 
 
-def _describer(args: argparse.Namespace, device: str) -> "RowMaker":
-    from captioner.generation.decoding import Decoding
-
-    from ..captioning.describing import Describer
-    from ..captioning.foreign import ForeignCaptioner, is_foreign
-    from ..captioning.photo_captioner import PhotoCaptioner
-    from ..hallucination.checked_model import ForeignDescriber
-
-    decoding = decoding_of(args)
-    if is_foreign(args.model):
-        if args.int8 or args.without or decoding != Decoding(check=args.check):
-            raise InputError(
-                f"{args.model}: is no model of CIIC's, so of the decoding options it takes only "
-                "--prompt, --max-tokens and --check."
-            )
-        options = args.prompt, args.max_tokens, args.check, args.min_confidence
-        return ForeignDescriber(ForeignCaptioner(args.model, device), *options)
-    if args.prompt is not None or args.max_tokens is not None:
-        raise InputError("--prompt and --max-tokens are for a --model from Hugging Face.")
-    captioner = PhotoCaptioner.load(args.model, device, int8=args.int8, without=args.without)
-    return Describer(
-        captioner, decoding, alternatives=bool(args.n_best), min_confidence=args.min_confidence
-    )
-
-
-def _lead(args: argparse.Namespace, describer: "RowMaker", group: "Group", total: int) -> int:
+def _lead(args: argparse.Namespace, captioner: "Captioner", group: "Group", total: int) -> int:
     from tqdm import tqdm
 
-    from ..captioning.jobs import Job
-    from ..captioning.rows import LOW
+    from ..captioning.jobs import LOW, Job
 
-    job = Job(describer, args.out, txt=args.txt, overwrite=args.overwrite, int8=args.int8)
+    job = Job(captioner, args.out, args.min_confidence, txt=args.txt, overwrite=args.overwrite)
     rows = []
     with job, tqdm(total=total, unit="photo", delay=0 if args.out else 5) as bar:
         for row in job.run(_files(args.photos, quiet=True), group):
@@ -117,7 +92,7 @@ def _lead(args: argparse.Namespace, describer: "RowMaker", group: "Group", total
                 for each in row.get("alternatives", [row]):
                     score = f"\t{each['score']:.3f}" if args.n_best else ""
                     mark = "\tlow confidence" * row.get(LOW, 0)
-                    caption = " ".join(each["caption"].split())
+                    caption = " ".join(captioner.framed(each["caption"]).split())
                     tqdm.write(f"{row['file']}\t{caption}{score}{mark}")
     counts = {name: job.counts[name] for name in ("earlier", "new", "errors")}
     summary = "{}: {new} new rows after {earlier}; {errors} have an error"

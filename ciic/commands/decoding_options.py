@@ -2,10 +2,7 @@
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from captioner.generation.decoding import Decoding
+from typing import Any
 
 
 def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> None:
@@ -34,8 +31,8 @@ def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> No
     )
 
 
-def decoding_of(args: argparse.Namespace) -> "Decoding":
+def decoding_given(args: argparse.Namespace) -> dict[str, Any]:
     from captioner.generation.decoding import Decoding
 
     given = {each.name: vars(args).get(each.name) for each in dataclasses.fields(Decoding)}
-    return Decoding.of(**{name: value for name, value in given.items() if value is not None})
+    return {name: value for name, value in given.items() if value is not None}

@@ -27,7 +27,9 @@ def run(args: argparse.Namespace) -> int:
     target = None
     if args.per_image:
         if not (style := _SUFFIXES.get(args.per_image.suffix.lower())):
-            raise InputError(f"{args.per_image}: the name must end in one of {', '.join(_SUFFIXES)}.")
+            raise InputError(
+                f"{args.per_image}: the name must end in one of {', '.join(_SUFFIXES)}."
+            )
         others = [args.references, args.instances, args.chair_synonyms, args.cider_frequencies]
         others.append(args.training_instances)
         target = claim(args.per_image, [*args.results, *others], overwrite=args.overwrite)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from captioner.storage.outputs import claim
+from captioner.storage.outputs import refuse_input
 
 from .options import add_json, add_trained_on, print_json
 
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     from captioner.data.overlap import read_image_names
     from captioner.data.published.importer import import_features
 
-    refuse_overwrite(args.out, [*args.sources, args.boxes, args.captions, args.trained_on])
+    refuse_input(args.out, [*args.sources, args.boxes, args.captions, args.trained_on])
     images = read_images(args.captions) if args.captions else []
     report = import_features(
         args.sources,

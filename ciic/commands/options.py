@@ -19,21 +19,6 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a file that was changed")
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--model",
-        metavar="RUN|FILE|NAME",
-        help="a run folder, an exported file, or a model from Hugging Face, ours or any "
-        "image-to-text one, by name or folder (default: the starter)",
-    )
-
-
-def add_prompt(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("for a Hugging Face model").add_argument
-    add("--prompt", metavar="TEXT", help="default: Describe this image in one sentence.")
-    add("--max-tokens", type=int, metavar="N", help="the longest caption (default: 64)")
-
-
 def add_keys(
     parser: argparse.ArgumentParser, *, results: bool = True, references: bool = False
 ) -> None:
@@ -88,7 +73,9 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
 def checking_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.html:
         require_page(args.html)
-    names = "detector objects ignore threshold caption_key photo_key questions html overwrite device"
+    names = (
+        "detector objects ignore threshold caption_key photo_key questions html overwrite device"
+    )
     return {name: vars(args)[name] for name in names.split() if vars(args)[name] is not None}
 
 

@@ -7,7 +7,7 @@ from captioner.errors import InputError
 from captioner.storage import limits
 from captioner.storage.outputs import claim, refuse_input
 
-from .decoding_options import add_decoding, decoding_of
+from .decoding_options import add_decoding, decoding_given
 from .options import add_device, add_int8, add_overwrite, add_without, require_count
 
 
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from captioner.data.batches import require_features
     from captioner.data.results import write_results
+    from captioner.generation.decoding import Decoding
     from captioner.generation.inference import caption_images, place_model
     from captioner.runtime.devices import choose_device
 
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("Z has done its work in stored features. Use `ciic caption --without Z`.")
     args.model = list(map(model_path, args.model))
     out = claim(args.out, [args.captions, *args.model], overwrite=args.overwrite)
-    device, decoding = choose_device(args.device), decoding_of(args)
+    device, decoding = choose_device(args.device), Decoding.of(**decoding_given(args))
     members = [load_store_captioner(path, args.features) for path in args.model]
     config = members[0].checkpoint.config
     refuse_input(out, [config.data.captions])

@@ -18,15 +18,20 @@ from transformers import LogitsProcessor
 
 from captioner.errors import InputError, listing
 from captioner.objects.classes import coco_class, coco_classes
-from captioner.objects.finder import MentionFinder
-from captioner.objects.words import plain
+from captioner.objects.finder import MentionFinder, finder_for
+from captioner.objects.modifiers import AFTER_FRUIT
+from captioner.objects.words import plain, split_caption
 
+from ..pretrained.answers import Answer
+from ..pretrained.image_to_text import ImageToText
 from .sightings import Looker, Photo
 
 # Chosen on val. An object that is at least this likely costs nothing.
 STRENGTH, ENOUGH = 10.0, 0.8
 # Words that start like an object's name, which a tokenizer's pieces do not reveal.
-_OTHER_WORDS = ("bulldozer", "dough", "flaming", "grey", "hamburg", "mop", "roost")
+_OTHER_WORDS = ("bulldozer", "dough", "flaming", "grey", "hamburg", "mop", "orange", "roost")
+# The draft that is written with every doubtful class charged, if it comes to that.
+_LAST_DRAFT = 4
 
 Tokens = tuple[int, ...]
 
@@ -67,6 +72,11 @@ class EvidenceCheck(LogitsProcessor):
         costs = strength * (enough / chances.clamp_min(1e-6)).log().clamp_min(0)
         terms = tuple((tuple(w), classes.index(name) if name else -1) for w, name in finder.terms())
         tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+        # Only the next word tells the fruit from the colour, so that one pays, unless asked.
+        is_late = "orange" not in more
+        terms = tuple(term for term in terms if not is_late or term[0] != ("orange",))
+        self.fruit = costs[:, classes.index("orange")] * is_late
+        self.tokenizer, self.finder = tokenizer, finder
         self.steps, self.paid = _charges(_spellings(tokenizer, terms), costs)
         self.joins, self.ends_in_letter = _letters(tokenizer)
         self.longest = max(map(len, self.paid))
@@ -95,9 +105,60 @@ class EvidenceCheck(LogitsProcessor):
                     tokens, charges = self.steps[run]
                     is_inside = self.joins[tokens] & bool(in_word and not run)
                     own[tokens] = charges[owners[row]].masked_fill(is_inside, 0)
+            if self.fruit[owners[row]]:
+                own[self._settling_fruit(input_ids[row, -12:])] += self.fruit[owners[row]]
             # A refund only goes to what the model would write anyway, or it would be a lure.
             own[:known][(own[:known] < 0) & ~best[row]] = 0
         return scores - penalties[:, : scores.shape[1]].to(scores)
+
+    def _settling_fruit(self, said: Tensor) -> list[int]:
+        """After "orange", the tokens that make it a fruit whatever follows them."""
+        if not (text := self.tokenizer.decode(said)).lower().endswith("orange"):
+            return []
+        words, tokens = split_caption(text), []
+        fruit = len(words) - 1, len(words), "orange"
+        for word in AFTER_FRUIT:
+            ids = self.tokenizer.encode(
+                f"orange{' ' * word.isalpha()}{word}", add_special_tokens=False
+            )
+            if all(fruit in self.finder.locate([*words, word, then]) for then in ("the", "white")):
+                tokens += ids[-1:] * (self.tokenizer.decode(ids[-1:]).strip() == word)
+        return tokens
+
+
+def checked_answers(
+    model: ImageToText,
+    photos: Sequence[Image.Image],
+    prompt: str | None,
+    max_tokens: int,
+    weight: float,
+) -> list[Answer]:
+    """Only a whole sentence shows whether "a dog" names one, or goes on to "a dog leash". So an
+    object is charged once a draft has named it, and that answer is then written again."""
+    answers = model.generate(photos, prompt, max_tokens)
+    finder, doubted = finder_for(frozenset(coco_classes())), [dict[str, float]() for _ in photos]
+
+    @functools.cache
+    def doubts(k: int) -> dict[str, float]:
+        (chances,) = _probabilities([photos[k]], [], None, str(model.device))
+        return {name: chance for name, chance in chances.items() if chance < ENOUGH}
+
+    for draft in range(2, _LAST_DRAFT + 1) if weight else ():
+        again = []
+        for k, answer in enumerate(answers):
+            named = {mention.name for mention in finder.mentions(answer.text)} - doubted[k].keys()
+            if named and (new := {n: p for n, p in doubts(k).items() if n in named}):
+                others = doubts(k).items() if draft == _LAST_DRAFT else ()
+                doubted[k] |= new | {n: p for n, p in others if n != "orange"}
+                again.append(k)
+        if not again:
+            break
+        evidence, strength = [doubted[k] for k in again], weight * STRENGTH
+        check = EvidenceCheck(model.tokenizer, evidence, objects=["orange"], strength=strength)
+        written = model.generate([photos[k] for k in again], prompt, max_tokens, [check])
+        for k, answer in zip(again, written, strict=True):
+            answers[k] = answer
+    return answers
 
 
 def _probabilities(

@@ -3,8 +3,8 @@
 import unicodedata
 from pathlib import Path
 
-from captioner.storage.outputs import Target
 from captioner.storage.digests import value_digest
+from captioner.storage.outputs import Target
 
 from ..report.rendering import thumbnails, write_page
 from .checking import doubts

@@ -12,8 +12,8 @@ from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest
 from captioner.storage.memo import Memo
 
-from ..captioning.photo_captioner import PhotoCaptioner
 from ..runs.folder import STARTER
+from ..runs.photo_model import PhotoModel
 from ..views.pixels import to_pixels
 from .colours import BASIC
 from .language.claims import NUMBERS, PEOPLE
@@ -44,8 +44,8 @@ class WholePhoto:
         return [Opinion(*each) for each in found]
 
     @functools.cached_property
-    def _starter(self) -> PhotoCaptioner:
-        return PhotoCaptioner.load(None, self.device)
+    def _starter(self) -> PhotoModel:
+        return PhotoModel.load(None, self.device)
 
     @torch.no_grad()
     def _judged(self, batch: Sequence[Wanted]) -> list[Opinion]:

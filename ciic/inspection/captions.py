@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from captioner.storage.outputs import Target
 from captioner.config import DataConfig
 from captioner.data.annotations import CaptionedImage, photo_folder, read_caption_file
 from captioner.data.boxes.checks import WrongBoxes
@@ -21,6 +20,7 @@ from captioner.data.overlap import Splits, count_overlap, describe_overlap, read
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
+from captioner.storage.outputs import Target
 from captioner.storage.writing import write_text
 
 from ..views.photos import contents_in, load_small, photo_paths, photo_size, read_ahead
@@ -50,7 +50,9 @@ def inspect_captions(
     photos = photo_folder(read, path, photos, keys) if photos or read.holds_photos else None
     if out:
         write_text(out, "".join(map(_plain_line, read.images)))
-        read.notes.append(f"Wrote {Path(out)}" + f", for --images {photos}" * read.holds_photos + ".")
+        read.notes.append(
+            f"Wrote {Path(out)}" + f", for --images {photos}" * read.holds_photos + "."
+        )
     report, splits = inspect_data(read, path, photos, instances, DataConfig())
     used = [image for image in read.images if any(image.tokenized) and image.split != UNUSED]
     warnings, problems = report["warnings"], report["problems"]

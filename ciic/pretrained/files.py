@@ -1,6 +1,7 @@
 """From a model's name or folder to its files."""
 
 import contextlib
+import functools
 import logging
 import re
 from collections.abc import Iterator
@@ -38,6 +39,9 @@ class Purpose(NamedTuple):
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             remedy = f"Check that its files are whole, or can be downloaded. {self.hint}".strip()
             raise self.refusal(name, cause, remedy) from error
+
+
+IMAGE_TO_TEXT = Purpose("an image-to-text model", "HuggingFaceTB/SmolVLM-256M-Instruct")
 
 
 def is_timm(name: str) -> bool:
@@ -88,6 +92,38 @@ class ModelFiles:
             return Path(hf_hub_download(self.name, name, revision=self.revision))
         return None
 
+    @functools.cached_property
+    def outage(self) -> str:
+        """Why the hub is of no use now, if so. Its own client would retry for minutes."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, "config.json"))
+        except errors.HfHubHTTPError as error:
+            status = error.response.status_code
+            return f"is busy or down (status {status})" * (status == 429 or status >= 500)
+        except errors.HFValidationError:
+            return ""
+        except Exception:  # The hub's client raises types that change between versions.
+            return "cannot be reached"
+        return ""
+
+    def require_cached(self, name: str, revision: str | None) -> Path:
+        """For an outage."""
+        from huggingface_hub import try_to_load_from_cache
+
+        if isinstance(cached := try_to_load_from_cache(self.name, name, revision=revision), str):
+            return Path(cached)
+        raise self._not_downloaded(self.outage)
+
+    def _not_downloaded(self, outage: str) -> InputError:
+        return self.refusal(
+            f"it is not downloaded yet, and huggingface.co {outage}",
+            "Try again later, or give a local copy. On a machine with a network, run `hf download "
+            f"{self.name} --local-dir FOLDER`, and bring that folder here. "
+            + self.purpose.local_copy,
+        )
+
     def stamp(self) -> str:
         """Changes whenever the files may have, and so can key a cache without reading them."""
         files = () if self.revision else sorted(filter(Path.is_file, Path(self.name).iterdir()))
@@ -110,13 +146,15 @@ class ModelFiles:
     def _fetch_config(self, revision: str | None) -> Path:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+        if re.fullmatch("[0-9a-f]{40}", revision or ""):
+            cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
+        if self.outage:
+            return self.require_cached("config.json", revision)
         try:
-            if re.fullmatch("[0-9a-f]{40}", revision or ""):
-                cached = try_to_load_from_cache(self.name, "config.json", revision=revision)
-                if isinstance(cached, str):
-                    return Path(cached)
             return Path(hf_hub_download(self.name, "config.json", revision=revision))
-        except Exception as error:  # The hub's client raises types that change between versions.
+        except Exception as error:
             causes = (error, error.__cause__)
             if any(isinstance(e, errors.GatedRepoError) for e in causes):
                 raise self.refusal(
@@ -129,9 +167,4 @@ class ModelFiles:
                     f"there is no such folder, and huggingface.co has no such model{at}, or does "
                     "not let you read it"
                 ) from error
-            raise self.refusal(
-                "it is not downloaded yet, and huggingface.co cannot be reached",
-                "Connect once, or give a local copy. On a machine with a network, run `hf download "
-                f"{self.name} --local-dir FOLDER`, and bring that folder here. "
-                + self.purpose.local_copy,
-            ) from error
+            raise self._not_downloaded("cannot be reached") from error

@@ -39,6 +39,9 @@ def load_part(files: ModelFiles, auto_class: str, **options: Any) -> Any:
         if auto_class not in ("AutoProcessor", "AutoTokenizer"):
             with contextlib.suppress(OSError):
                 return load(files.name, local_files_only=True, **options)
+        elif files.revision and files.outage:
+            files.require_cached("tokenizer_config.json", files.revision)
+            return load(files.name, local_files_only=True, **options)
         if "config" in options and files.revision:
             logger.info("Downloading %s, once.", files.name)
         return load(files.name, **options)

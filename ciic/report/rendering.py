@@ -10,8 +10,8 @@ import jinja2
 from PIL import Image
 from tqdm import tqdm
 
-from captioner.storage.outputs import Target
 from captioner.errors import InputError
+from captioner.storage.outputs import Target
 from captioner.storage.writing import write_text
 
 from ..views.photos import load_small, read_ahead

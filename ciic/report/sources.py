@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from captioner.storage.outputs import Target, refuse_input
 from captioner.data.annotations import CaptionedImage
 from captioner.errors import InputError
 from captioner.generation.inference import caption_images, place_model
 from captioner.runtime.devices import choose_device
+from captioner.storage.outputs import Target, refuse_input
 
 from ..evaluation.score_files import Scorer, chair_if_complete
 from ..evaluation.score_run import ScoredRun

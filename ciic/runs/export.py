@@ -11,9 +11,9 @@ import numpy as np
 import torch
 import yaml
 
-from captioner.storage.outputs import Target, refuse_input
 from captioner.checkpoint import CLASSIFIER, Checkpoint, ViewInfo
 from captioner.config import Config
+from captioner.storage.outputs import Target, refuse_input
 
 from ..views.encoders.encoder import Encoder
 from .extractors import ENCODER_FILE, load_views

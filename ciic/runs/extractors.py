@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 ENCODER_FILE = re.compile(r"[0-9a-f]+/[\w-]+\.(json|safetensors)")
 
 
-def load_views(checkpoint: Checkpoint, model: Path, device: str, *, int8: bool = False) -> dict[str, View]:
+def load_views(
+    checkpoint: Checkpoint, model: Path, device: str, *, int8: bool = False
+) -> dict[str, View]:
     """The networks that give a new photo's features to the checkpoint that came from `model`."""
     for name, info in checkpoint.views.items():
         if info.fingerprint.startswith(IMPORTED):
@@ -84,7 +86,9 @@ def _exported_views(path: Path, checkpoint: Checkpoint, device: str, int8: bool)
             require_detectron2(f"The IOD view of {path}")
             from ..views.detector import Detector, DetectorView
 
-            views["iod"] = DetectorView(Detector.from_payload(content["iod"], near, device, int8=int8))
+            views["iod"] = DetectorView(
+                Detector.from_payload(content["iod"], near, device, int8=int8)
+            )
     for name, view in views.items():
         checkpoint.require_view(name, view.provenance, path)
     return views

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from captioner.storage.outputs import Target
 from captioner import __version__
 from captioner.config import ModelConfig
+from captioner.storage.outputs import Target
 from captioner.storage.writing import write_json, write_text
 
-from ..pretrained.files import ModelFiles, Purpose
+from ..pretrained.files import IMAGE_TO_TEXT, ModelFiles
 from .folder import STARTER, RunFolder
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 KIND = "ciic"
 MODEL_FILE, CARD_FILE, CONFIG_FILE = "model.safetensors", "README.md", "config.json"
-IMAGE_TO_TEXT = Purpose("an image-to-text model", "HuggingFaceTB/SmolVLM-256M-Instruct")
 
 
 def hub_files(model: str | Path | None) -> ModelFiles | None:

@@ -9,8 +9,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, uint8
 
-from captioner.storage.outputs import Target
 from captioner.errors import InputError, check_format
+from captioner.storage.outputs import Target
 from captioner.storage.reading import first_bytes
 from captioner.storage.writing import atomic_write
 

@@ -1,1 +1,1 @@
-"""The page and the endpoint of `ciic serve`. Only `page` needs Gradio."""
+"""The page and the endpoint of `ciic serve`."""

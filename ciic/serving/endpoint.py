@@ -1,9 +1,9 @@
 """The HTTP endpoint: a photo in, JSON out."""
 
 import asyncio
+import contextlib
 import shutil
 import tempfile
-import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,63 +15,74 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from captioner.errors import InputError
-from captioner.generation.decoding import Decoding
+from captioner.errors import InputError, ServerError
 from captioner.storage import limits
 
-from ..captioning.describing import Describer
-from ..captioning.photo_captioner import PhotoCaptioner
-from ..captioning.rows import Row, RowMaker
-from ..hallucination.checked_model import ForeignDescriber
-from ..views.photos import load_photo
+from ..captioning.interface import Captioner, Row
+from ..views.photos import Pixels, load_photo
 
 ROUTE = "/caption"
-_OPTIONS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("beam_size", "n_best", "no_repeat", "top_k", "seed"), int),
-    **dict.fromkeys(("length_penalty", "top_p", "temperature", "check"), float),
-    **dict.fromkeys(("banned", "consensus"), str),
-    "names": lambda text: {"true": True, "false": False}.get(text.lower(), text),
-}
-_FOREIGN_OPTIONS: dict[str, Callable[[str], Any]] = {
-    "prompt": str,
-    "max_tokens": int,
-    "check": float,
-}
-
-# One of our models, or another's with its default options.
-Served = PhotoCaptioner | ForeignDescriber
-# The page and the endpoint share the networks, and their caches.
-NETWORKS = threading.Lock()
+Query = Sequence[tuple[str, str]]
+Work = Callable[[Pixels, Query], Row]
+_READERS: dict[type, Callable[[str], Any]] = {int: int, float: float}
+_READERS[bool] = lambda text: {"true": True, "false": False}[text.lower()]
 
 
 class Endpoint:
-    """Uploads wait on disk, and are captioned one at a time."""
+    """Uploads wait on disk, and take turns at the model."""
 
-    def __init__(self, captioner: Served) -> None:
-        self.captioner, self.open, self.turn = captioner, 0, asyncio.Lock()
+    def __init__(self, captioner: Captioner) -> None:
+        self.captioner, self.open, self.turn = captioner, 0, asyncio.Semaphore(captioner.at_once)
 
-    async def __call__(self, request: Request) -> Response:
+    async def answer(self, work: Work, request: Request) -> Response:
         self.open += 1
         try:
             if request.method != "POST":
                 raise HTTPException(405, f"POST a photo to {ROUTE}.", {"Allow": "POST"})
+            # Any page that the user visits could otherwise spend their model's time, or their key.
+            if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+                raise HTTPException(403, "Another site's page may not send photos here.")
             if self.open > limits.OPEN_REQUESTS:
                 busy = f"{limits.OPEN_REQUESTS} requests are waiting already. Try again soon."
                 raise HTTPException(503, busy, {"Retry-After": "5"})
             with tempfile.TemporaryDirectory() as scratch:
                 await _save(request, path := Path(scratch, "photo"))
+                # Decoded in its turn too, so that many large photos are never in memory at once.
                 async with self.turn:
                     if await request.is_disconnected():
                         raise HTTPException(499, "The client has left.")
                     query = request.query_params.multi_items()
-                    row = await run_in_threadpool(_describe, self.captioner, path, query)
+                    row = await run_in_threadpool(lambda: work(_pixels(path), query))
         except HTTPException as error:
             return JSONResponse({"error": error.detail}, error.status_code, error.headers)
         except (ClientDisconnect, InputError, MultiPartException) as error:
-            return JSONResponse({"error": str(error)}, 400)
+            return JSONResponse(
+                {"error": str(error)}, 502 if isinstance(error, ServerError) else 400
+            )
         finally:
             self.open -= 1
-        return JSONResponse(row)
+        return JSONResponse(row, 422 if "error" in row else 200)
+
+    def caption(self, photo: Pixels, query: Query) -> Row:
+        options, known = Row(), self.captioner.options
+        for name, text in query:
+            kind = known[name].kind if name in known else str
+            if name in options and kind is not list:
+                raise InputError(f"{name} is given twice. Give it once.")
+            options[name] = f"{options[name]},{text}" if name in options else text
+            # What cannot be read stays text, which the option then refuses.
+            with contextlib.suppress(KeyError, ValueError):
+                options[name] = _READERS[kind](text)
+        captioner = self.captioner.using(**options).ready()
+        (row,) = captioner.rows([captioner.shrink(photo)])
+        return row
+
+
+def _pixels(path: Path) -> Pixels:
+    try:
+        return load_photo(path)
+    except InputError as error:
+        raise HTTPException(415, str(error).replace(str(path), "The upload")) from error
 
 
 async def _body(request: Request) -> AsyncGenerator[bytes, None]:
@@ -110,30 +121,3 @@ async def _save(request: Request, path: Path) -> None:
             await run_in_threadpool(shutil.copyfileobj, values[0].file, file)
         finally:
             await form.close()
-
-
-def _describe(captioner: Served, path: Path, query: Sequence[tuple[str, str]]) -> Row:
-    options: dict[str, Any] = {}
-    kinds = _OPTIONS if isinstance(captioner, PhotoCaptioner) else _FOREIGN_OPTIONS
-    for name, text in query:
-        if name not in kinds:
-            raise InputError(f"There is no option {name!r}. Choose from {', '.join(kinds)}.")
-        if name in options and name != "banned":
-            raise InputError(f"{name} is given twice. Give it once.")
-        text = f"{options[name]},{text}" if name in options else text
-        try:
-            options[name] = kinds[name](text)
-        except ValueError as error:
-            raise InputError(f"{name} must be a number of its kind, not {text!r}.") from error
-    # Decoded under the lock too, so that many large photos are never in memory at once.
-    with NETWORKS:
-        describer: RowMaker = (
-            Describer(captioner, Decoding.of(**options), alternatives="n_best" in options)
-            if isinstance(captioner, PhotoCaptioner)
-            else captioner.with_options(**options)
-        )
-        try:
-            photo = describer.shrink(load_photo(path))
-        except InputError as error:
-            raise HTTPException(415, str(error).replace(str(path), "The upload")) from error
-        return describer([photo])[0]

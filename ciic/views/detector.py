@@ -107,7 +107,9 @@ class DetectorView:
         return cls(detector)
 
     @staticmethod
-    def _open(path: Path, device: str, config: str | Path | None, allow_pickle: bool, int8: bool) -> Detector:
+    def _open(
+        path: Path, device: str, config: str | Path | None, allow_pickle: bool, int8: bool
+    ) -> Detector:
         if config is not None:
             cfg = load_config(config, ["MODEL.DEVICE", device], allow_pickle=allow_pickle)
             return Detector.open(path, cfg, allow_pickle=allow_pickle)

@@ -51,6 +51,10 @@ def load_photo(path: str | Path) -> Pixels:
         return to_pixels(image)
 
 
+def pixels_of(photo: str | Path | Image.Image) -> Pixels:
+    return to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
+
+
 def load_small(path: str | Path, side: int) -> Pixels:
     """The photo within a square. A JPEG is scaled as it is decoded, which changes its pixels."""
     with _opened(path) as image:

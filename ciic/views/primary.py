@@ -75,7 +75,13 @@ class PrimaryView:
 
     @classmethod
     def restore(
-        cls, config: PrimaryConfig, content: dict[str, Any], path: Path, device: str, *, int8: bool = False
+        cls,
+        config: PrimaryConfig,
+        content: dict[str, Any],
+        path: Path,
+        device: str,
+        *,
+        int8: bool = False,
     ) -> Self:
         if "encoder" in content:
             precision = "int8" if int8 else config.precision

@@ -17,6 +17,7 @@ from captioner.generation.inference import Search
 from captioner.generation.search import beam_search, sample
 from captioner.modeling.inputs import CaptionBatch
 from captioner.modeling.model import CIIC, Tables
+from captioner.runtime.devices import using_tf32
 from captioner.runtime.processes import Group
 from captioner.runtime.trees import map_tensors
 from captioner.training.buckets import bucketed
@@ -125,6 +126,14 @@ def test_batches_like_cocos_have_a_few_shapes():
         padded = list(bucketed(images, CaptionBatch.of(captions).inputs))
         shapes.add(repr(map_tensors(padded, lambda tensor: tensor.shape)))
     assert len(shapes) <= 4
+
+
+@pytest.mark.parametrize("own", ["ieee", "tf32"])
+def test_tf32_leaves_a_programs_own_precision(own, monkeypatch):
+    monkeypatch.setattr(matmul := torch.backends.cuda.matmul, "fp32_precision", own)
+    with using_tf32(True):
+        assert matmul.fp32_precision == "tf32"
+    assert matmul.fp32_precision == own
 
 
 def test_tf32_holds_within_a_step_and_is_then_put_back():

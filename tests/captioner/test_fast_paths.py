@@ -10,7 +10,9 @@ import torch
 from captioner.config import load_config
 from captioner.data.batches import Batch
 from captioner.data.vocabulary import END
+from captioner.errors import InputError
 from captioner.generation import frozen, inference, search
+from captioner.generation.inference import place_model
 from captioner.generation.search import beam_search, sample
 from captioner.modeling import layers
 from captioner.modeling.inputs import CaptionBatch
@@ -48,6 +50,15 @@ def images():
 def ids_and_scores(found):
     flat = [hypothesis for image in found for hypothesis in image]
     return [h.ids for h in flat], pytest.approx([h.log_probability for h in flat], abs=1e-4)
+
+
+def test_int8_is_refused_where_its_kernels_fail(monkeypatch):
+    def as_on_arm(*_):
+        raise RuntimeError("unknown architecure")
+
+    monkeypatch.setattr(torch.ops.quantized, "linear_prepack", as_on_arm)
+    with pytest.raises(InputError, match="kernels for this processor"):
+        place_model(small_model(), torch.device("cpu"), int8=True)
 
 
 @needs_packing

@@ -73,7 +73,8 @@ def routes():
     if not importlib.util.find_spec("ciic.serving.endpoint"):
         return {}
     endpoint = pkgutil.resolve_name("ciic.serving.endpoint")
-    return {endpoint.ROUTE: sorted(endpoint._OPTIONS)}
+    options = pkgutil.resolve_name("ciic.captioning.opening:open_captioner")(None).options
+    return {endpoint.ROUTE: sorted(options)}
 
 
 def shown_in(manual):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...storage.outputs import Target
 from ...storage.job_files import guard_cell
+from ...storage.outputs import Target
 from ...storage.reading import encoding_of, first_bytes, json_records, read_text
 from ...storage.writing import atomic_write
 from ..matching import Photo

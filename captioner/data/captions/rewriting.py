@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...storage.outputs import Target
 from ...errors import InputError
 from ...storage.job_files import unguard_cell
+from ...storage.outputs import Target
 from ..matching import Photo
 from ..results import read_entries
 from ..vocabulary import split_words
@@ -53,7 +53,9 @@ class Rewriter:
             f"`ciic inspect {path} --out plain.jsonl`, and give that."
         )
 
-    def write(self, out: Target, captions: Mapping[int, str], left_out: Collection[int] = ()) -> None:
+    def write(
+        self, out: Target, captions: Mapping[int, str], left_out: Collection[int] = ()
+    ) -> None:
         """`captions` are the new ones, and `left_out` the results to drop, by their numbers."""
         before = [(cell, cell.text) for row in captions for cell in self.cells[row]]
         try:

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from tqdm import tqdm
 
-from ...storage.outputs import Target
 from ...errors import InputError, listing
+from ...storage.outputs import Target
 from ...storage.writing import atomic_write
 from ..store import FeatureStore, Regions
 

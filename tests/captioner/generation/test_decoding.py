@@ -129,5 +129,5 @@ def test_the_commands_and_python_decode_alike(cli, fitted, tmp_path):
     assert word not in record["caption"].split()
     assert cli("predict", *flags, "--out", tmp_path / "results.json").status == 0
     assert json.loads((tmp_path / "results.json").read_text())[0]["caption"] == record["caption"]
-    with pytest.raises(TypeError, match="no decoding option 'beam'"):
+    with pytest.raises(TypeError, match="no option 'beam'"):
         model.caption(photo, beam=2)

@@ -10,12 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 import ciic
 from captioner.data.annotations import read_captions
 from captioner.naming.names import Names
-from captioner.naming.plain import Namer
-from ciic.captioning.photo_captioner import PhotoCaptioner
+from captioner.naming.plain import Namer, Plain
 from ciic.runs.folder import STARTER
 from ciic.runs.hub import model_path
 from ciic.runs.loading import load_checkpoint
 from ciic.runs.names import NamesStage
+from ciic.runs.photo_model import PhotoModel
+from ciic.serving.regions import GRID, without
 from ciic.views.encoders.speed import HAS_INT8
 from ciic.views.photos import load_photo
 from tests.encoders import SIGLIP, require_download
@@ -59,7 +60,7 @@ def test_an_unfamiliar_subject_is_named_plainly(starter, real_data):
 
 def test_a_users_noun_is_embedded_beside_ours(starter, real_data, tmp_path):
     (nouns := tmp_path / "nouns.txt").write_text("bird: jacamar\n")
-    captioner = PhotoCaptioner.load(None, "cpu")
+    captioner = PhotoModel.load(None, "cpu")
     checkpoint = captioner.checkpoint
     checkpoint.config.decode.nouns = str(nouns)
     stage = NamesStage(checkpoint.config, captioner.views["primary"])
@@ -83,6 +84,25 @@ def test_what_is_no_photo_is_called_what_it_is(starter):
     assert (blank["caption"], noisy["caption"]) == ("a blank image", "random noise")
     assert text["caption"] in ("a page of text", "a screenshot")
     assert max(row["confidence"] for row in (blank, noisy, text)) < 0.15
+
+
+def test_one_flat_patch_does_not_make_a_photo_blank(starter, real_data, monkeypatch):
+    # Which photos mislead SigLIP so varies with the processor, so here all of them do.
+    def plain(self, *arguments):
+        said = self._allowed("a blank image")
+        return Plain(said, 0.9, is_photo=False) if said else before(self, *arguments)
+
+    before, pixels = Namer._plain, load_photo(real_data / "subjects/images/015.jpg")
+    monkeypatch.setattr(Namer, "_plain", plain)
+    cat, nothing = starter.caption(
+        Image.fromarray(without(pixels, GRID, off)) for off in ([0], range(9))
+    )
+    assert ("cat" in cat, nothing) == (True, "a blank image")
+
+
+def test_a_prefix_and_a_suffix_go_around_the_text_alone(starter):
+    row = starter.describe(Image.new("RGB", (64, 48), "teal"), prefix="ohwx, ", suffix="4k")
+    assert (row["caption"], row["text"]) == ("a blank image", "ohwx, A blank image. 4k")
 
 
 def test_without_a_network_it_says_how_to_give_the_encoder_and_takes_it(starter, scenes, tmp_path):
@@ -127,6 +147,6 @@ def test_int8_reaches_the_encoder_of_that_model_alone(starter, real_data):
         real_data / "coco-mini/images/000000000285.jpg",
     )
     precisions = [
-        m._captioner.views["primary"].encoder.record.precision for m in (starter, rounded)
+        m._captioner.model.views["primary"].encoder.record.precision for m in (starter, rounded)
     ]
     assert (precisions, "bear" in rounded.caption(photo)) == (["auto", "int8"], True)

@@ -1,6 +1,7 @@
 """`ciic.EvidenceCheck`, with SmolVLM's tokenizer and with the model itself."""
 
 import math
+import types
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from PIL import Image
 
 import ciic
 from captioner.objects.classes import coco_classes
-from ciic.captioning.foreign import ForeignCaptioner
+from ciic.hallucination import prevention
+from ciic.pretrained.answers import Answer
+from ciic.pretrained.image_to_text import ImageToText
 from tests.encoders import SMOLVLM, require_download, save_detector
 
 COST = math.log(1 / 0.01)
@@ -39,6 +42,11 @@ def charges(check, tokenizer, text, rows=1):
         ("snowboard", ["a snowboard"], ["deep snow", "a board"]),
         ("giraffe", ["a giraffe", "two giraffes"], ["a girl"]),
         ("toaster", ["a toaster"], ["next to it"]),
+        (
+            "orange",
+            ["an orange on a plate", "two oranges", "It is an orange."],
+            ["an orange space suit", "an orange and white cat", "The suit is orange."],
+        ),
     ],
 )
 def test_a_word_costs_the_same_however_many_tokens_it_has(tokenizer, absent, paid, free):
@@ -88,12 +96,38 @@ def test_an_uncalibrated_detector_is_refused(tokenizer, scenes, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("drafts", "charged"),
+    [
+        (["An orange space suit, a dog leash, a baby elephant and no cat."], []),
+        (["An orange on a plate.", "A plate."], ["an orange"]),
+        (["An orange cat.", "An orange dog.", "An orange toy."], ["a cat", "a dog"]),
+    ],
+)
+def test_captioning_charges_only_what_a_draft_names(tokenizer, monkeypatch, drafts, charged):
+    absent = dict.fromkeys(["orange", "dog", "cat", "person"], 0.01)
+    left, used, given = list(drafts), [], prevention._probabilities
+
+    def generate(photos, prompt, max_tokens, checks=()):
+        used[:] = checks
+        return [Answer(left.pop(0), True, 1)]
+
+    monkeypatch.setattr(
+        prevention, "_probabilities", lambda p, *more: given([p[0] or absent], *more)
+    )
+    model = types.SimpleNamespace(generate=generate, tokenizer=tokenizer, device="cpu")
+    assert prevention.checked_answers(model, [None], None, 9, 1)[0].text == drafts[-1]
+    texts = ["an orange", "a cat", "a dog", "a baby"]
+    assert [t for t in texts for check in used if charges(check, tokenizer, t).any()] == charged
+
+
 def test_smolvlm_stops_naming_a_doubted_object_in_that_photo_alone(real_data):
     require_download(SMOLVLM)
-    captioner = ForeignCaptioner(SMOLVLM)
+    captioner = ImageToText(SMOLVLM)
     photos = [Image.open(real_data / "coco-mini/images/000000000285.jpg")] * 2
     check = ciic.EvidenceCheck(captioner.processor, [{"bear": 0.99}, {"bear": 0.001}])
-    (kept, _), (checked, _) = captioner.generate(photos, None, 12, [check])
+    prompt = "Describe this image in one sentence."
+    kept, checked = (each.text for each in captioner.generate(photos, prompt, 12, [check]))
     assert (" bear" in kept, " bear" in checked) == (True, False)
     (ids,) = captioner.inputs(photos[:1], "Hello")["input_ids"].tolist()
     assert ids.count(captioner.tokenizer.bos_token_id) == 1

@@ -2,11 +2,8 @@
 
 import base64
 import csv
-import hashlib
-import http.server
 import json
 import shutil
-import threading
 
 import h5py
 import huggingface_hub
@@ -109,49 +106,11 @@ def test_detect_draws_and_lists_the_true_objects_and_keeps_a_changed_picture(cli
     assert contents(out) == before
 
 
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A hub on loopback, whose one model is the folder that this gives."""
-    folder = tmp_path / "upload"
-
-    class Files(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path = folder / self.path.rpartition("/")[2]
-            found = self.path.startswith("/someone/scenes/resolve/") and path.is_file()
-            body = path.read_bytes() if found else b""
-            self.send_response(200 if found else 404)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("X-Repo-Commit", 40 * "a")
-            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        for name, value in {
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": template,
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-        }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
-        yield folder
-        server.shutdown()
-
-
 def test_a_folder_for_the_hub_captions_and_fine_tunes_by_its_name(
     cli, fitted, hub, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    run = shutil.copytree(fitted.run, tmp_path / "run")
+    hub, run = hub.folder, shutil.copytree(fitted.run, tmp_path / "run")
     (run / "config.json").write_text("{}")
     export = ["export", "--model", run, "--hub", "--out", hub]
     assert cli(*export).status == 0

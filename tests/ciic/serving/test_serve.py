@@ -1,28 +1,34 @@
-"""`ciic serve`, as a process on loopback and in a browser."""
+"""`ciic serve` on loopback, and in a browser."""
 
 import asyncio
+import contextlib
 import csv
 import shutil
 import socket
 import subprocess
 import sys
-import time
+import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
+import httpx
 import pytest
+import uvicorn
 from PIL import Image
+from starlette.requests import Request
 
 import ciic
 from captioner.storage import limits
-from ciic.captioning.photo_captioner import PhotoCaptioner
-from ciic.serving.photo import Upload
+from ciic.captioning.opening import open_captioner
+from ciic.serving import endpoint
+from ciic.serving.page import application
+from ciic.serving.regions import without
+from ciic.views.photos import load_photo
 from tests.browser import HOSTILE, PHONE
+from tests.chat_server import answer, chat_server, failure
+from tests.ciic.captioning.test_hugging_face import save_captioner
 
-pytest.importorskip("gradio")
-Request = pytest.importorskip("starlette.requests").Request
-endpoint = pytest.importorskip("ciic.serving.endpoint")
-LOCAL = pytest.importorskip("httpx").Client(trust_env=False, timeout=120)
+LOCAL = httpx.Client(trust_env=False, timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -38,192 +44,161 @@ def server(fitted):
             process.terminate()
 
 
-def value(browser, name):
-    code = "return document.querySelector(arguments[0])?.value"
-    return browser.run(code, f"#{name} textarea, #{name} input")
-
-
-def upload(browser, *paths):
-    box = browser.one("#file input[type=file]")
-    if not browser.all("#more button.open"):
-        browser.run("arguments[0].click()", browser.one("#more button"))
-    before = value(browser, "all-photos") or ""
-    box.send_keys("\n".join(map(str, paths)))
-    browser.until(lambda: (value(browser, "all-photos") or "") != before)
-    settled(browser)
-    return value(browser, "caption")
+@contextlib.contextmanager
+def serving(model, port=0, **options):
+    """In this process, which is quicker to start."""
+    app = application(open_captioner(model, **options).ready())
+    running = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        (thread := threading.Thread(target=running.run, args=[[listener]])).start()
+        try:
+            yield address
+        finally:
+            running.should_exit = True
+            thread.join()
 
 
 def settled(browser):
     browser.until(lambda: not browser.all("body.busy"))
+    return browser.one("#caption").text
 
 
-def can_download(browser):
-    code = """const button = document.querySelector("#download");
-        return !button.matches(".disabled, [disabled], [aria-disabled=true]")"""
-    return browser.run(code)
+def visit(browser, address, *width):
+    browser.open(address, *width)
+    browser.one("#options input")
+    settled(browser)
+    return [each.get_attribute("id")[7:] for each in browser.all("#options :is(input, select)")]
+
+
+def upload(browser, *paths):
+    browser.one("#file").send_keys("\n".join(map(str, paths)))
+    browser.until(
+        lambda: (
+            browser.texts("#photos span")[-1:]
+            and paths[-1].name in browser.texts("#photos span")[-1]
+        )
+    )
+    return settled(browser)
+
+
+def enter(browser, **values):
+    code = """const box = document.getElementById(arguments[0]); box.value = arguments[1];
+        box.dispatchEvent(new Event("change", {bubbles: true}))"""
+    for name, value in values.items():
+        browser.run(code, f"option-{name}", value)
+
+
+def click(browser, selector, place=0):
+    browser.run("arguments[0].click()", browser.all(selector)[place])
+    return settled(browser)
 
 
 def downloaded(browser, folder):
     saving = {"behavior": "allow", "downloadPath": str(folder)}
     browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
-    browser.until(lambda: can_download(browser))
-    browser.run("document.querySelector('#download').click()")
+    click(browser, "#download")
     browser.until((saved := folder / "captions.csv").exists)
     return list(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
 
 
-def set_number(browser, name, number):
-    code = """const box = document.querySelector(arguments[0]); box.value = arguments[1];
-        box.dispatchEvent(new Event("input", {bubbles: true}))"""
-    browser.run(code, f"#{name} input[type=number]", number)
-
-
-def open_controls(browser):
-    browser.one("#decoding button").click()
-    browser.until(browser.one("#banned input, #banned textarea").is_displayed)
-
-
-def test_a_visit(browser, server, fitted, tmp_path):
+def test_a_visit_on_a_phone_to_a_model_with_a_detector(browser, server, fitted, tmp_path):
     model, photo = ciic.load(fitted.run), tmp_path / f"{HOSTILE}.png"
     shutil.copy(fitted.scenes.images / "test_00000.png", photo)
     (tmp_path / "notes.jpg").write_text("<script>alert(1)</script>")
+    assert {"beam_size", "banned", "prefix"} < set(visit(browser, server, PHONE))
+    whole = model.describe(photo)["text"]
+    assert upload(browser, photo, tmp_path / "notes.jpg") == whole
+    (broken,) = browser.texts("#photos .broken")
+    assert ("notes.jpg: Error" in broken, browser.all("[onerror]")) == (True, [])
+    assert browser.one("#picture img").get_property("naturalWidth")
 
-    def listed(image, **options):
-        found = model.alternatives(image, **options)
-        return "\n".join(f"{score:.2f}  {caption}" for caption, score in found)
+    objects = model._captioner.objects(pixels := load_photo(photo))
+    assert browser.texts("#regions label") == [f" {k} {o.name}" for k, o in enumerate(objects, 1)]
+    blanked = Image.fromarray(without(pixels, objects, [0, 1]))
+    click(browser, "#regions input", 0)
+    assert click(browser, "#regions input", 1) == model.describe(blanked)["text"] != whole
+    assert browser.one("#whole").text == f"With all regions: {whole}"
 
-    browser.open(server, PHONE)
-    assert upload(browser, tmp_path / "notes.jpg").startswith("Error: notes.jpg: not a photo")
-    caption = upload(browser, photo)
-    assert caption == model.caption(photo)
-    assert value(browser, "alternatives") == listed(photo)
-    assert not browser.all("[onerror]")
-
-    blanked = Image.fromarray(
-        Upload.open(PhotoCaptioner.load(fitted.run), str(photo)).without([0, 1])
-    )
-    assert listed(blanked) != listed(photo)
-    for place in (0, 1):
-        box = browser.all("#regions input")[place]
-        # The driver would scroll it only to the window's edge, where a click can miss it.
-        browser.run("arguments[0].scrollIntoView({block: 'center'})", box)
-        box.click()
-    browser.until(lambda: value(browser, "alternatives") == listed(blanked))
-    assert value(browser, "with-all-regions") == caption
-
-    open_controls(browser)
-    browser.one("#banned input, #banned textarea").send_keys(word := caption.split()[0])
-    browser.until(lambda: value(browser, "alternatives") == listed(blanked, banned=word))
-    assert browser.fits()
-    elsewhere = [a for a in browser.requests() if not a.startswith((server, "data:", "blob:"))]
-    assert elsewhere == []
-
-
-DROP = """const files = new DataTransfer();
-    files.items.add(new File([new Uint8Array(arguments[1])], "second.png"));
-    document.querySelector(arguments[0]).dispatchEvent(
-        new DragEvent("drop", {dataTransfer: files, bubbles: true, cancelable: true}))"""
-
-
-def test_a_dropped_photo_replaces_the_first_and_several_can_be_downloaded(
-    browser, server, fitted, tmp_path
-):
-    photos = [fitted.scenes.images / f"test_0000{n}.png" for n in range(3)]
-    rows = ciic.load(fitted.run).describe(photos)
-    browser.open(server)
-    assert upload(browser, photos[0]) == rows[0]["caption"]
-    for target, n in (("#file", 1), (".image-container img", 2)):
-        browser.one("#file input[type=file]")
-        browser.run(DROP, target, list(photos[n].read_bytes()))
-        browser.until(lambda n=n: value(browser, "caption") == rows[n]["caption"])
-
-    assert upload(browser, *photos) == rows[0]["caption"]
-    browser.until(lambda: browser.all("#photo input")[2:])[0].click()
-    browser.until(lambda: value(browser, "text") == rows[2]["text"])
-    table = downloaded(browser, tmp_path)
-    assert [(r["file"], r["text"]) for r in table] == [
-        (p.name, r["text"]) for p, r in zip(photos, rows, strict=True)
-    ]
-
-
-def test_the_caption_is_that_of_the_last_settings_and_an_error_goes_away(
-    browser, server, fitted, tmp_path
-):
-    model, photo = ciic.load(fitted.run), tmp_path / "noise.png"
-    # A photo on which a beam of 1 finds another caption than one of 5 does.
-    for seed in range(50):
-        Image.fromarray(
-            np.random.default_rng(seed).integers(256, size=(6, 6, 3), dtype=np.uint8)
-        ).resize((128, 128), 0).save(photo)
-        if model.caption(photo, beam_size=1) != model.caption(photo, beam_size=5):
-            break
-    browser.open(server)
-    assert upload(browser, photo) == model.caption(photo)
-    open_controls(browser)
-    assert browser.all("#check input")
-    for sizes in ((64, 9, 60, 1), (64, 1, 5)):
-        for size in sizes:
-            set_number(browser, "beam-size", size)
-        expected = model.caption(photo, beam_size=sizes[-1])
-        browser.until(lambda expected=expected: value(browser, "caption") == expected)
-        time.sleep(1)
-        assert value(browser, "caption") == expected
-    assert expected != model.caption(photo, beam_size=1)
-
-    set_number(browser, "beam-size", 999)
-    browser.until(lambda: value(browser, "caption") == "Error: Beam size must be from 1 to 64.")
-    browser.until(lambda: "Error: Beam size must be" in browser.one("#beam-size").text)
+    enter(browser, banned=(word := whole.split()[1]), n_best=3)
     settled(browser)
-    assert not can_download(browser)
-    set_number(browser, "beam-size", 5)
-    browser.until(lambda: value(browser, "caption") == expected)
-    browser.until(lambda: can_download(browser))
-    assert not browser.all("span.error, .toast-body, .refused")
+    found = model.alternatives(blanked, 3, banned=word)
+    assert browser.texts("#alternatives li") == [f"{said} ({score:.2f})" for said, score in found]
+    browser.run("arguments[0].scrollIntoView()", browser.one("#option-suffix"))
+    place = browser.run("return [scrollY, caption.getBoundingClientRect().top]")
+    assert (place[0] > 300, 0 <= place[1] < 50, browser.fits()) == (True, True, True)
+    assert [a for a in browser.requests() if not a.startswith((server, "data:"))] == []
+    assert click(browser, "#photos input", 1).startswith("Error: The upload: not a photo")
 
 
-WATCH = """window.atRest = null; let wasOff = false;
-    const ticket = window.ticket, timer = setInterval(() => {
-        const button = document.querySelector("#download"), busy = document.body.matches(".busy");
-        wasOff ||= busy && getComputedStyle(button).pointerEvents === "none";
-        if (busy || window.ticket === ticket) return;
-        window.atRest = [document.querySelector("#caption :is(textarea, input)").value, wasOff];
-        clearInterval(timer);
-    }, 2)"""
+def test_the_last_settings_count_and_every_bad_value_is_marked(browser, server, fitted):
+    model, photo = ciic.load(fitted.run), fitted.scenes.images / "test_00000.png"
+    visit(browser, server)
+    upload(browser, photo)
+    for prefix in ("one", "two", "three"):
+        enter(browser, prefix=prefix, beam_size=64 if prefix != "three" else 1)
+    assert settled(browser) == model.describe(photo, prefix="three", beam_size=1)["text"]
+
+    def marked():
+        settled(browser)
+        ids = [each.get_attribute("id")[7:] for each in browser.all(".refused :is(input, select)")]
+        return ids, browser.one("#download").is_enabled()
+
+    enter(browser, beam_size=0, top_p=7, seed=1.5)
+    assert (marked(), settled(browser)) == ((["beam_size", "top_p", "seed"], False), "")
+    enter(browser, beam_size=3, top_p=0.5, seed=1, consensus="samples")
+    assert marked() == (["consensus"], False)
+    enter(browser, consensus="none")
+    assert (marked(), browser.one("#trouble").is_displayed()) == (([], True), False)
 
 
 def test_a_dropped_folders_download_has_its_own_names_and_the_samples_shown(
     browser, server, fitted, tmp_path
 ):
-    names = ["set/Mum & Dad.png", "set/cats/photo (1).png", "set/photo (1).png", "set/photo 1.png"]
-    (tmp_path / "set/cats").mkdir(parents=True)
-    (tmp_path / "set/notes.txt").write_text("no photo")
+    names = ["=set/Mum & Dad.png", "=set/a.png", "=set/dog (1) [a].png", "=set/sub/a.png"]
+    (tmp_path / "=set/sub").mkdir(parents=True)
+    (tmp_path / "=set/notes.txt").write_text("no photo")
     for n, name in enumerate(names):
         shutil.copy(fitted.scenes.images / f"test_0000{n}.png", tmp_path / name)
-    browser.open(server)
-    browser.one("#file input[type=file]")
-    data = {"items": [], "files": [str(tmp_path / "set")], "dragOperationsMask": 1}
+    visit(browser, server)
+    enter(browser, temperature=2)
+    data = {"items": [], "files": [str(tmp_path / "=set")], "dragOperationsMask": 1}
     for kind in ("dragEnter", "dragOver", "drop"):
         event = {"type": kind, "x": 300, "y": 300, "data": data}
         browser.driver.execute_cdp_cmd("Input.dispatchDragEvent", event)
-    caption = browser.until(lambda: value(browser, "caption"))
-    boxes = browser.all("textarea, input[type=text]")
-    assert [b.get_attribute("value") for b in boxes if b.is_displayed()] == [caption]
+    browser.one("#photos input")
+    shown = [click(browser, "#photos input", place) for place in range(4)]
+    assert [(row["file"], row["text"]) for row in downloaded(browser, tmp_path)] == [
+        (f"'{name}", text) for name, text in zip(names, shown, strict=True)
+    ]
 
-    open_controls(browser)
-    browser.run("document.querySelector('#samples input').click()")
-    set_number(browser, "temperature", 2)
-    settled(browser)
-    shown = []
-    for place in (3, 2, 1, 0):
-        browser.run(WATCH)
-        browser.run("arguments[0].click()", browser.all("#photo input")[place])
-        browser.until(lambda: browser.run("return window.atRest"))
-        shown.insert(0, value(browser, "caption"))
-        # The busy sign stayed, and the download was off, until the answer was there.
-        assert browser.run("return window.atRest") == [shown[0], True]
-    rows = downloaded(browser, tmp_path)
-    assert [(row["file"], row["caption"]) for row in rows] == list(zip(names, shown, strict=True))
+
+def test_a_served_model_and_then_a_restart_with_one_from_hugging_face(browser, scenes, tmp_path):
+    photo, may_answer = scenes.images / "test_00000.png", threading.Event()
+
+    def echo(asked):
+        prompt = asked.body["messages"][0]["content"][1]["text"]
+        may_answer.wait(60 * (prompt == "Slowly"))
+        return failure(401) if prompt == "Locked" else answer(f"<b>{prompt}</b>")
+
+    with chat_server() as far, serving("seer", endpoint=far.url, prompt="What?") as address:
+        far.respond = echo
+        assert visit(browser, address) == ["prompt", "max_tokens", "prefix", "suffix"]
+        assert (upload(browser, photo), len(browser.all("#regions input"))) == ("<b>What?</b>", 9)
+        enter(browser, prompt="Slowly")
+        assert not browser.one("#download").is_enabled()
+        may_answer.set()
+        settled(browser)
+        assert [row["text"] for row in downloaded(browser, tmp_path)] == ["<b>Slowly</b>"]
+        enter(browser, prompt="Locked")
+        assert (settled(browser), "needs a key" in browser.one("#trouble").text) == ("", True)
+
+    enter(browser, prompt="Anyone there?")
+    assert (settled(browser), "does not answer" in browser.one("#trouble").text) == ("", True)
+    folder, options = save_captioner(tmp_path / "model", "Llava"), {"check": 0, "max_tokens": 4}
+    with serving(folder, httpx.URL(address).port, **options):
+        assert click(browser, "#again") == ciic.load(folder).describe(photo, **options)["text"]
+        assert browser.one("#option-check").get_property("value") == "0"
 
 
 def test_twenty_clients_at_once_each_get_their_own_caption(server, fitted):
@@ -250,6 +225,8 @@ def test_the_endpoint_refuses_with_a_status_and_a_cause(server, fitted):
         ("", {"content": bytes(limits.UPLOAD_BYTES + 1)}, 413, "Scale it down"),
         ("", {"files": {"a": photo, "b": photo}}, 400, "one file"),
         ("", broken, 400, "form"),
+        ("", {"content": photo, "headers": {"sec-fetch-site": "cross-site"}}, 403, "Another site"),
+        ("?names=maybe", {"content": photo}, 400, "true or false"),
         ("?beam_size=0", {"content": photo}, 400, "beam-size must be"),
         ("?seed=1&seed=2", {"content": photo}, 400, "seed is given twice"),
         ("?beam=2", {"content": photo}, 400, "no option 'beam'"),
@@ -266,8 +243,8 @@ def test_the_endpoint_refuses_with_a_status_and_a_cause(server, fitted):
 def test_stalled_surplus_and_departed_clients_cost_no_work(monkeypatch):
     monkeypatch.setattr(limits, "OPEN_REQUESTS", 3)
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
-    monkeypatch.setattr(endpoint, "_describe", lambda *_: described.append(1) or {})
-    answer, described = endpoint.Endpoint(None), []
+    monkeypatch.setattr(endpoint, "_pixels", str)
+    served, described = endpoint.Endpoint(types.SimpleNamespace(at_once=1)), []
 
     async def status(*messages):
         left = list(messages)
@@ -276,7 +253,9 @@ def test_stalled_surplus_and_departed_clients_cost_no_work(monkeypatch):
             return left.pop(0) if left else await asyncio.Future()
 
         scope = {"type": "http", "method": "POST", "headers": [], "query_string": b""}
-        return (await answer(Request(scope, receive))).status_code
+        return (
+            await served.answer(lambda *_: described.append(1) or {}, Request(scope, receive))
+        ).status_code
 
     async def visit():
         whole = {"type": "http.request", "body": b"photo"}
@@ -292,12 +271,3 @@ def test_a_port_in_use_is_refused(cli, fitted):
         done = cli("serve", "--model", fitted.run, "--port", taken.getsockname()[1])
     assert done.status == 2
     assert "Choose another --port" in done.err
-
-
-def test_a_photo_is_extracted_once_for_each_set_of_regions(fitted, monkeypatch):
-    captioner, calls, regions = PhotoCaptioner.load(fitted.run), [], PhotoCaptioner.regions
-    monkeypatch.setattr(PhotoCaptioner, "regions", lambda *a: calls.append(a) or regions(*a))
-    photo = Upload.open(captioner, str(fitted.scenes.images / "test_00000.png"))
-    found = [photo.features(captioner, off)["primary"].tolist() for off in ([], [0], [], [0])]
-    assert len(calls) == 2
-    assert found[0] == found[2] != found[1] == found[3]

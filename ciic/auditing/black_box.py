@@ -1,7 +1,7 @@
 """The audit of any function from a photo to a caption. It sees no probabilities."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -14,16 +14,15 @@ from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder, finder_for
 from captioner.objects.words import split_caption
 
-from ...views.photos import Pixels, UnreadablePhoto, find_photos, load_photo
-from ...views.pixels import to_pixels
-from ..sightings import Looker, Photo
+from ..hallucination.sightings import Looker, Photo
+from ..views.photos import Pixels, UnreadablePhoto, find_photos, pixels_of
 from .objects import Object, blank, given_objects
 from .pairs import LEAST_PHOTOS, mark_misread, rank_pairs
+from .request import Audit, AuditRequest, Boxes
 from .run_audit import known_objects
 from .words import THRESHOLD, Record, audited_spans, extra_words, judge, removals, says
 
 Captioner = Callable[[Image.Image], str]
-Boxes = Mapping[str, Sequence[Sequence[float]]]
 # The first object that was seen of each class: its area, and its picture.
 StandIns = dict[str, tuple[float, Image.Image]]
 _LEAST_SCORE, _MOST_CLASSES, _MOST_SWAPS, _STAND_IN_SIDE = 0.15, 6, 3, 384
@@ -68,18 +67,17 @@ def audit(
         tqdm(list(zip(names, listed, strict=True)), "audit", unit="photo", delay=5)
     ):
         try:
-            pixels = to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
+            caption = _caption(captioner, pixels := pixels_of(photo))
+            if known is not None:
+                there = known[name]
+            else:
+                boxes = _detected(looker(), photo, caption) if objects is None else objects[number]
+                there = given_objects(boxes, pixels)
+            finder = finder_for(frozenset([*class_names, *(thing.name for thing in there)]))
+            record = _audit_photo(captioner, pixels, caption, there, finder, more_words, stand_ins)
         except UnreadablePhoto as error:
             records.append({"file": name, "error": str(error)})
             continue
-        caption = _caption(captioner, pixels)
-        if known is not None:
-            there = known[name]
-        else:
-            boxes = _detected(looker(), photo, caption) if objects is None else objects[number]
-            there = given_objects(boxes, pixels)
-        finder = finder_for(frozenset([*class_names, *(thing.name for thing in there)]))
-        record = _audit_photo(captioner, pixels, caption, there, finder, more_words, stand_ins)
         records.append({"file": name} | record)
         for thing in there:
             if thing.name not in stand_ins and (part := pixels[thing.window(pixels)]).size:
@@ -92,6 +90,17 @@ def audit(
     if model := found.labelled_by if instances else objects is None and looker().identity:
         summary["model_labelled"] = model
     return summary
+
+
+def audit_request(captioner: Captioner, request: AuditRequest, device: str) -> Audit:
+    files, given = request.files, request.given
+    if not files and given.images:
+        files = list(map(str, _photos_of(given.images)))[: request.limit]
+    if not files or request.split or request.stored or given.captions:
+        raise InputError("Only a run folder has a split. Give this model photos to audit.")
+    options: Record = {"words": request.words, "detector": request.detector, "device": device}
+    summary = audit(captioner, files, instances=given.instances, **options)
+    return Audit(summary, {file: Path(file) for file in files})
 
 
 def _photos_of(photo: Photo) -> Sequence[Photo]:

@@ -12,8 +12,8 @@ from captioner.data.store import Regions
 from captioner.errors import InputError
 from captioner.grounding.objects import owners
 
-from ...views.drawing import confident
-from ...views.photos import Pixels
+from ..views.drawing import confident
+from ..views.photos import Pixels
 
 Array = NDArray[Any]
 

@@ -18,11 +18,11 @@ from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.generation.decoding import Barred
 from captioner.objects.finder import MentionFinder
+from ciic.auditing import run_audit
+from ciic.auditing.objects import Object, blank, detected_objects, drop
+from ciic.auditing.pairs import add_training_counts, rank_pairs
+from ciic.auditing.words import Auditor
 from ciic.cli import main
-from ciic.hallucination.audit import run_audit
-from ciic.hallucination.audit.objects import Object, blank, detected_objects, drop
-from ciic.hallucination.audit.pairs import add_training_counts, rank_pairs
-from ciic.hallucination.audit.words import Auditor
 from ciic.runs.loading import load_checkpoint
 from ciic.scenes.planted import KINDS, PlantedConfig, write_planted
 from tests.browser import HOSTILE, PHONE

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -15,15 +14,16 @@ from captioner.errors import InputError, listing
 from captioner.generation.inference import place_model
 from captioner.runtime.devices import choose_device
 
-from ...captioning.photo_captioner import PhotoCaptioner
-from ...runs.dataset_paths import DatasetPaths
-from ...runs.loading import load_checkpoint, with_stores
-from ...runs.splits import OwnPhotos
-from ...views.extraction import batched
-from ...views.photos import load_ahead, locate_photos
+from ..runs.dataset_paths import DatasetPaths
+from ..runs.loading import load_checkpoint, with_stores
+from ..runs.photo_model import PhotoModel
+from ..runs.splits import OwnPhotos
+from ..views.extraction import batched
+from ..views.photos import load_ahead, locate_photos
 from .cases import Case, photo_case, stored_case
 from .objects import Object, labelled_objects
 from .pairs import LEAST_PHOTOS, add_training_counts, rank_pairs
+from .request import Audit, AuditRequest
 from .words import THRESHOLD, Auditor, Record
 
 logger = logging.getLogger(__name__)
@@ -32,18 +32,9 @@ _PHOTOS_AT_ONCE = 16
 Objects = Mapping[str, list[Object]]
 
 
-class Audit(NamedTuple):
-    # What `ciic audit --json` prints.
-    summary: Record
-    # The photos that are at hand, by the summary's file names.
-    paths: Mapping[str, Path]
-
-
-def audit_photos(
-    model: Path, files: Sequence[str], given: DatasetPaths, words: Sequence[str], device: str
-) -> Audit:
+def audit_photos(captioner: PhotoModel, request: AuditRequest) -> Audit:
     """Audit photo files. Their objects come from `given.instances`, or the run's detector."""
-    captioner = PhotoCaptioner.load(model, device)
+    files, given, words = request[:3]
     instances = read_instances(given.instances) if given.instances else None
     images = [CaptionedImage(file, file.replace("\\", "/"), "", (), ()) for file in files]
     known = known_objects(instances, images, given.instances) if instances else {}
@@ -53,17 +44,9 @@ def audit_photos(
     return Audit(_summarise(auditor, cases, len(files), "photos") | _mark(instances), paths)
 
 
-def audit_split(
-    model: Path,
-    given: DatasetPaths,
-    words: Sequence[str],
-    device: str,
-    *,
-    split: str | None = None,
-    limit: int | None = None,
-    stored: bool = False,
-) -> Audit:
+def audit_split(model: Path, request: AuditRequest, device: str) -> Audit:
     """Audit a split: on its photos if they and the extractors exist, else on stored features."""
+    _, given, words, _, split, limit, stored = request
     checkpoint = load_checkpoint(model)
     config = checkpoint.config
     data = given.completed(model, config)
@@ -91,7 +74,7 @@ def audit_split(
     if needs_photos:
         if stored:
             logger.info("Auditing the photos, as each stored one has a region for the whole of it.")
-        captioner = PhotoCaptioner.with_extractors(checkpoint, model, device)
+        captioner = PhotoModel.with_extractors(checkpoint, model, device)
     elif located and not stored:
         captioner = _photo_captioner(checkpoint, model, device)
     cases: Iterable[Case | Record]
@@ -113,16 +96,17 @@ def audit_split(
             add_training_counts(summary["pairs"], train, instances, whole)
         except InputError as error:
             logger.warning("No training counts. %s", error)
-    return Audit(summary | _mark(instances), {names[i]: path for i, path in located.items()})
+    paths = {names[i]: path for i, path in located.items()}
+    return Audit(summary | _mark(instances), paths, of_photos=False)
 
 
 def _mark(instances: Instances | None) -> Record:
     return {"model_labelled": instances.labelled_by} if instances and instances.labelled_by else {}
 
 
-def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoCaptioner | None:
+def _photo_captioner(checkpoint: Checkpoint, model: Path, device: str) -> PhotoModel | None:
     try:
-        return PhotoCaptioner.with_extractors(checkpoint, model, device)
+        return PhotoModel.with_extractors(checkpoint, model, device)
     except InputError as error:
         logger.warning("Auditing the stored features. %s", error)
         return None
@@ -141,7 +125,7 @@ def known_objects(
 
 
 def _photo_cases(
-    captioner: PhotoCaptioner, photos: Sequence[tuple[str, Path, list[Object] | None]]
+    captioner: PhotoModel, photos: Sequence[tuple[str, Path, list[Object] | None]]
 ) -> Iterator[Case | Record]:
     loaded = load_ahead(path for _, path, _ in photos)
     for (file, _, known), pixels in zip(photos, loaded, strict=True):

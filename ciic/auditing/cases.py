@@ -6,8 +6,8 @@ from typing import NamedTuple
 from captioner.data.batches import Views
 from captioner.errors import InputError
 
-from ...captioning.photo_captioner import PhotoCaptioner
-from ...views.photos import Pixels
+from ..runs.photo_model import PhotoModel
+from ..views.photos import Pixels
 from .objects import Array, Object, blank, detected_objects, drop
 
 # By view.
@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 
 def photo_case(
-    captioner: PhotoCaptioner, file: str, pixels: Pixels, known: list[Object] | None
+    captioner: PhotoModel, file: str, pixels: Pixels, known: list[Object] | None
 ) -> Case:
     """With no `known` objects, the run's detector finds them."""
     if known is None and "iod" not in captioner.views:

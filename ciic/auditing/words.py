@@ -14,7 +14,7 @@ from captioner.generation.traces import trace
 from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder, finder_for
 
-from ...views.extraction import batched
+from ..views.extraction import batched
 from .cases import Case, Features
 from .objects import Object
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from captioner.generation.inference import Alternative
-from ciic.captioning.greyscale import true_to
+from ciic.captioning.pixel_facts import true_to
 
 GREY, ORANGE = (np.full((9, 9, 3), colour, np.uint8) for colour in ((90, 92, 95), (240, 120, 0)))
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -16,49 +16,44 @@ from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
 from captioner.runtime.devices import choose_device
 
-from ..runs.extractors import load_views
-from ..runs.hub import model_path
-from ..runs.loading import load_checkpoint
-from ..runs.switches import Parts, parts_named, switch_off_z
 from ..views.extraction import View, batched
 from ..views.photos import Pixels
+from .extractors import load_views
+from .hub import model_path
+from .loading import load_checkpoint
+from .switches import switch_off_z
 
 # By view.
 Shrunk = dict[str, Pixels]
 
 
 @dataclass(frozen=True)
-class PhotoCaptioner:
+class PhotoModel:
     checkpoint: Checkpoint
     views: Mapping[str, View]
-    # The interventions that are switched off.
-    off: Sequence[str] = ()
 
     @classmethod
-    def load(
-        cls,
-        run: str | Path | None,
-        device: str = "auto",
-        *,
-        int8: bool = False,
-        without: Parts = (),
-    ) -> Self:
+    def load(cls, run: str | Path | None, device: str = "auto") -> Self:
         """A run folder, an exported file, or for None the starter model."""
-        off, checkpoint = parts_named(without), load_checkpoint(path := model_path(run))
-        checkpoint.model.switch_off(off)
-        loaded = cls.with_extractors(checkpoint, path, device, int8=int8)
-        if "Z" in off:
-            switch_off_z(loaded.views.get("iod"))
-        return replace(loaded, off=off)
+        return cls.with_extractors(load_checkpoint(path := model_path(run)), path, device)
 
     @classmethod
     def with_extractors(
-        cls, checkpoint: Checkpoint, run: Path, device: str = "auto", *, int8: bool = False
+        cls,
+        checkpoint: Checkpoint,
+        run: Path,
+        device: str = "auto",
+        *,
+        int8: bool = False,
+        off: Sequence[str] = (),
     ) -> Self:
-        """As `load`, for a checkpoint that was already loaded from `run`."""
-        place = choose_device(device)
-        place_model(checkpoint.model, place, int8=int8)
-        return cls(checkpoint, load_views(checkpoint, run, str(place), int8=int8))
+        """For a checkpoint from `run`. `off` are the interventions to switch off."""
+        checkpoint.model.switch_off(off)
+        place_model(checkpoint.model, place := choose_device(device), int8=int8)
+        views = load_views(checkpoint, run, str(place), int8=int8)
+        if "Z" in off:
+            switch_off_z(views.get("iod"))
+        return cls(checkpoint, views)
 
     @property
     def batch_size(self) -> int:

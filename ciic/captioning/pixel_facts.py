@@ -1,9 +1,10 @@
-"""A colour photo is never called black and white. Features blur that, and pixels do not."""
+"""Whether a photo is black and white, or blank. Features blur that, and pixels do not."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from captioner.generation.inference import Alternative
 from captioner.naming.lists import article
@@ -12,6 +13,9 @@ from ..views.photos import Pixels
 
 # A colour photo has channels this far apart, in this part of its pixels. JPEG's errors are less.
 _CHROMA, _PART = 16, 0.01
+BLANK = "a blank image"
+# A photo with detail has steps of brightness this large, in this part of its small squares.
+_STEP, _BUSY = 12, 1 / 3
 _PHOTO = r"(?=(?:photo|photograph|picture|pic|image|shot|view|scene|portrait)s?\b)"
 _GREY = "(?:black and white|white and black|black white)"
 _TINTED = re.compile(rf"\b(?P<article>an? )?(?P<tint>\w+ and white|{_GREY}) {_PHOTO}(?P<noun>\w+)")
@@ -21,6 +25,11 @@ _IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))?(?: (?:dressed|shown|taken))? in
 def has_colour(photo: Pixels) -> bool:
     step = max(1, max(photo.shape[:2]) // 224)
     return bool((np.ptp(photo[::step, ::step], axis=2) > _CHROMA).mean() > _PART)
+
+
+def has_detail(photo: Pixels) -> bool:
+    small = np.asarray(Image.fromarray(photo).convert("L").resize((64, 64)))
+    return bool((np.ptp(small.reshape(16, 4, 16, 4), axis=(1, 3)) > _STEP).mean() > _BUSY)
 
 
 def true_to(photo: Pixels, found: Sequence[Alternative]) -> list[Alternative]:

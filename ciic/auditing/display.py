@@ -1,13 +1,12 @@
 """An audit as text and as a page."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from captioner.storage.outputs import Target
 from captioner.metrics.tables import Cell, Table
+from captioner.storage.outputs import Target
 
-from ...report.rendering import thumbnails, write_page
-from .run_audit import Audit
+from ..report.rendering import thumbnails, write_page
+from .request import Audit
 from .words import Record
 
 _PAIRS_SHOWN, _PICTURES = 30, 100

@@ -1,0 +1,171 @@
+"""One of our own models, as a captioner."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+from PIL import Image
+
+from captioner.checkpoint import Checkpoint
+from captioner.errors import InputError
+from captioner.generation.decoding import RANGES, Decoding
+from captioner.generation.frozen import encoded
+from captioner.generation.inference import Search
+from captioner.generation.rating import confidences
+from captioner.storage.digests import value_digest
+
+from ..auditing.objects import Object, detected_objects, given_objects
+from ..auditing.request import Audit, AuditRequest, Boxes
+from ..runs.hub import model_path
+from ..runs.loading import load_checkpoint
+from ..runs.photo_model import PhotoModel, Shrunk
+from ..runs.switches import Parts, parts_named
+from ..views.extraction import BATCH_SIZE, fingerprint
+from ..views.photos import Pixels, pixels_of
+from .interface import Captioner, Option, Row
+from .pixel_facts import BLANK, has_detail, true_to
+
+logger = logging.getLogger(__name__)
+
+# Search is faster on more photos than an encoder takes at once.
+_SEARCHED = 16
+
+
+class OwnCaptioner(Captioner):
+    def __init__(self, name: str, device: str, int8: bool = False, without: Parts = ()) -> None:
+        super().__init__(name, device)
+        self.path, self.int8, self.off = model_path(name), int8, parts_named(without)
+        self.decoding = Decoding()
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint:
+        return load_checkpoint(self.path)
+
+    @functools.cached_property
+    def model(self) -> PhotoModel:
+        options: Row = {"int8": self.int8, "off": self.off}
+        return PhotoModel.with_extractors(self.checkpoint, self.path, self.device, **options)
+
+    @functools.cached_property
+    def search(self) -> Search:
+        return Search([self.model.checkpoint], self.decoding)
+
+    def ready(self) -> Self:
+        # What a seed draws depends on the batch, so for sampling that is always the same.
+        wanted = BATCH_SIZE if self.decoding.samples else max(_SEARCHED, self.model.batch_size)
+        self.batch_size = min(wanted, self.search.batch_size)
+        return self
+
+    def own_options(self) -> Mapping[str, Option]:
+        own, held = self.checkpoint.config.decode, self.checkpoint.precedents
+        kinds = ["none", "samples", *["neighbours", "both"] * (not held or held.has_captions)]
+        kinds += ["learned"] * bool(held and held.forecast)
+        can_check = self.checkpoint.classifier is not None
+        numbers = {
+            "n_best": ("Alternatives to show", 1),
+            "beam_size": ("Beam size", own.beam_size),
+            "check": ("Evidence check (0 is off)", own.check * can_check),
+            "length_penalty": ("Length penalty", 0),
+            "no_repeat": ("Never repeat a run of (0 allows all)", 0),
+            "top_k": ("Sample from the top k", None),
+            "top_p": ("Sample from the top p", None),
+            "temperature": ("Sample at this temperature", None),
+            "seed": ("Seed", 0),
+        }
+        options = {
+            "banned": Option("Banned words, with commas between them", list),
+            "consensus": Option("Consensus", str, own.consensus, choices=kinds),
+            "names": Option("Plain captions for unfamiliar photos", bool, own.names),
+        }
+        for name, (label, default) in numbers.items():
+            kind, least, most = RANGES[name]
+            options[name] = Option(label, int if kind is Integral else float, default, least, most)
+        return options
+
+    def using(self, **options: Any) -> Self:
+        other = super().using(**options)
+        names = {each.name for each in dataclasses.fields(Decoding)} & other.chosen.keys()
+        other.decoding = Decoding.of(**{name: other.chosen[name] for name in names})
+        vars(other).pop("search", None)
+        return other
+
+    def shrink(self, photo: Pixels) -> Shrunk:
+        return self.model.shrink(photo)
+
+    def __call__(self, photos: Sequence[Shrunk]) -> list[Row]:
+        rows = self._rows(photos)
+        for k, photo in enumerate(photos):
+            # One flat patch, as where something was painted out, can pass for the whole.
+            if rows[k]["caption"] == BLANK and has_detail(photo["primary"]):
+                (rows[k],) = self.using(banned=[*self.decoding.banned, BLANK])._rows([photo])
+        return rows
+
+    def _rows(self, photos: Sequence[Shrunk]) -> list[Row]:
+        images, rows = encoded(self.checkpoint.model, self.model.shrunk_batch(photos)), []
+        for photo, found in zip(photos, self.search.alternatives(images), strict=True):
+            found = true_to(photo["primary"], found)
+            row: Row = {"caption": (best := found[0].caption)}
+            row["text"] = self.model.spelling.write(best)
+            if "n_best" in self.chosen:
+                row["alternatives"] = [each._asdict() for each in found]
+            rows.append(row)
+        if not self.rates:
+            return rows
+        if not self.checkpoint.confidence:
+            _warn_unfitted()
+        captions = [row["caption"] for row in rows]
+        chances = confidences(self.checkpoint, images, captions, self.decoding.banned)
+        return [row | {"confidence": chance} for row, chance in zip(rows, chances, strict=True)]
+
+    def settings(self) -> Row:
+        checkpoint, search = self.checkpoint, self.search
+        views = [view.fingerprint for view in checkpoint.views.values()]
+        confidence = checkpoint.confidence and dataclasses.asdict(checkpoint.confidence)
+        parts = [views, checkpoint.vocabulary.words, confidence]
+        return {
+            **super().settings(),
+            **dataclasses.asdict(self.decoding),
+            "model": fingerprint(checkpoint.weights(), parts),
+            "beam_size": search.beam_size,
+            "check": search.check,
+            "consensus": search.stand_ins,
+            "names": search.namer and value_digest(search.namer.names.entries),
+            "max_words": search.own.max_words,
+            "alternatives": "n_best" in self.chosen,
+            "without": self.off or None,
+            "int8": self.int8,
+        }
+
+    def objects(self, photo: Pixels) -> list[Object]:
+        if not (view := self.model.views.get("iod")):
+            return []
+        return detected_objects(view([photo])[0], view.provenance.class_names)
+
+    def audit(self, request: AuditRequest) -> Audit:
+        """By its words' probabilities."""
+        from ..auditing.run_audit import audit_photos, audit_split
+
+        if request.detector:
+            raise InputError(f"{self.name}: finds objects by itself. Leave out --detector.")
+        if request.files:
+            return audit_photos(self.model, request)
+        return audit_split(self.path, request, self.device)
+
+    def audit_photo(self, photo: Any, objects: Boxes | None, words: Iterable[str]) -> Row:
+        from ..auditing.cases import photo_case
+        from ..auditing.words import Auditor
+
+        pixels, name = pixels_of(photo), "" if isinstance(photo, Image.Image) else str(photo)
+        known = None if objects is None else given_objects(objects, pixels)
+        return Auditor(self.checkpoint, words)([photo_case(self.model, name, pixels, known)])[0]
+
+
+@functools.cache
+def _warn_unfitted() -> None:
+    logger.warning(
+        "This model's confidence is not fitted, so it is only the words' mean probability. Its "
+        "captions are not affected."
+    )

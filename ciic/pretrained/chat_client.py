@@ -1,0 +1,228 @@
+"""Asking a model behind OpenAI's chat API about a photo."""
+
+import base64
+import contextlib
+import email.utils
+import io
+import json
+import math
+import os
+import random
+import re
+import statistics
+import threading
+import time
+import urllib.parse
+from typing import Any
+
+import openai
+from PIL import Image
+
+from captioner.errors import InputError, ServerError, listing
+
+from .answers import Answer, reasoning_tokens
+
+KEY = "CIIC_API_KEY"
+# In seconds: the pauses between a photo's tries, and the longest that a server may ask for.
+PAUSES, _LONGEST_PAUSE = (1, 2, 4, 8), 600
+# Each goes if the server rejects it, in this order. The first switches reasoning off in Ollama,
+# and the second in vLLM and llama.cpp.
+_OPTIONAL = {
+    "reasoning_effort": "none",
+    "chat_template_kwargs": {"enable_thinking": False},
+    "logprobs": True,
+    "temperature": 0,
+}
+_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
+
+
+class Unanswered(Exception):
+    """This photo got no answer, but others may."""
+
+
+class _Rejected(Exception):
+    """The photo may be the cause, or any request would be rejected so."""
+
+
+class ChatClient:
+    def __init__(self, endpoint: str, model: str, timeout: float) -> None:
+        self.endpoint, self.model, self.timeout = endpoint, model, timeout
+        self._key = os.environ.get(KEY, "").strip()
+        if not re.fullmatch("[!-~]*", self._key):
+            raise InputError(f"{KEY} holds a space or a character that no key has. Set it again.")
+        # No proxy gets what is meant for this machine, and no redirect takes it elsewhere.
+        transport = openai.DefaultHttpxClient(
+            event_hooks={"request": [self._sign]},
+            follow_redirects=False,
+            trust_env=_host(endpoint) not in ("localhost", "127.0.0.1", "::1"),
+        )
+        self._api = openai.OpenAI(
+            base_url=endpoint, api_key="unused", max_retries=0, http_client=transport
+        ).with_options(timeout=openai.Timeout(timeout, connect=10))
+        self.is_connected, self._has_answered, self._served = False, False, list[str]()
+        # What this server takes: the name of the limit of tokens, and optional fields.
+        self._form = "max_tokens", _OPTIONAL
+        self._settling, self._not_before = threading.Lock(), 0.0
+
+    def _sign(self, request: Any) -> None:
+        """The library adds what it finds in OPENAI_* variables, which is for OpenAI alone."""
+        for name in set(request.headers) - _HEADERS:
+            del request.headers[name]
+        if self._key:
+            request.headers["authorization"] = f"Bearer {self._key}"
+
+    def connect(self) -> None:
+        """Refuse a wrong address. A server need not list its models."""
+        try:
+            listed = json.loads(self._api.get("/models", cast_to=str, options={"timeout": 10}))
+            owners = {str(each["id"]): each.get("owned_by") for each in listed["data"]}
+        except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if _is_unreachable(error):
+                raise self._unreachable(error) from None
+            owners = {}
+        self._served = list(owners)
+        # llama.cpp would answer to any name, with the one model that it has.
+        is_known = any(self.model.lower() in name.lower() for name in owners)
+        if set(owners.values()) == {"llamacpp"} and not is_known:
+            raise self._stop(f"has no model {self.model!r}", self._choice())
+        self.is_connected = True
+
+    def ask(self, jpeg: bytes, prompt: str, max_tokens: int) -> Answer:
+        while True:
+            form = self._form
+            try:
+                return self._answer(self._send(jpeg, prompt, max_tokens, form))
+            except _Rejected as error:
+                with self._settling:
+                    if self._form == form:
+                        self._settle(prompt, max_tokens)
+                if self._form == form:
+                    raise Unanswered(f"the server {error}") from None
+
+    def _settle(self, prompt: str, max_tokens: int) -> None:
+        """Find a form in which a blank photo is accepted. If there is none, no photo will be."""
+        Image.new("RGB", (224, 224), "grey").save(blank := io.BytesIO(), "JPEG")
+        limit, fields = self._form
+        while True:
+            try:
+                self._send(blank.getvalue(), prompt, max_tokens, (limit, fields))
+            except _Rejected as error:
+                named = [name for name in fields if name in str(error)]
+                if limit == "max_tokens" and "max_completion_tokens" in str(error):
+                    limit = "max_completion_tokens"
+                elif gone := named or list(fields)[:1]:
+                    fields = {name: value for name, value in fields.items() if name not in gone}
+                else:
+                    remedy = f"Check that --model can see photos, and {KEY}."
+                    raise self._stop(f"rejects every photo: it {error}", remedy) from None
+            else:
+                self._form = limit, fields
+                return
+
+    def _send(self, jpeg: bytes, prompt: str, max_tokens: int, form: tuple[str, Any]) -> Any:
+        """The reply's first choice, after as many tries as it takes or may take."""
+        photo = {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"}
+        content = [{"type": "image_url", "image_url": photo}, {"type": "text", "text": prompt}]
+        body = {"model": self.model, "messages": [{"role": "user", "content": content}]}
+        body |= {form[0]: max_tokens, **form[1]}
+        failure: Exception
+        for pause in (0, *PAUSES):
+            time.sleep(pause * random.uniform(0.75, 1))
+            time.sleep(max(0, self._not_before - time.monotonic()))
+            try:
+                # As text, since servers differ from the library's types in many small ways.
+                reply = self._api.post("/chat/completions", body=body, cast_to=str)
+                choice = dict(json.loads(reply)["choices"][0])
+            except openai.APIStatusError as error:
+                failure = self._passing(error)
+            except openai.APIConnectionError as error:
+                is_slow = isinstance(error, openai.APITimeoutError)
+                cause = f"gave no answer in {self.timeout:g} s" if is_slow else "broke off"
+                failure = Unanswered(f"the server {cause}.")
+                failure = self._unreachable(error) if _is_unreachable(error) else failure
+            except (LookupError, TypeError, ValueError) as error:
+                if not self._has_answered and isinstance(error, ValueError):
+                    raise self._stop("is no chat API", "The address should end in /v1.") from None
+                failure = Unanswered(f"the server sent no answer, but {self._quote(reply)}")
+            else:
+                self._has_answered = True
+                return choice
+        raise failure
+
+    def _passing(self, error: openai.APIStatusError) -> Unanswered:
+        """The failure, if another try may mend it. Others are raised."""
+        status, text = error.status_code, error.response.text
+        body = error.body.get("message", text) if isinstance(error.body, dict) else text
+        cause = f"answered {status}, {self._quote(str(body))}"
+        if status == 401:
+            # Without the server's words, which may show a part of the key.
+            raise self._stop(f"refuses the key in {KEY}" if self._key else f"needs a key in {KEY}")
+        if status in (404, 405) or status < 400:
+            raise self._stop(cause, f"The address should end in /v1. {self._choice()}")
+        if "insufficient_quota" in text:
+            raise self._stop(cause)
+        if re.search("(?i)content.?(?:filter|policy)", text):
+            raise Unanswered(f"the server {cause}") from None
+        # llama.cpp gives 500 for a model that cannot see.
+        if (status < 500 and status not in (408, 409, 429)) or "input is not supported" in text:
+            raise _Rejected(cause) from None
+        if (seconds := _retry_after(error.response.headers.get("retry-after"))) > _LONGEST_PAUSE:
+            raise self._stop(f"asks us to wait {seconds / 60:.0f} minutes", "Run again after that.")
+        self._not_before = max(self._not_before, time.monotonic() + seconds)
+        return Unanswered(f"the server {cause}")
+
+    def _answer(self, choice: dict[str, Any]) -> Answer:
+        message, end = choice.get("message") or {}, choice.get("finish_reason")
+        if message.get("refusal") or end == "content_filter":
+            raise Unanswered(
+                f"the model refused: {self._quote(str(message.get('refusal') or end))}"
+            )
+        if end in ("error", "abort"):
+            raise Unanswered("the server broke off.")
+        if isinstance(text := message.get("content") or "", list):
+            text = "".join(part["text"] for part in text if part.get("type") == "text")
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        tokens = tokens[reasoning_tokens([each["token"] for each in tokens]) :]
+        logs = [math.nan if each.get("logprob") is None else each["logprob"] for each in tokens]
+        chance = math.exp(min(statistics.fmean(logs), 0)) if logs else None
+        return Answer(text[reasoning_tokens(text) :], end != "length", chance)
+
+    def _quote(self, said: str) -> str:
+        if self._key:
+            said = re.sub(rf"(?<![A-Za-z]){re.escape(self._key)}", "[key]", said)
+        return repr(" ".join(said.split())[:300])
+
+    def _choice(self) -> str:
+        return f"Its models are {listing(self._served, 8)}." if self._served else "Check --model."
+
+    def _unreachable(self, error: Exception) -> ServerError:
+        remedy = "Check the address, and that the server runs."
+        return self._stop(f"cannot be reached ({error.__cause__})", remedy)
+
+    def _stop(self, cause: str, remedy: str = "") -> ServerError:
+        error = ServerError(f"{self.endpoint}: {cause}. {remedy}".strip())
+        # A traceback would show the library's error, which quotes the server.
+        error.__suppress_context__ = True
+        return error
+
+
+def _host(endpoint: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urllib.parse.urlsplit(endpoint)
+        if "@" in parts.netloc or parts.query:
+            raise InputError(f"--endpoint takes no password or query. Put the key in {KEY}.")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.hostname
+    raise InputError("--endpoint must be an address such as http://localhost:8000/v1.")
+
+
+def _is_unreachable(error: Exception) -> bool:
+    return type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError")
+
+
+def _retry_after(header: str | None) -> float:
+    """In seconds. It may be a date."""
+    with contextlib.suppress(TypeError, ValueError):
+        return max(0, float(header or ""))
+    date = email.utils.parsedate_tz(header)
+    return email.utils.mktime_tz(date) - time.time() if date else 0
