@@ -46,7 +46,8 @@ async function post(route, query, { file }, signal) {
   if (!body) return { error: "The file has changed or is gone. Drop it in again." };
   const reply = await fetch(`${route}?${query}`, { method: "POST", body, signal });
   const answer = await reply.json();
-  if (reply.ok || [415, 422].includes(reply.status)) return answer;
+  if (reply.ok) return answer;
+  if ([415, 422].includes(reply.status)) return { error: answer.error.replace("The upload: ", "") };
   const said = answer.error.toLowerCase().replaceAll("-", "_");
   const wrong = reply.status === 400 && about.options.find(({ name }) => said.includes(name));
   if (wrong) mark(wrong.name, answer.error);
@@ -133,6 +134,7 @@ function show() {
 
 function choose(photo) {
   chosen = photo;
+  if (photo.row?.error) photo.row = null;
   for (const id of ["picture", "regions"]) $(id).replaceChildren();
   refresh();
 }

@@ -128,7 +128,7 @@ def test_a_visit_on_a_phone_to_a_model_with_a_detector(browser, server, fitted, 
     place = browser.run("return [scrollY, caption.getBoundingClientRect().top]")
     assert (place[0] > 300, 0 <= place[1] < 50, browser.fits()) == (True, True, True)
     assert [a for a in browser.requests() if not a.startswith((server, "data:"))] == []
-    assert click(browser, "#photos input", 1).startswith("Error: The upload: not a photo")
+    assert click(browser, "#photos input", 1).startswith("Error: not a photo")
 
 
 def test_the_last_settings_count_and_every_bad_value_is_marked(browser, server, fitted):
