@@ -24,6 +24,7 @@ dependencies:
   - scipy
   - matplotlib-base
   - pillow
+  - imagehash
   - openpyxl
   - defusedxml
   - pyyaml

@@ -85,7 +85,7 @@ def test_only_the_entry_points_and_their_settings_lie_outside_a_folder():
     loose = {p: {path.stem for path in (ROOT / p).glob("[!_]*.py")} for p in PACKAGES[1:]}
     assert loose == {
         "captioner": {"checkpoint", "config", "errors", "registry", "train"},
-        "ciic": {"cli", "model", "pipeline", "plugins"},
+        "ciic": {"batches", "cli", "model", "pipeline", "plugins"},
     }
 
 

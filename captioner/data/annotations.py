@@ -1,25 +1,27 @@
 """The one reader of captions, references and results. A format is recognised by content."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, listing
-from ..storage.reading import first_bytes, json_records, read_text
-from .captions.datasets import read_dataset, read_textcaps
+from ..storage.reading import TextFile, first_bytes, json_records
+from .captions.cells import LeftOut
 from .captions.folders import files_ending
 from .captions.images import CaptionedImage, CaptionFile, known_split
-from .captions.keys import USUAL, Keys, NoFields, find_fields
-from .captions.nested import flat, records_in
+from .captions.json_files import json_source
+from .captions.keys import USUAL, Keys, NoFields
 from .captions.packed import Keep, unpack
-from .captions.parquet import read_parquet
-from .captions.records import read_records
-from .captions.sidecars import read_beside, read_shards
-from .captions.spreadsheets import read_workbook
-from .captions.tables import read_table
+from .captions.parquet import parquet_source
+from .captions.records import gather
+from .captions.rows import Source, joined
+from .captions.shards import shard_source
+from .captions.sidecars import beside_source
+from .captions.spreadsheets import workbook_source
+from .captions.tables import Table
 from .splits import make_splits
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
@@ -40,28 +42,39 @@ def read_images(path: str | Path, keys: Keys = USUAL) -> list[CaptionedImage]:
 
 def read_caption_file(path: Path, keys: Keys = USUAL, keep: Keep | None = None) -> CaptionFile:
     """`keep` is given each photo that lies inside."""
-    # A pipe can be read only once.
-    start = first_bytes(path, 262) if path.is_file() else b""
-    if path.is_dir():
-        found = _read_folder(path, keys, keep)
-    elif start.startswith(b"PAR1"):
-        found = read_parquet([path], keys, keep)
-    elif start.startswith(b"PK\3\4"):
-        found = read_workbook(path, keys)
-    elif start[257:] == b"ustar":
-        found = read_shards([path], keys, keep)
-    elif re.match(r"""\s*(\{\s*['"}]|\[\s*[]["{\d]|[{[]\s*$)""", text := read_text(path)):
-        records = json_records(text, path)
-        del text
-        found = _read_json(records, path, keys)
-    else:
-        found = _read_table(text, path, keys)
-    if keys.role == "results":
-        return found
+    source, left_out = open_source(path, keys, keep), LeftOut()
+    images = gather(source.rows(left_out), left_out)
+    notes = [*source.notes, *left_out.notes(path)]
+    found = source.finish(CaptionFile(source.format, images, notes, source.holds_photos))
     refuse_repeats([image.id for image in found.images], path)
     if not found.images:
         raise InputError(f"{path}: holds no captions and no images. Check the path.")
     return _with_folder_splits(found)
+
+
+def open_source(path: Path, keys: Keys, keep: Keep | None = None) -> Source:
+    # A pipe can be read only once.
+    start = first_bytes(path, 262) if path.is_file() else b""
+    if path.is_dir():
+        return _folder_source(path, keys, keep)
+    if start.startswith(b"PAR1"):
+        return parquet_source([path], path, keys, keep)
+    if start.startswith(b"PK\3\4"):
+        return workbook_source(path, keys)
+    if start[257:] == b"ustar":
+        return shard_source([path], path, keys, keep)
+    first = "".join(itertools.islice(filter(str.strip, (file := TextFile(path)).lines()), 2))
+    if not first:
+        return Source("table", lambda _: iter(()), lambda *_: None)
+    if re.match(r"""\s*(\{\s*['"}]|\[\s*[]["{\d]|[{[]\s*$)""", first):
+        return json_source(file, keys)
+    try:
+        return Table(file, keys).source()
+    except NoFields:
+        if path.suffix.lower() in (".json", ".jsonl"):
+            # Its error says where the JSON is faulty.
+            json_records(file.text(), path)
+        raise
 
 
 def photo_folder(read: CaptionFile, path: Path, given: Path | None, keys: Keys = USUAL) -> Path:
@@ -85,71 +98,32 @@ def refuse_repeats(ids: Sequence[str], path: str | Path) -> None:
         raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
 
 
-def _read_table(text: str, path: Path, keys: Keys) -> CaptionFile:
-    try:
-        return read_table(text, path, keys) if text.strip() else CaptionFile("table", [])
-    except NoFields:
-        if path.suffix.lower() in (".json", ".jsonl"):
-            # Its error says where the JSON is faulty.
-            json_records(text, path)
-        raise
-
-
-def _read_json(records: list[tuple[str, Any]], path: Path, keys: Keys) -> CaptionFile:
-    whole = records[0][1] if len(records) == 1 else None
-    if isinstance(whole, dict):
-        names = ("images", "annotations", "data")
-        image, note, entry = (_first(whole.get(name)) for name in names)
-        is_coco = "annotations" in whole and ("images" in whole or "image_id" in note)
-        # "images" may also list records with captions, or be one record's photos.
-        own = image or (flat(whole, keys) if "images" in whole and not is_coco else {})
-        is_listing = "images" in whole and (
-            "sentences" in image or not find_fields(list(own), str(path), keys)
-        )
-        if (is_coco or is_listing) and not (keys.photo and is_coco and "images" not in whole):
-            return read_dataset(whole, path, keys)
-        if "caption_str" in entry and not keys.caption:
-            return read_textcaps(whole, path, keys)
-        if image:
-            records = [(str(path), whole["images"])]
-    return read_records("JSON records", records_in(records, path, keys), path, keys)
-
-
-def _first(value: Any) -> dict[str, Any]:
-    return value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
-
-
-def _read_folder(folder: Path, keys: Keys, keep: Keep | None) -> CaptionFile:
-    files = [file for name in _METADATA for part in ("", "*/") for file in folder.glob(part + name)]
-    if files:
-        return _read_metadata(folder, files, keys)
+def _folder_source(folder: Path, keys: Keys, keep: Keep | None) -> Source:
+    # Hugging Face's layout: a metadata file in the folder, or one in each split's subfolder.
+    if files := sorted(
+        f for name in _METADATA for at in ("", "*/") for f in folder.glob(at + name)
+    ):
+        parts = {}
+        for file in files:
+            name = "" if file.parent == folder else file.parent.name
+            own = replace(keys, folder=name and f"{name}/", split=known_split(name) or "")
+            parts[file] = open_source(file, own)
+        return joined("image folder", parts, folder, [f"Read {listing(list(map(str, files)))}."])
     # A downloader leaves a Parquet log beside its photos or shards.
     fault = None
     try:
         if tables := files_ending(folder, ".parquet"):
-            return read_parquet(tables, keys, keep)
+            return parquet_source(tables, folder, keys, keep)
     except NoFields as error:
         fault = error
-    if found := read_beside(folder, keys):
+    if found := beside_source(folder, keys):
         return found
     if shards := files_ending(folder, ".tar"):
-        return read_shards(shards, keys, keep)
+        return shard_source(shards, folder, keys, keep)
     raise fault or InputError(
         f"{folder}: holds no {' or '.join(_METADATA)}, no Parquet files or tar shards, and no .txt "
         "beside a photo. Give the caption file."
     )
-
-
-def _read_metadata(folder: Path, files: list[Path], keys: Keys) -> CaptionFile:
-    """Hugging Face's layout: a metadata file in the folder, or one in each split's subfolder."""
-    images = []
-    for file in sorted(files):
-        prefix = "" if file.parent == folder else f"{file.parent.name}/"
-        for image in read_images(file, keys):
-            image_id = prefix + image.id if image.id == image.file else image.id
-            split = image.split or known_split(prefix[:-1]) or ""
-            images.append(replace(image, id=image_id, file=prefix + image.file, split=split))
-    return CaptionFile("image folder", images, [f"Read {listing(list(map(str, sorted(files))))}."])
 
 
 def _with_folder_splits(found: CaptionFile) -> CaptionFile:

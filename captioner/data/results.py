@@ -1,17 +1,23 @@
 """Result files: one caption for each image."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import InputError, listing
+from ..errors import InputError
 from ..storage.outputs import Target
+from ..storage.reading import read_json
 from ..storage.writing import write_json
-from .annotations import CaptionedImage, read_images, refuse_repeats
-from .captions.keys import USUAL, Keys
+from .annotations import CaptionedImage, open_source, refuse_repeats
+from .captions.cells import LeftOut
+from .captions.images import checked_caption
+from .captions.keys import USUAL, Keys, is_ours, plain_name
+from .captions.records import captions_of, photo_of
+from .captions.rows import Row
 from .matching import Photo, identify
+from .vocabulary import split_words
 
 
 def read_results(
@@ -23,30 +29,109 @@ def read_results(
 
 def read_entries(path: Path, keys: Keys = USUAL) -> list[tuple[Photo, str]]:
     """Each result's photo, as the file names it, and its caption."""
-    keys = replace(keys, role="results")
-    if keys.questions:
-        keys = replace(keys, photo=keys.photo or "question_id")
-    images = read_images(path, keys)
-    photos = [Photo(image.id, image.file) for image in images]
-    if keys.questions:
-        photos = _photos_asked_about([image.id for image in images], keys)
-    pairs = [(photo, c) for photo, i in zip(photos, images, strict=True) for c in i.captions]
-    if not pairs:
-        raise InputError(f'{path}: holds no results. Give a list of {{"image_id", "caption"}}.')
-    return pairs
+    return [result[:2] for result in Results(path, keys)]
 
 
-def _photos_asked_about(ids: Sequence[str], keys: Keys) -> list[Photo]:
-    assert keys.questions
-    # Read as results whose "caption" is the question's id.
-    asked = read_entries(keys.questions, Keys(caption=keys.photo, caption_is_id=True))
-    refuse_repeats([question for _, question in asked], keys.questions)
-    photos = {question: photo for photo, question in asked}
-    if unknown := [question for question in ids if question not in photos]:
-        raise InputError(
-            f"{keys.questions}: has no {keys.photo} {listing(unknown)}. Check the path."
+class Result(NamedTuple):
+    photo: Photo
+    caption: str
+    # The value that holds the caption, and in a job's file the same as a sentence.
+    cell: Any = None
+    spelt: Any = None
+    # Why its system gave no caption.
+    error: str = ""
+    # The photo itself, if it lies in the file. It can be read until the next result is taken.
+    content: Callable[[], bytes] | None = None
+    # Whether it is the edited `text` of the result before it, and shares that one's fate.
+    follows: bool = False
+
+
+class Results:
+    """A file of results, which is read anew each time."""
+
+    def __init__(self, path: Path, keys: Keys = USUAL) -> None:
+        photo = keys.photo or ("question_id" if keys.questions else None)
+        self.path, self.keys = path, replace(keys, role="results", photo=photo)
+        self._first_stamp = self._stamp()
+        self.source, self._is_checked = open_source(path, self.keys), False
+        self._asked = _questions(keys.questions, photo) if keys.questions else None
+        job = path.parent / f"{path.name}.job.json"
+        settings = read_json(job).get("settings", {}) if keys.to_edit and job.is_file() else {}
+        # What its job put around each text.
+        self.frame = settings.get("prefix") or "", settings.get("suffix") or ""
+
+    def __iter__(self) -> Iterator[Result]:
+        return (result for _, own in self.rows() for result in own)
+
+    def rows(self) -> Iterator[tuple[Row, list[Result]]]:
+        left_out, ids, count, key = LeftOut(), set[str](), 0, ""
+        for row in self.source.rows(left_out):
+            own = [] if row.record is None else self._results(row, left_out)
+            count += bool(own)
+            if own and not (row.fields.files or self.keys.photo or self._is_checked):
+                key = row.fields.ids[0]
+                ids.add(own[0].photo.id)
+            yield row, own
+        if self._stamp() != self._first_stamp:
+            raise InputError(f"{self.path}: has changed during the work. Run again.")
+        if not count:
+            raise InputError(
+                f'{self.path}: holds no results. Give a list of {{"image_id", "caption"}}.'
+            )
+        numbers = (set(map(str, range(first, first + count))) for first in (0, 1))
+        if len(ids) == count > 1 and plain_name(key) in ("id", "questionid") and ids in numbers:
+            raise InputError(
+                f"{self.path}: only {key!r} says which photo a result is for, and it counts the "
+                "rows. Give the file that names each one's photo as --questions or, if these are "
+                f"the photos' own ids, say {self.keys.remedy('photo', key)}."
+            )
+        if not self._is_checked:
+            left_out.notes(self.path)
+        self._is_checked = True
+
+    def _stamp(self) -> object:
+        return self.path.is_file() and (self.path.stat().st_size, self.path.stat().st_mtime_ns)
+
+    def _results(self, row: Row, left_out: LeftOut) -> list[Result]:
+        record, fields, where = row.record, row.fields, row.where
+        photo, names = Photo(*photo_of(record, fields, where, left_out)), fields.captions
+        if self._asked is not None:
+            if photo.id not in self._asked:
+                raise InputError(
+                    f"{self.keys.questions}: has no {self.keys.photo} {photo.id}. Check the path."
+                )
+            photo = self._asked[photo.id]
+        plain = (
+            {plain_name(name): value for name, value in record.items()}
+            if self.keys.to_edit
+            else record
         )
-    return [photos[question] for question in ids]
+        # A job's `text` is what goes into .txt files, so a user may have edited that alone.
+        is_job = (
+            self.keys.to_edit and "file" in plain and list(map(plain_name, names)) == ["caption"]
+        )
+        text = plain.get("text") if is_job and isinstance(plain.get("text"), str) else ""
+        if plain.get("error") and not text and not any(record.get(name) for name in names):
+            if not self.keys.to_edit:
+                raise InputError(f"{where}: has an error in place of a caption. Mend or remove it.")
+            return [Result(photo, "", error=str(plain["error"]))]
+        found = (
+            captions_of(record, fields, where, left_out) if not text or names[0] in record else []
+        )
+        own = [Result(photo, *each, content=row.photo) for each in found]
+        bare = text.removeprefix(self.frame[0]).removesuffix(self.frame[1]).strip() if text else ""
+        if bare and len(own) == 1 and split_words(bare) == split_words(own[0].caption):
+            return [own[0]._replace(spelt=text)]
+        if bare and (is_ours(record) or not own):
+            own.append(Result(photo, checked_caption(bare, where), text, follows=bool(own)))
+        return own or [Result(photo, "", record.get(names[0]), content=row.photo)]
+
+
+def _questions(path: Path, key: str | None) -> dict[str, Photo]:
+    # Read as results whose "caption" is the question's id.
+    asked = read_entries(path, Keys(caption=key, caption_is_id=True))
+    refuse_repeats([question for _, question in asked], path)
+    return {question: photo for photo, question in asked}
 
 
 def by_image(

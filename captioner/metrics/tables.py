@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from ..storage.job_files import guard_cell
+from ..storage.formulas import guard_cell
 
 Cell = str | int | float | None
 

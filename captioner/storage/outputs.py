@@ -76,8 +76,20 @@ def claim_each(paths: Named, inputs: Named = (), *, overwrite: bool) -> list[Out
     return outputs
 
 
+def partial_of(path: Path, writer: str = "") -> Path:
+    """Where `path` is written before it is whole. No user would choose this name."""
+    # A name that is near the longest allowed has no room for more.
+    name = os.fsencode(path.name)
+    stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    return path.with_name(f"{stem}{writer}.ciic.partial")
+
+
 def refuse_input(target: Target, inputs: Named) -> None:
     if (out := Path(target)).is_dir():
         raise InputError(f"{out}: is a folder that exists. Give a new name.")
-    if out.exists() and any(p and Path(p).exists() and out.samefile(p) for p in inputs):
-        raise InputError(f"{out}: is also an input, and would be overwritten. Give another name.")
+    written = [each for each in (out, partial_of(out)) if each.exists()]
+    for path in (Path(p) for p in inputs if p and written and Path(p).exists()):
+        if any(map(path.samefile, written)):
+            raise InputError(
+                f"{path}: is also an input, and would be overwritten. Give another name."
+            )

@@ -1,13 +1,15 @@
 """Reading users' text and JSON files."""
 
+import codecs
+import contextlib
+import io
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import chardet
 import yaml
 
 from ..errors import InputError, check_format
@@ -24,39 +26,92 @@ _AS_UTF8 = ["ascii", "utf-8", "cp1251", "cp932", "gb18030"]
 
 def encoding_of(content: bytes) -> str:
     """Of a file's bytes, or of its start if it is too large to read whole."""
+    # Here, as most files are ASCII and need not wait for it.
+    import chardet
+
     encoding = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=_READ + _AS_UTF8, compat_names=False
     )["encoding"]
     return encoding if encoding and encoding in _READ else "utf-8"
 
 
-def read_text(path: Path) -> str:
-    """The file's text, with every kind of line ending as a newline."""
-    if len(content := first_bytes(path, -1)) > _SLOW_BYTES:
-        logger.info("Reading %s.", path)
-    return decode(content, path)
+class TextFile:
+    """Text that can be read many times, line by line, and written again in its own encoding."""
 
-
-def decode(content: bytes, path: Path) -> str:
-    try:
-        text = content.decode(encoding := encoding_of(content))
-    except UnicodeDecodeError as error:
-        if b"\0" in content[:4096]:
-            raise InputError(
-                f"{path}: is a binary file, and no text. If it is an archive, unpack it. "
-                "docs/data.md shows the formats."
-            ) from error
-        raise InputError(
-            f"{path}: not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8; from a "
-            "spreadsheet, as CSV UTF-8."
-        ) from error
-    if encoding == "cp1252":
-        logger.warning(
-            "%s is not UTF-8, so it is read as Windows-1252. If it has another encoding, its "
-            "letters will be garbled: save it as UTF-8.",
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        # A pipe can be read only once.
+        is_small = not path.is_file() or path.stat().st_size <= _SLOW_BYTES
+        self.path, self._held = (
             path,
+            first_bytes(path, -1) if content is None and is_small else content,
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        with self._opened() as file:
+            blocks = iter(lambda: file.read(1 << 23) + file.readline(1 << 20), b"")
+            self._start = next((b for b in blocks if not b.isascii() or b"\0" in b), b"")
+        self.encoding = encoding_of(self._start) if self._start else "utf-8"
+        self._start = self._start[:4096]
+        if self._held is None:
+            logger.info("Reading %s.", path)
+        if self.encoding == "cp1252":
+            logger.warning(
+                "%s is not UTF-8, so it is read as Windows-1252. If it has another encoding, its "
+                "letters will be garbled: save it as UTF-8.",
+                path,
+            )
+
+    def lines(self) -> Iterator[str]:
+        """With their own endings."""
+        with self._opened() as file:
+            yield from io.TextIOWrapper(file, self.encoding, newline="")
+
+    def text(self) -> str:
+        """With every kind of line ending as a newline."""
+        with self._opened() as file:
+            return io.TextIOWrapper(file, self.encoding).read()
+
+    def write(self, lines: Iterable[str], out: Path) -> None:
+        encoder = codecs.getincrementalencoder(self.encoding)(self._errors())
+        with out.open("wb") as file, self._encoding():
+            file.writelines(map(encoder.encode, lines))
+
+    def encoded(self, text: str) -> bytes:
+        with self._encoding():
+            return text.encode(self.encoding, self._errors())
+
+    def _errors(self) -> str:
+        """Half an emoji, which JSON can hold, becomes its escape again."""
+        return "strict" if self.encoding == "cp1252" else "backslashreplace"
+
+    @contextlib.contextmanager
+    def _encoding(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path}: its encoding lacks {error.object[error.start]!r}. Save it as UTF-8."
+            ) from error
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        if self._held is None:
+            first_bytes(self.path, 0)
+        try:
+            with self.path.open("rb") if self._held is None else io.BytesIO(self._held) as file:
+                yield file
+        except UnicodeError as error:
+            if b"\0" in self._start:
+                raise InputError(
+                    f"{self.path}: is a binary file, and no text. If it is an archive, unpack it. "
+                    "docs/data.md shows the formats."
+                ) from error
+            raise InputError(
+                f"{self.path}: not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8; from a "
+                "spreadsheet, as CSV UTF-8."
+            ) from error
+
+
+def read_text(path: Path) -> str:
+    return TextFile(path).text()
 
 
 def first_bytes(path: Path, size: int) -> bytes:
@@ -70,7 +125,7 @@ def first_bytes(path: Path, size: int) -> bytes:
 
 def read_json(path: Path, each_object: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """`each_object` replaces each object as it is parsed."""
-    return _parse(read_text(path), path, each_object=each_object)
+    return parse_json(read_text(path), path, each_object=each_object)
 
 
 def read_yaml(path: Path) -> Any:
@@ -115,7 +170,7 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
 def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
     """Parse JSON or JSON Lines into (location, value) pairs. Plain JSON gives one pair."""
     try:
-        return [(str(path), _parse(text, path))]
+        return [(str(path), parse_json(text, path))]
     except InputError as error:
         if getattr(error.__cause__, "msg", "") != "Extra data" or text.lstrip()[0] != "{":
             raise
@@ -126,12 +181,12 @@ def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
     for part in re.split(r"(?<=\})(?=\s*\n\{)|(?<=\n\})(?=\{)" if is_indented else "(?<=\n)", text):
         if part.strip():
             start = line + part[: part.index(part.lstrip()[0])].count("\n")
-            records.append((f"{path}, line {start}", _parse(part.rstrip(), path, line)))
+            records.append((f"{path}, line {start}", parse_json(part.rstrip(), path, line)))
         line += part.count("\n")
     return records
 
 
-def _parse(
+def parse_json(
     text: str,
     path: Path,
     first_line: int = 1,

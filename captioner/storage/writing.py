@@ -1,14 +1,13 @@
 """Atomic writes: a kill or a full disk leaves the old file intact."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from .outputs import Output, Target
+from .outputs import Output, Target, partial_of
 
 
 class WriteError(OSError):
@@ -24,10 +23,7 @@ def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> 
     """
     path = Path(target)
     guard = target.replaced_by if isinstance(target, Output) else contextlib.nullcontext
-    # A name that is near the longest allowed has no room for more.
-    name = os.fsencode(path.name)
-    stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
-    partial = path.with_name(f"{stem}{f'.{os.getpid()}' * shared}.partial")
+    partial = partial_of(path, f".{os.getpid()}" * shared)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove(partial)

@@ -49,7 +49,7 @@ def audit(
     """
     if not callable(captioner):
         raise InputError("Give a function from a Pillow image to a caption, such as model.caption.")
-    given = [photos] if isinstance(photos, str | Path | Image.Image) else photos
+    given = [photos] if isinstance(photos, str | Path | bytes | Image.Image) else photos
     listed = [each for one in given for each in _photos_of(one)]
     if objects is not None and len(objects) != len(listed):
         raise InputError(f"There are {len(listed)} photos, and boxes for {len(objects)}.")
@@ -104,7 +104,7 @@ def audit_request(captioner: Captioner, request: AuditRequest, device: str) -> A
 
 
 def _photos_of(photo: Photo) -> Sequence[Photo]:
-    is_folder = not isinstance(photo, Image.Image) and Path(photo).is_dir()
+    is_folder = isinstance(photo, str | Path) and Path(photo).is_dir()
     return find_photos(Path(str(photo))) if is_folder else [photo]
 
 

@@ -50,16 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.storage.job_files import SUFFIXES
-
     if args.overwrite and not (args.txt or args.out):
         raise InputError("--overwrite is for --txt and --out.")
     if not 0 <= (args.min_confidence or 0) <= 1:
         raise InputError(f"--min-confidence must be from 0 to 1, not {args.min_confidence}.")
     if args.out:
         refuse_input(args.out, [args.model, *args.photos])
-        if args.out.suffix.lower() not in SUFFIXES:
-            raise InputError(f"{args.out}: the name must end in {' or '.join(SUFFIXES)}.")
+        if args.out.suffix.lower() not in (".csv", ".jsonl"):
+            raise InputError(f"{args.out}: the name must end in .csv or .jsonl.")
 
     from captioner.runtime.processes import join_group
 
@@ -77,12 +75,13 @@ def run(args: argparse.Namespace) -> int:
 def _lead(args: argparse.Namespace, captioner: "Captioner", group: "Group", total: int) -> int:
     from tqdm import tqdm
 
-    from ..captioning.jobs import LOW, Job
+    from ..captioning.jobs import Job
+    from ..captioning.ledger import LOW
 
     job = Job(captioner, args.out, args.min_confidence, txt=args.txt, overwrite=args.overwrite)
     rows = []
     with job, tqdm(total=total, unit="photo", delay=0 if args.out else 5) as bar:
-        for row in job.run(_files(args.photos, quiet=True), group):
+        for row in job.run(lambda: _files(args.photos, quiet=True), group):
             bar.update(job.counts["new"] + job.counts["passed"] - bar.n)
             if "error" in row:
                 tqdm.write(f"error: {row['error']}", file=sys.stderr)

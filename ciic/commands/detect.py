@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
     if (off := parts_named(args.without)) not in ([], ["Z"]):
         raise InputError("--without: of the dictionaries, the detector has only Z.")
     photos = list(dict.fromkeys(Path(os.path.normpath(p)) for p in expand_photos(args.photos)))
+    # Its own pictures may lie among the photos.
+    photos = [p for p in photos if not p.name.endswith(".boxes.jpg")] or photos
     whole = [Path(os.path.normpath(photo.absolute())) for photo in photos]
     root = os.path.commonpath([path.parent for path in whole])
     names = ["boxes.json", *(f"{path.relative_to(root)}.boxes.jpg" for path in whole)]

@@ -54,7 +54,7 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
     """What `verify` and `correct` share."""
     add = parser.add_argument
     add("--results", required=True, type=Path, metavar="F", help="the captions to check")
-    add("--images", required=True, type=Path, metavar="DIR", help="their photos")
+    add("--images", type=Path, metavar="DIR", help="their photos, unless those are inside")
     add("--html", type=Path, metavar="PAGE", help="also write a page to review the corrections on")
     add(
         "--threshold",

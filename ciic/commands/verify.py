@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from captioner.storage.writing import write_text
 
 from .options import add_checking, add_overwrite, checking_options, print_json
 
-_OVER_THE_RATE = 3
+_OVER_THE_RATE, _MOST_PRINTED = 3, 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = checking_options(args) | {n: vars(args)[n] for n in ("out", "kept", "rejected")}
+    with tempfile.TemporaryDirectory() as scratch:
+        # Only --json needs all the records in memory.
+        return _run(args, args.out or (None if args.json else Path(scratch, "records.jsonl")))
+
+
+def _run(args: argparse.Namespace, out: Path | None) -> int:
+    options = checking_options(args) | {"out": out, "kept": args.kept, "rejected": args.rejected}
     outputs = [args.csv, args.html, args.out, args.kept, args.rejected]
     table, *_ = claim_each(outputs, [args.results, args.questions], overwrite=args.overwrite)
     if not 0 <= (args.fail_over or 0) <= 100:
@@ -54,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.out or args.html:
         print(*notes(summary), sep="\n")
     else:
-        print(doubts_table(_records(summary), summary).render("text"), end="")
+        print(doubts_table(_records(summary), summary, _MOST_PRINTED).render("text"), end="")
     if (
         args.fail_over is not None
         and 100 * counts["doubtful"] > args.fail_over * counts["captions"]

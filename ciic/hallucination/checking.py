@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +19,7 @@ from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
 from .calibration import calibration, chance
 from .language.claims import Claim, Named, Reader, Reading
-from .language.pruning import prune
+from .language.pruning import changed, prune
 from .sightings import Looker, Seen, Wanted, photo_digest
 from .signs import claim_signs, object_signs
 from .whole_photo import Opinion, WholePhoto
@@ -26,11 +28,14 @@ Record = dict[str, Any]
 THRESHOLD = 0.5
 # Captions that are read at once. A photo's captions among them share one look at it.
 CHUNK = 64
+# Half an emoji, which JSON can hold and the parser cannot.
+_HALF = re.compile("[\ud800-\udfff]")
 _PHOTOS_AT_ONCE = {"cpu": 2, "cuda": 16}
 
 
 class Caption(NamedTuple):
-    photo: Path | None
+    # A path, or a file's content.
+    photo: Path | bytes | None
     text: str
 
 
@@ -46,6 +51,11 @@ def doubts(record: Record, threshold: float) -> list[Record]:
     return sorted(
         (e for e in judged if e["probability"] < threshold), key=lambda e: e["probability"]
     )
+
+
+def corrected(caption: str, record: Record) -> str:
+    changes = record.get("changes")
+    return changed(unicodedata.normalize("NFC", caption), changes) if changes else caption
 
 
 class Checker:
@@ -73,7 +83,8 @@ class Checker:
     def __call__(self, captions: Iterable[Caption]) -> Iterator[Record]:
         """In order. They are kept in the cache, so that a job which was stopped soon catches up."""
         for chunk in batched(captions, CHUNK):
-            keys = list(map(_key, chunk))
+            digests = {photo: _digest(photo) for photo in {each.photo for each in chunk}}
+            keys = [value_digest([digests[each.photo], each.text]) for each in chunk]
             known = self.memo.known(keys)
             new = {key: each for key, each in zip(keys, chunk, strict=True) if key not in known}
             found = dict(
@@ -83,8 +94,12 @@ class Checker:
             yield from (known[key] for key in keys)
 
     def evidence(self, captions: Sequence[Caption]) -> list[Evidence | InputError]:
-        readings = list(self.reader(each.text for each in captions)) if captions else []
-        names: dict[Path, tuple[set[str], set[str]]] = {}
+        readings = (
+            list(self.reader(_HALF.sub("\ufffd", each.text) for each in captions))
+            if captions
+            else []
+        )
+        names: dict[Path | bytes, tuple[set[str], set[str]]] = {}
         for (photo, _), reading in zip(captions, readings, strict=True):
             if photo:
                 objects, coloured = names.setdefault(photo, (set(), set()))
@@ -161,8 +176,8 @@ class Checker:
         }
 
 
-def _key(caption: Caption) -> str:
+def _digest(photo: Path | bytes | None) -> str | None:
     try:
-        return value_digest([caption.photo and photo_digest(caption.photo), caption.text])
+        return photo_digest(photo) if photo else None
     except UnreadablePhoto:
-        return value_digest([str(caption.photo)])
+        return str(photo)

@@ -1,9 +1,8 @@
 """Writing any system's captions again, without their false claims."""
 
 import logging
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from captioner.data.captions.keys import Keys
@@ -13,18 +12,18 @@ from captioner.runtime.processes import join_group
 from captioner.storage.outputs import claim_each
 from captioner.storage.reading import json_records, read_text
 
-from .checking import THRESHOLD, Checker, Record
+from .checking import THRESHOLD, Checker, Record, corrected
 from .findings import Findings
-from .language.pruning import changed
 from .review_page import write_review_page
-from .verify import File, Results, Verification, json_lines
+from .verification import File, Given, Verification
+from .verify import json_lines
 
 logger = logging.getLogger(__name__)
 
 
 def correct(
-    results: Results,
-    images: File,
+    results: Given,
+    images: File | None = None,
     out: File | None = None,
     *,
     detector: str | None = None,
@@ -49,41 +48,39 @@ def correct(
     inputs = [questions, reviewed, None if isinstance(results, Mapping) else results]
     written, lines, page = claim_each([out, log, html], inputs, overwrite=overwrite)
     with join_group(device) as group:
-        job = Verification(results, images, keys, group)
-        rewriter = job.rewriter() if out else None
+        job = Verification(results, images, keys, group, drops=False if out else None)
         decided = group.from_leader(lambda: _decisions(Path(reviewed), job) if reviewed else {})
         checker = Checker(detector, objects, ignore, threshold, str(group.device))
-        findings, new, changes, words = Findings(checker), dict[int, str](), [], Counter[str]()
-        with json_lines(lines if group.leads else None) as add:
-            for row, record in enumerate(job.records(checker)):
+        findings, changes, counts = Findings(checker), list[Record](), Counter[str]()
+
+        def captions(add: Callable[[Record], None]) -> Iterator[str]:
+            for row, (result, record) in enumerate(job.records(checker)):
                 findings.add(record)
-                before, after = record["caption"], decided.get(row, _corrected(record))
-                words.update(before=len(before.split()), after=len(after.split()))
+                after = decided.get(row, corrected(before := result.caption, record))
+                counts.update(before=len(before.split()), after=len(after.split()))
                 if after != before:
-                    new[row], entry = after, _entry(row, record, after, row in decided)
-                    add(entry) if log else changes.append(entry)
-            if written and rewriter:
-                rewriter.write(written, new)
+                    counts.update(changed=1, emptied=not after)
+                    add(_entry(row, record, after, row in decided))
+                yield after
+
+        if written and group.leads:
+            with json_lines(lines) as add:
+                job.write(written, captions(add))
+        else:
+            new = list(captions(changes.append))
         if not group.leads:
             return {}
         if page:
-            write_review_page(page, findings, job.images)
+            write_review_page(page, findings, job)
     for error in findings.errors:
         logger.warning("Left as it was: result %s", error)
     summary = findings.summary()
-    summary["counts"] |= {"changed": len(new), "emptied": sum(not text for text in new.values())}
-    summary["words_kept"] = 100 * words["after"] / words["before"] if words["before"] else 100
+    summary["counts"] |= {name: counts[name] for name in ("changed", "emptied")}
+    summary["words_kept"] = 100 * counts["after"] / counts["before"] if counts["before"] else 100
     if out:
         return {"out": str(out), "changes": str(log)} | summary
-    captions = [new.get(row, caption) for row, (_, caption) in enumerate(job.entries)]
-    listed = dict(zip(results, captions, strict=True)) if isinstance(results, Mapping) else captions
+    listed = dict(zip(results, new, strict=True)) if isinstance(results, Mapping) else new
     return {"captions": listed, "changes": changes} | summary
-
-
-def _corrected(record: Record) -> str:
-    if not record.get("changes"):
-        return str(record["caption"])
-    return changed(unicodedata.normalize("NFC", record["caption"]), record["changes"])
 
 
 def _entry(row: int, record: Record, after: str, is_reviewed: bool) -> Record:
@@ -94,18 +91,20 @@ def _entry(row: int, record: Record, after: str, is_reviewed: bool) -> Record:
 
 def _decisions(path: Path, job: Verification) -> dict[int, str]:
     """The reviewed captions, by their results' numbers."""
-    decided = {}
+    wanted, rows = [], defaultdict[object, list[int]](list)
     for where, record in json_records(read_text(path), path):
-        row, original = field(record, "row", int, where), field(record, "original", str, where)
-        caption = field(record, "caption", str, where)
-        photo = job.images / field(record, "file", str, where)
-        if not 0 <= row < len(job.entries) or (job.paths[row], job.entries[row][1]) != (
-            photo,
-            original,
-        ):
+        file, original, caption = (
+            field(record, k, str, where) for k in ("file", "original", "caption")
+        )
+        wanted.append((where, field(record, "row", int, where), rows[file, original], caption))
+    for row, result in enumerate(job.results):
+        rows.get((job.file(result), result.caption), []).append(row)
+    decided = {}
+    for where, row, same, caption in wanted:
+        if not same:
             raise InputError(
                 f"{where}: is the review of another caption than result {row + 1}. Give the "
                 "results that the page was made from."
             )
-        decided[row] = caption
+        decided[row if row in same else same[0]] = caption
     return decided

@@ -1,5 +1,6 @@
 """A verification as text, with the doubtful captions first."""
 
+import heapq
 import itertools
 from collections.abc import Iterable
 
@@ -24,15 +25,17 @@ def notes(summary: Record) -> list[str]:
     return [*lines, summary["note"]]
 
 
-def doubts_table(records: Iterable[Record], summary: Record) -> Table:
-    """A row for each claim to look at."""
+def doubts_table(records: Iterable[Record], summary: Record, most: int | None = None) -> Table:
+    """A row for each claim to look at, of at `most` so many captions."""
     rows: list[list[Cell]] = []
     groups = (
         [[record["file"], each["words"], each["probability"], record["caption"]] for each in found]
         for record in records
         if (found := doubts(record, summary["threshold"]))
     )
-    for group in sorted(groups, key=lambda group: group[0][2]):
+    for group in heapq.nsmallest(most or summary["counts"]["doubtful"], groups, lambda g: g[0][2]):
         rows += group
     header = ["Photo", "Words", "Probability", "Caption"]
-    return Table(header, rows, notes(summary), [2] * 4, labels=4)
+    is_cut = most and most < summary["counts"]["doubtful"]
+    lines = [f"These are the {most} most doubtful. --csv has all."] * bool(is_cut) + notes(summary)
+    return Table(header, rows, lines, [2] * 4, labels=4)

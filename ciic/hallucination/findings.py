@@ -1,8 +1,11 @@
 """What a verification has found so far, kept small enough for millions of captions."""
 
+import array
 import heapq
 import logging
 from collections import Counter
+
+import numpy as np
 
 from .calibration import calibration
 from .checking import Checker, Record, doubts
@@ -23,8 +26,8 @@ class Findings:
         self.counts = Counter(dict.fromkeys(names, 0))
         self.doubted, self.unchecked = Counter[str](), Counter[str]()
         self.errors: list[str] = []
-        # Of each caption, its COCO objects' probabilities and numbers of mentions.
-        self._chances: list[list[tuple[float, int]]] = []
+        # For each of a caption's COCO objects: the caption's number, its chance and its mentions.
+        self._named = array.array("d")
         self._worst: list[tuple[float, int, Record]] = []
         self._summary: Record | None = None
 
@@ -45,9 +48,10 @@ class Findings:
         )
         self.doubted.update(str(each.get("kind", each["name"])) for each in found)
         self.unchecked.update(record["unchecked"])
-        self._chances.append(
-            [(o["probability"], len(o["spans"])) for o in objects if o["class"] and o["box"]]
-        )
+        for each in (each for each in objects if each["class"] and each["box"]):
+            self._named.extend(
+                [self.counts["captions"] - 1, each["probability"], len(each["spans"])]
+            )
         least = min((each["probability"] for each in doubts(record, 2)), default=2)
         push = heapq.heappush if len(self._worst) < MOST_SHOWN else heapq.heappushpop
         push(self._worst, (-least, -row, record))
@@ -66,10 +70,9 @@ class Findings:
         if self.counts["empty"]:
             logger.warning("%d captions are empty, and so invent nothing.", self.counts["empty"])
         rates: Record = {"scores": {}, "intervals": {}}
-        if self._chances:
-            rates = estimate_rates(
-                self._chances, calibration()["share"] if looker.calibrated else None
-            )
+        if count := self.counts["captions"]:
+            share = calibration()["share"] if looker.calibrated else None
+            rates = estimate_rates(np.array(self._named).reshape(-1, 3), count, share)
         note = f"The rates are a model's estimate ({looker.identity}), not people's labels. "
         note += (
             NOT_CHECKED

@@ -57,7 +57,9 @@ class EvidenceCheck(LogitsProcessor):
         if not (0 <= strength < math.inf and 0 < enough <= 1):
             raise InputError("strength must be 0 or more, and enough over 0 and at most 1.")
         photos = (
-            [photos] if isinstance(photos, str | Path | Image.Image | Mapping) else list(photos)
+            [photos]
+            if isinstance(photos, str | Path | bytes | Image.Image | Mapping)
+            else list(photos)
         )
         if not photos:
             raise InputError("Give one photo for each prompt.")

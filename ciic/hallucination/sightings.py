@@ -17,13 +17,13 @@ from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.memo import Memo
 
-from ..views.photos import UnreadablePhoto, load_photo
+from ..views.photos import UnreadablePhoto, pixels_of
 from ..views.pixels import to_pixels
 from .calibration import Signs, chance
 from .colours import BASIC, ColourMap
 from .detectors import DEFAULT_SIDE, Candidates, find_detector, is_default, open_detector
 
-Photo = str | Path | Image.Image
+Photo = str | Path | bytes | Image.Image
 _LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.02, 0.4, 20
 # A colour may be that of any of so many boxes, if they have this part of the best one's score.
 _COLOURED_BOXES, _COLOURED_PART = 5, 0.3
@@ -144,12 +144,12 @@ class Looker:
 
 
 def open_photo(photo: Photo) -> Image.Image:
-    return Image.fromarray(
-        to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
-    )
+    return Image.fromarray(pixels_of(photo))
 
 
 def photo_digest(photo: Photo) -> str:
+    if isinstance(photo, bytes):
+        return hashlib.sha256(photo).hexdigest()
     if isinstance(photo, Image.Image):
         pixels = to_pixels(photo)
         return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()

@@ -123,7 +123,10 @@ class ChatClient:
         """The reply's first choice, after as many tries as it takes or may take."""
         photo = {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"}
         content = [{"type": "image_url", "image_url": photo}, {"type": "text", "text": prompt}]
-        body = {"model": self.model, "messages": [{"role": "user", "content": content}]}
+        body: dict[str, Any] = {
+            "model": self.model,
+            "messages": [{"role": "user", "content": content}],
+        }
         body |= {form[0]: max_tokens, **form[1]}
         failure: Exception
         for pause in (0, *PAUSES):

@@ -14,7 +14,7 @@ from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.errors import InputError
 from captioner.storage import limits
 from captioner.storage.digests import value_digest
-from captioner.storage.job_files import FORMULA
+from captioner.storage.formulas import FORMULA
 
 from ..captioning.interface import COLUMNS, Captioner
 from .endpoint import ROUTE, Endpoint

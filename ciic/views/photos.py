@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import stat
 import warnings
@@ -45,17 +46,17 @@ class UnreadablePhoto(InputError):
     """One photo is at fault, so work on the others can go on."""
 
 
-def load_photo(path: str | Path) -> Pixels:
+def load_photo(path: str | Path | bytes) -> Pixels:
     """A file's upright RGB pixels, [H, W, 3]."""
     with _opened(path) as image:
         return to_pixels(image)
 
 
-def pixels_of(photo: str | Path | Image.Image) -> Pixels:
+def pixels_of(photo: str | Path | bytes | Image.Image) -> Pixels:
     return to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
 
 
-def load_small(path: str | Path, side: int) -> Pixels:
+def load_small(path: str | Path | bytes, side: int) -> Pixels:
     """The photo within a square. A JPEG is scaled as it is decoded, which changes its pixels."""
     with _opened(path) as image:
         image.draft(None, (side, side))
@@ -115,13 +116,16 @@ def contents_in(images: Iterable[CaptionedImage], folder: Path) -> dict[str, Con
 
 
 @contextlib.contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _opened(photo: str | Path | bytes) -> Iterator[Image.Image]:
+    """From a path, or from a file's content."""
     Image.init()
+    path = "The photo" if isinstance(photo, bytes) else photo
+    file = io.BytesIO(photo) if isinstance(photo, bytes) else photo
     try:
         # Opening a pipe would wait for ever.
-        if not stat.S_ISREG(Path(path).stat().st_mode):
+        if file is path and not stat.S_ISREG(Path(path).stat().st_mode):
             raise OSError("it is no regular file")
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+        with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             if image.width * image.height > limits.PIXELS:
                 raise Image.DecompressionBombError
             yield image

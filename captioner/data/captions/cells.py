@@ -77,8 +77,9 @@ def caption_key(record: Mapping[str, Any], name: str) -> str:
 
 def captions_in(
     record: Mapping[str, Any], name: str, where: str, left_out: LeftOut, keys: Keys
-) -> list[str]:
-    """A result may be the word "None", but one that was never computed is refused."""
+) -> list[tuple[str, Any]]:
+    """Each with the value that holds it. A result may be the word "None", but one that was
+    never computed is refused."""
     name, is_result = caption_key(record, name), keys.role == "results"
     is_none = is_missing(record.get(name, "")) and not is_result
     value = [None] if is_none else field(record, name, (str, list), where)
@@ -91,7 +92,7 @@ def captions_in(
         if text.startswith("#") and is_missing(text):
             raise InputError(f"{where}: has {text} in place of a caption. Mend or remove it.")
         if text := checked_caption(text, where).strip():
-            found.append(text)
+            found.append((text, item))
     return found
 
 

@@ -1,5 +1,8 @@
 """The JSON dataset formats: Karpathy's, COCO's and TextCaps'."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +18,56 @@ from .images import (
     relative_path,
 )
 from .keys import Fields, Keys
-from .records import gather
+from .nested import Home
+from .rows import Place, Row
+
+
+def _is_coco(data: dict[str, Any], path: Path) -> bool:
+    images = field(data, "images", list, str(path)) if "images" in data else []
+    first = images[0] if images and isinstance(images[0], dict) else {}
+    return "annotations" in data or ("file_name" in first and "sentences" not in first)
 
 
 def read_dataset(data: dict[str, Any], path: Path, keys: Keys) -> CaptionFile:
     """`data` has "images" or "annotations"."""
-    images = field(data, "images", list, str(path)) if "images" in data else []
-    first = images[0] if images and isinstance(images[0], dict) else {}
     left_out = LeftOut()
-    if "annotations" in data or ("file_name" in first and "sentences" not in first):
+    if _is_coco(data, path):
         read = _coco_images({"annotations": []} | data, path, keys, left_out)
         return CaptionFile("COCO", read, left_out.notes(path))
-    places = ((entry, f"{path}, images[{n}]") for n, entry in enumerate(images))
+    places = ((entry, f"{path}, images[{n}]") for n, entry in enumerate(data["images"]))
     read = [_karpathy_image(entry, where, keys, left_out) for entry, where in places]
     return CaptionFile("Karpathy", read, left_out.notes(path))
 
 
-def read_textcaps(data: dict[str, Any], path: Path, keys: Keys) -> CaptionFile:
+def dataset_rows(data: dict[str, Any], path: Path, keys: Keys) -> Iterator[Row]:
+    """The captions of `read_dataset`'s images, as results."""
+    images, is_coco = read_dataset(data, path, replace(keys, raw=True)).images, _is_coco(data, path)
+    key = (keys.caption or "caption") if is_coco else "raw"
+    fields, notes = Fields(["file"], ["photo"], None, [key], keys=keys), defaultdict(list)
+    for number, entry in enumerate(data.get("annotations", ()) if is_coco else ()):
+        if not is_flagged(entry, LeftOut()):
+            notes[id_field(entry, "image_id", "")].append(
+                (entry, Home([(0, "annotations", number)]))
+            )
+    for number, image in enumerate(images):
+        whole, own = (0, "images", number), notes[image.id]
+        for n, entry in enumerate(() if is_coco else data["images"][number]["sentences"]):
+            places: list[Place] = [(*whole, "sentences", n)]
+            places += [(*whole, "sentids", n)] * (
+                n < len(data["images"][number].get("sentids", ()))
+            )
+            entry = {"raw": " ".join(map(str, entry.get("tokens") or ())).lower()} | entry
+            own = [*own, (entry, Home(places, whole))] if entry["raw"].strip() else own
+        for entry, home in own:
+            record = entry | {"file": image.file, "photo": image.id}
+            yield Row(f"{path}, image {image.id}", record, fields, source=home)
+
+
+def textcaps_rows(data: dict[str, Any], path: Path, keys: Keys) -> Iterator[Row]:
     """Each record has one caption, and repeats its image's others as `reference_strs`."""
-    records = [(f"{path}, data[{n}]", entry) for n, entry in enumerate(data["data"])]
-    fields = Fields(["image_path"], ["image_id"], None, ["caption_str"], keys=Keys(raw=keys.raw))
-    left_out = LeftOut()
-    return CaptionFile("TextCaps", gather(records, fields, left_out), left_out.notes(path))
+    fields = Fields(["image_path"], ["image_id"], None, ["caption_str"], keys=keys)
+    for n, entry in enumerate(data["data"]):
+        yield Row(f"{path}, data[{n}]", entry, fields, source=Home([(0, "data", n)]))
 
 
 def _optional(entry: dict[str, Any], key: str, where: str) -> str:
@@ -78,12 +109,12 @@ def _coco_images(
     for number, entry in enumerate(field(data, "annotations", list, str(path))):
         where = f"{path}, annotations[{number}]"
         found = captions.setdefault(id_field(entry, "image_id", where), [])
-        key, is_result = keys.caption or "caption", keys.role == "results"
-        if is_missing(entry.get(key, "")) and not is_result:
+        key = keys.caption or "caption"
+        if is_missing(entry.get(key, "")) and keys.role != "results":
             left_out[MISSING] += 1
         elif not is_flagged(entry, left_out):
             caption = left_out.marks(field(entry, caption_key(entry, key), str, where), keys)
-            found += [checked_caption(caption, where)] * bool(caption.strip() or is_result)
+            found += [checked_caption(caption, where)] * bool(caption.strip())
     files = [(image_id, "") for image_id in captions]
     if "images" in data:
         files = []

@@ -11,6 +11,17 @@ from .images import PHOTO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
+# Of Synology's and QNAP's servers, Windows, and zips from macOS.
+_HOUSEKEEPING = {
+    "@eaDir",
+    "#recycle",
+    "#snapshot",
+    "@Recycle",
+    "@Recently-Snapshot",
+    "$RECYCLE.BIN",
+    "__MACOSX",
+}
+
 
 def walk_files(folder: Path, passed: Counter[str] | None = None) -> Iterator[Path]:
     """The files in a folder and below it, by name. `passed` counts those that it passes over."""
@@ -25,6 +36,8 @@ def walk_files(folder: Path, passed: Counter[str] | None = None) -> Iterator[Pat
             path = place / name
             if name.startswith("."):
                 counts["hidden"] += 1
+            elif name in _HOUSEKEEPING:
+                counts[f"folders of thumbnails or deleted files ({name})"] += 1
             elif not path.is_dir():
                 yield path
             elif path.resolve() in above:

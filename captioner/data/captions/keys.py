@@ -1,7 +1,8 @@
 """Which column or key holds the photo and the caption: by the usual names, or as the user says."""
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,6 +47,11 @@ class Keys:
     caption_is_id: bool = False
     # Whether a model's reasoning, special tokens and echoed prompt stay in its captions.
     raw: bool = False
+    # For results that are streamed and may be written back. Each text then knows its place.
+    to_edit: bool = False
+    # Of one file among several: the folder of its photos, and their split if they name none.
+    folder: str = ""
+    split: str = ""
 
     def remedy(self, what: str, key: str = "KEY") -> str:
         """How to name the key of the "photo" or the "caption"."""
@@ -87,8 +93,15 @@ class Fields:
         return "; ".join([*named, f"captions from {', '.join(map(repr, self.captions))}"])
 
 
+@functools.lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_ours(names: Iterable[str]) -> bool:
+    """Whether these are the columns of a job of `ciic caption`."""
+    plain = set(map(plain_name, names))
+    return {"file", "caption"} <= plain and not plain.isdisjoint(["confidence", "error"])
 
 
 def find_fields(names: Sequence[str], where: str, keys: Keys = USUAL) -> Fields | None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .images import known_split
 from .keys import Keys, find_fields
+from .rows import Place, Row
 
 Records = list[tuple[str, Any]]
 
@@ -15,45 +16,80 @@ _MODEL, _USER = ("assistant", "gpt", "model"), ("user", "human")
 _DEPTH = 8
 
 
-def records_in(records: Records, path: Path, keys: Keys) -> Records:
-    """`records` are the values at the top of a file."""
-    whole = records[0][1] if len(records) == 1 else None
-    if isinstance(whole, dict) and (rows := _rows_of_columns(whole, keys)):
-        whole = rows
-    if isinstance(whole, dict) and not _is_record(whole, keys):
-        inner = next((whole[k] for k in _LISTS if isinstance(whole.get(k), list | dict)), whole)
-        lists = [v for v in whole.values() if isinstance(v, list) and _has_objects(v)]
-        if inner is whole and len(lists) == 1 and not any(map(known_split, whole)):
-            inner = lists[0] if _is_record(lists[0][0], keys) else inner
-        if isinstance(inner, list):
-            whole = inner
-        elif inner and all(known_split(name) and isinstance(v, list) for name, v in inner.items()):
-            records = [
-                (f"{path}, {name}[{n}]", {"split": name} | each if isinstance(each, dict) else each)
-                for name, part in inner.items()
-                for n, each in enumerate(part)
-            ]
-        elif not _names_a_field(inner):
-            records = [
-                (f"{path}, {name!r}", record)
-                for name, value in inner.items()
-                for record in _of_photo(name, value)
-            ]
-    if isinstance(whole, list):
-        records = [(f"{path}, record {number}", entry) for number, entry in enumerate(whole)]
-    return [(where, flat(record, keys)) for where, record in records]
+class Home(NamedTuple):
+    """Where a record is in a JSON file."""
+
+    places: list[Place]
+    # What holds only one photo's records, and goes with the last of them.
+    photo: Place = ()
 
 
-def _rows_of_columns(whole: dict[str, Any], keys: Keys) -> list[dict[str, Any]]:
+def records_in(tops: Records, path: Path, keys: Keys) -> Iterator[Row]:
+    """`tops` are the values at the top of a file."""
+    for where, record, home in _records(tops, path, keys):
+        yield Row(where, flat(record, keys) or {}, source=home)
+
+
+def _records(tops: Records, path: Path, keys: Keys) -> Iterator[tuple[str, Any, Home]]:
+    inner: Any = tops[0][1] if len(tops) == 1 else None
+    place: tuple[Any, ...] = (0,)
+    if isinstance(inner, dict) and (rows := _rows_of_columns(inner, keys)):
+        for number, (key, row) in enumerate(rows.items()):
+            yield f"{path}, record {number}", row, Home([(0, name, key) for name in row])
+        return
+    is_wrapper = isinstance(inner, dict) and (
+        (_has_objects(inner.get("images")) and isinstance(inner["images"], list))
+        or not _is_record(inner, keys)
+    )
+    if is_wrapper and (key := _inner_key(inner, keys)):
+        inner, place = inner[key], (0, key)
+    if isinstance(inner, list):
+        for number, entry in enumerate(inner):
+            yield f"{path}, record {number}", entry, Home([(*place, number)])
+    elif (
+        is_wrapper
+        and inner
+        and all(known_split(k) and isinstance(v, list) for k, v in inner.items())
+    ):
+        for name, n, each in ((k, *pair) for k, part in inner.items() for pair in enumerate(part)):
+            record = {"split": name} | each if isinstance(each, dict) else each
+            yield f"{path}, {name}[{n}]", record, Home([(*place, name, n)])
+    elif is_wrapper and not _names_a_field(inner):
+        for name, value in inner.items():
+            is_listed = isinstance(value, list) and _has_objects(value)
+            for n, each in enumerate(value if is_listed else [value]):
+                record = each if _has_objects(value) else {"caption": each}
+                record = {"image_id": name} | record if isinstance(record, dict) else record
+                yield (
+                    f"{path}, {name!r}",
+                    record,
+                    Home([(*place, name, n)] * is_listed, (*place, name)),
+                )
+    else:
+        yield from ((where, top, Home([(n,)])) for n, (where, top) in enumerate(tops))
+
+
+def _inner_key(whole: dict[str, Any], keys: Keys) -> str | None:
+    """The one under which it keeps its records."""
+    lists = [
+        name for name, value in whole.items() if isinstance(value, list) and _has_objects(value)
+    ]
+    usual = [name for name in _LISTS if isinstance(whole.get(name), list | dict)]
+    is_alone = len(lists) == 1 and not any(map(known_split, whole))
+    own = lists if is_alone and _is_record(whole[lists[0]][0], keys) else []
+    return next(iter([*["images"] * ("images" in lists), *usual, *own]), None)
+
+
+def _rows_of_columns(whole: dict[str, Any], keys: Keys) -> dict[Any, dict[str, Any]]:
     """pandas and `datasets` write a table as one list or mapping for each column."""
     columns = {n: dict(enumerate(v)) if isinstance(v, list) else v for n, v in whole.items()}
     first = next(iter(columns.values()), None)
     if not (isinstance(first, dict) and all(str(row).isdecimal() for row in first)):
-        return []
+        return {}
     is_table = all(isinstance(c, dict) and c.keys() == first.keys() for c in columns.values())
     if not (is_table and find_fields(list(whole), "", keys)):
-        return []
-    return [{name: column[row] for name, column in columns.items()} for row in first]
+        return {}
+    return {row: {name: column[row] for name, column in columns.items()} for row in first}
 
 
 def _is_record(whole: dict[str, Any], keys: Keys) -> bool:
@@ -64,13 +100,6 @@ def _is_record(whole: dict[str, Any], keys: Keys) -> bool:
 def _names_a_field(whole: dict[str, Any]) -> bool:
     """Such a dictionary is a faulty record, and no mapping of photos."""
     return any(find_fields([*whole, other], "") for other in ("photo_id", "pred"))
-
-
-def _of_photo(name: str, value: Any) -> list[dict[str, Any]]:
-    if not _has_objects(value):
-        return [{"image_id": name, "caption": value}]
-    each = value if isinstance(value, list) else [value]
-    return [{"image_id": name} | e if isinstance(e, dict) else e for e in each]
 
 
 def _has_objects(value: Any) -> bool:
@@ -128,7 +157,9 @@ def _conversation(value: Any) -> dict[str, Any]:
             parts = [part for part in content if isinstance(part, dict)]
             if photos := [p["image"] for p in parts if isinstance(p.get("image"), str)]:
                 found["image"] = photos
-            content = "".join(p["text"] for p in parts if isinstance(p.get("text"), str))
+            texts = [p["text"] for p in parts if isinstance(p.get("text"), str)]
+            # One alone keeps its place.
+            content = texts[0] if len(texts) == 1 else "".join(texts)
         if role in _USER:
             found.setdefault("prompt", content)
         elif role in _MODEL:

@@ -1,73 +1,79 @@
 """Flat records, of a table or of JSON, gathered into captioned images."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, listing
 from ..fields import field, id_field
 from .cells import LeftOut, captions_in, is_flagged, is_missing, split_name
-from .images import CaptionedImage, CaptionFile, captioned, relative_path
-from .keys import Fields, Keys, find_fields, plain_name
+from .images import CaptionedImage, captioned, relative_path
+from .keys import Fields, Keys, find_fields
+from .rows import Row, Source
 
 
-def read_records(
-    kind: str, records: list[tuple[str, Any]], source: object, keys: Keys
-) -> CaptionFile:
-    for where, record in records:
-        if not isinstance(record, dict):
-            field(record, keys.caption or "caption", str, where)
-    if not records:
-        return CaptionFile(kind, [])
-    names = list({name: None for _, record in records for name in record})
-    if not (fields := find_fields(names, str(source), keys)):
-        raise keys.lacking(source, names)
-    images = gather(records, fields, left_out := LeftOut())
-    return CaptionFile(kind, images, [f"Read {fields.describe()}.", *left_out.notes(source)])
+def fields_of(rows: Iterable[Row], source: object, keys: Keys) -> Fields:
+    """From the keys of all the records, since each may lack some."""
+    names: dict[str, None] = {}
+    for row in rows:
+        if row.record is not None and not isinstance(row.record, dict):
+            field(row.record, keys.caption or "caption", str, row.where)
+        names |= dict.fromkeys(row.record or ())
+    # A job's file may hold nothing but errors.
+    if not (
+        fields := find_fields(
+            [*names, *["caption"] * (list(names) == ["file", "error"])], str(source), keys
+        )
+    ):
+        raise keys.lacking(source, list(names))
+    return fields
 
 
-def gather(
-    records: Iterable[tuple[str, Any]], fields: Fields, left_out: LeftOut
-) -> list[CaptionedImage]:
-    """Group (location, record) pairs by image. Results are never grouped."""
-    if fields.keys.role == "results":
-        return _results(records, fields, left_out)
+def with_fields(
+    kind: str,
+    rows: Callable[[], Iterator[Row]],
+    write: Callable[[Iterator[Row], Path], None],
+    path: Path,
+    keys: Keys,
+) -> Source:
+    """The source of rows that do not know their fields yet."""
+    held = None if keys.to_edit else list(rows())
+    if not (held or next(rows(), None)):
+        return Source(kind, lambda _: iter(()), write)
+    fields = fields_of(held or rows(), path, keys)
+
+    def known(_: LeftOut) -> Iterator[Row]:
+        for row in held or rows():
+            row.fields = fields
+            yield row
+
+    return Source(kind, known, write, [f"Read {fields.describe()}."])
+
+
+def gather(rows: Iterable[Row], left_out: LeftOut) -> list[CaptionedImage]:
+    """Group rows by image."""
     images: dict[str, tuple[str, str, list[str]]] = {}
-    for where, record in records:
-        image_id, file = _photo(record, fields, where, left_out)
+    for row in rows:
+        if (record := row.record) is None:
+            continue
+        where, fields = row.where, row.fields
+        image_id, file = photo_of(record, fields, where, left_out)
         split = split_name(record.get(fields.split), left_out) if fields.split else ""
-        *known, captions = images.setdefault(image_id, (file, split, []))
+        *known, captions = images.setdefault(
+            image_id, (file, split := split or fields.keys.split, [])
+        )
         if known != [file, split]:
             before, now = (known[0], file) if known[0] != file else (known[1], split)
             raise InputError(
                 f"{where}: image {image_id} has {now!r} here and {before!r} earlier. Keep one."
             )
         if not is_flagged(record, left_out):
-            captions += _captions(record, fields, where, left_out)
+            captions += [caption for caption, _ in captions_of(record, fields, where, left_out)]
     # With ids alone, an id is taken as the photo's name.
     return [captioned(i, file or i, split, found) for i, (file, split, found) in images.items()]
 
 
-def _results(
-    records: Iterable[tuple[str, Any]], fields: Fields, left_out: LeftOut
-) -> list[CaptionedImage]:
-    images, where = [], ""
-    for where, record in records:
-        if record.get("error") and not any(record.get(name) for name in fields.captions):
-            raise InputError(f"{where}: has an error in place of a caption. Mend or remove it.")
-        photo, captions = (read(record, fields, where, left_out) for read in (_photo, _captions))
-        images.append(CaptionedImage(photo[0], photo[1], "", tuple(captions) or ("",), ()))
-    key, ids = (fields.files or fields.ids)[0], {image.id for image in images}
-    counts = any(ids == set(map(str, range(first, first + len(images)))) for first in (0, 1))
-    if plain_name(key) in ("id", "questionid") and not fields.files and counts and len(ids) > 1:
-        raise InputError(
-            f"{where}: only {key!r} says which photo a result is for, and it counts the rows. Give "
-            "the file that names each one's photo as --questions or, if these are the photos' own "
-            f"ids, say {fields.keys.remedy('photo', key)}."
-        )
-    return images
-
-
-def _photo(record: Any, fields: Fields, where: str, left_out: LeftOut) -> tuple[str, str]:
+def photo_of(record: Any, fields: Fields, where: str, left_out: LeftOut) -> tuple[str, str]:
     """Its id and its file."""
     files, ids = (
         _values(record, names, fields, where, left_out) for names in (fields.files, fields.ids)
@@ -87,6 +93,8 @@ def _photo(record: Any, fields: Fields, where: str, left_out: LeftOut) -> tuple[
         name = (fields.ids or fields.files)[0]
         state = "empty" if name in record else "missing"
         raise InputError(f"{where}: {name!r} is {state}. Fill it in each row.")
+    if folder := fields.keys.folder:
+        return folder * (file in (image_id, "")) + image_id, folder + (file or image_id)
     return image_id, file
 
 
@@ -111,11 +119,14 @@ def _values(
     return found
 
 
-def _captions(record: Any, fields: Fields, where: str, left_out: LeftOut) -> list[str]:
+def captions_of(
+    record: Any, fields: Fields, where: str, left_out: LeftOut
+) -> list[tuple[str, Any]]:
     if fields.keys.caption_is_id:
-        return [id_field(record, fields.captions[0], where)]
+        return [(id_field(record, fields.captions[0], where), None)]
     # A record may have fewer numbered captions than the first.
     own = [name for name in fields.captions if name in record]
+    own = [name for name in own if record[name] is not None] or own
     others = [name for name in fields.rivals if name in record]
     names, others = (own, others) if own or not others else (others[:1], others[1:])
     if any(record[name] != record[names[0]] for name in others):

@@ -1,132 +1,181 @@
-"""Captions in a file beside each photo, in a folder or in tar shards."""
+"""Captions in a file beside each photo."""
 
-import logging
+import functools
 import re
-import tarfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath, PurePosixPath
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 from ...errors import InputError
-from ...storage.reading import decode, json_records, read_text
+from ...storage.reading import TextFile, first_bytes, json_records
 from .cells import LeftOut
 from .folders import files_ending, walk_photos
-from .images import PHOTO_SUFFIXES, CaptionFile, captioned
-from .keys import Keys, NoFields
+from .json_files import dumped
+from .keys import Fields, Keys, NoFields
 from .nested import flat
-from .packed import Keep, safe_name, split_of
-from .records import read_records
-
-logger = logging.getLogger(__name__)
+from .records import fields_of
+from .rows import Row, Source, placed, swept
 
 SUFFIXES = (".txt", ".caption", ".json")
 _HEADING = re.compile(r"^(#{1,6} \S|\*\*.+\*\*:?\s*$)", re.M)
 _ITEM = re.compile(r"\s*([-*\u2022]|\d+[.)]) ")
 _SENTENCES = re.compile(r"\w\w[.!?] +[A-Z]")
+_JSON = re.compile(r'\s*\{\s*"')
 
 
-def read_beside(folder: Path, keys: Keys) -> CaptionFile | None:
-    """a.txt or a.jpg.txt holds the captions of a.jpg. None if there is no such file."""
+class Sample(NamedTuple):
+    photo: PurePath
+    # Its file of captions, if it has one: the name, the place for messages, and the content.
+    file: PurePath | None
+    where: Path
+    content: bytes
+    read_photo: Callable[[], bytes] | None = None
+
+    def text_file(self) -> TextFile:
+        return TextFile(self.where, self.content)
+
+
+class Reading:
+    """One way of reading serves all the files. A row's `source` is its `Sample`."""
+
+    def __init__(
+        self, samples: Callable[[], Iterator[Sample]], suffix: str, source: Path, keys: Keys
+    ) -> None:
+        def texts() -> Iterator[TextFile]:
+            return (sample.text_file() for sample in samples() if sample.file)
+
+        are_json = {bool(_JSON.match(text)) for each in texts() if (text := each.text()).strip()}
+        self.suffix, self.holds_json = suffix, are_json == {True}
+        key = keys.caption or (None if self.holds_json else _lines_or_whole(texts(), keys))
+        self.keys = replace(keys, photo="photo", caption=key)
+        rows = (self._row(sample) for sample in samples() if sample.file)
+        try:
+            self.fields = fields_of(rows, source, self.keys)
+        except NoFields as error:
+            raise NoFields(f"{error}{' These files hold JSON.' * self.holds_json}") from None
+        part = "each line" if key == "lines" else "the whole"
+        self.note = f"Read {part} of a photo's text file as a caption."
+        self.note = f"Read {self.fields.describe()}." if self.holds_json else self.note
+
+    def rows(self, samples: Iterable[Sample], fields: Fields) -> Iterator[Row]:
+        for sample in samples:
+            if sample.file or self.keys.role != "results":
+                none = {"photo": sample.photo.as_posix(), fields.captions[0]: []}
+                row = self._row(sample) if sample.file else Row(str(sample.where), none)
+                row.fields, row.photo = fields, sample.read_photo
+                yield row
+
+    def _row(self, sample: Sample) -> Row:
+        file, text = sample.where, sample.text_file().text()
+        if self.holds_json and text.strip():
+            tree = json_records(text, file)[0][1]
+        elif re.match(r"\d+([ \t]+[\d.e-]+){4,}[ \t]*(\n|$)", text):
+            raise InputError(f"{file}: holds YOLO boxes. Give that folder as --instances.")
+        elif _JSON.match(text):
+            raise InputError(
+                f"{file}: holds JSON, and others beside it plain text. Save all alike."
+            )
+        else:
+            tree = {"lines": text.split("\n"), "whole": [text]}
+        tree = placed(tree) if self.keys.to_edit else tree
+        record = flat(tree, self.keys) | {"photo": sample.photo.as_posix()}
+        if not self.holds_json and self.keys.caption in tree:
+            tree = {self.keys.caption: tree[self.keys.caption]}
+            record = tree | {"photo": record["photo"]}
+        return Row(str(file), record, tree=tree, source=sample)
+
+
+def first_reading(
+    samples: Callable[[str, LeftOut], Iterator[Sample]], source: Path, keys: Keys
+) -> Reading | None:
+    """Of the first kind of file that there is. A key that the user names may be in a later one."""
+    faults = []
     for suffix in SUFFIXES:
-        files = {path.relative_to(folder): path for path in files_ending(folder, suffix)}
-        photos = [p.relative_to(folder) for p in walk_photos(folder, suffix)] if files else []
-        if owned := _owners(photos, files, folder):
-            texts = {photo: (files[own], read_text(files[own])) for photo, own in owned.items()}
-            return _read(photos, texts, len(files) - len(owned), folder, keys)
+        own = functools.partial(samples, suffix, LeftOut())
+        if any(sample.file for sample in own()):
+            try:
+                return Reading(own, suffix, source, keys)
+            except NoFields as error:
+                faults.append(error)
+    if faults:
+        raise faults[-1]
     return None
 
 
-def read_shards(shards: Sequence[Path], keys: Keys, keep: Keep | None = None) -> CaptionFile:
-    """WebDataset's layout. Of several shards, each photo's name starts with its shard's."""
-    photos, contents, splits = list[PurePath](), dict[PurePath, tuple[Path, bytes]](), {}
-    for number, shard in enumerate(shards):
-        is_alone = [each.stem for each in shards].count(shard.stem) == 1
-        above = (shard.stem if is_alone else f"{number}/{shard.stem}") if shards[1:] else ""
-        try:
-            with tarfile.open(shard) as archive:
-                for member in filter(tarfile.TarInfo.isfile, archive):
-                    name = PurePosixPath(safe_name(f"{above}/{member.name}"))
-                    content, suffix = archive.extractfile(member), name.suffix.lower()
-                    if content is None or name.name.startswith("."):
-                        continue
-                    if suffix in SUFFIXES:
-                        contents[name] = shard / member.name, content.read()
-                    elif suffix in PHOTO_SUFFIXES:
-                        photos.append(name)
-                        splits[str(name)] = split_of(shard) if shards[1:] else ""
-                        if keep:
-                            keep(str(name), content.read())
-                # Python takes a tar that ends between two files for a whole one.
-                if shard.stat().st_size < archive.offset + tarfile.BLOCKSIZE:
-                    raise EOFError("it has no end mark")
-        except (EOFError, tarfile.TarError) as error:
-            raise InputError(f"{shard}: cut off, or no tar ({error}). Copy it again.") from error
-    for suffix in SUFFIXES:
-        files = [name for name in contents if name.suffix.lower() == suffix]
-        if owned := _owners(photos, files, shards[0]):
-            own = {photo: contents[name] for photo, name in owned.items()}
-            texts = {photo: (path, decode(content, path)) for photo, (path, content) in own.items()}
-            found = _read(photos, texts, len(files) - len(owned), shards[0], keys)
-            images = [replace(image, split=splits[image.file]) for image in found.images]
-            return replace(found, format="tar shards", images=images, holds_photos=True)
-    raise NoFields(f"{shards[0]}: holds no photo with a .txt beside it. Unpack it.")
+def content_of(row: Row) -> bytes:
+    """Of its file of captions, after any edits."""
+    if not row.is_changed:
+        return bytes(row.source.content)
+    file, tree = row.source.text_file(), swept(row.tree)
+    before = "".join(file.lines())
+    if _JSON.match(before):
+        return bytes(file.encoded(dumped(tree, before, file)))
+    (lines,) = tree.values()
+    return bytes(file.encoded("\n".join(lines).replace("\n", "\r\n" if "\r\n" in before else "\n")))
 
 
-def _owners(photos: Sequence[PurePath], files: Iterable[PurePath], source: Path) -> dict[Any, Any]:
-    """Each photo's file of captions, if it has one."""
+def beside_source(folder: Path, keys: Keys) -> Source | None:
+    """a.txt or a.jpg.txt holds the captions of a.jpg. A new folder gets those files alone."""
+
+    @functools.cache
+    def listed(suffix: str) -> tuple[list[Sample], LeftOut]:
+        files, strays = (
+            [path.relative_to(folder) for path in files_ending(folder, suffix)],
+            LeftOut(),
+        )
+        photos = [p.relative_to(folder) for p in walk_photos(folder, suffix)] if files else []
+        pairs = paired(photos, files, folder, strays)
+        return [
+            Sample(
+                photo,
+                file,
+                folder / (file or photo),
+                first_bytes(folder / file, -1) if file else b"",
+            )
+            for photo, file in pairs
+        ], strays
+
+    def samples(suffix: str, left_out: LeftOut) -> Iterator[Sample]:
+        left_out.update(listed(suffix)[1])
+        return iter(listed(suffix)[0])
+
+    def write(rows: Iterator[Row], out: Path) -> None:
+        out.mkdir()
+        for row in rows:
+            if not row.is_dropped:
+                (file := out / row.source.file).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content_of(row))
+
+    def rows(left_out: LeftOut) -> Iterator[Row]:
+        assert reading
+        return reading.rows(samples(reading.suffix, left_out), reading.fields)
+
+    reading = first_reading(samples, folder, keys)
+    return Source("text files", rows, write, [reading.note]) if reading else None
+
+
+def paired(
+    photos: Sequence[Any], files: Sequence[Any], source: Path, left_out: LeftOut
+) -> list[tuple[Any, Any]]:
+    """Each photo with its file of captions, or with None."""
     by_stem, owners = {file.with_suffix(""): file for file in files}, dict[PurePath, PurePath]()
-    for photo in photos:
-        file = by_stem.get(photo) or by_stem.get(photo.with_suffix(""))
+    pairs = [(photo, by_stem.get(photo) or by_stem.get(photo.with_suffix(""))) for photo in photos]
+    for photo, file in pairs:
         if file and owners.setdefault(file, photo) != photo:
             raise InputError(
                 f"{source / file}: could describe {owners[file].name} or {photo.name}. Name it "
                 f"after the whole of one, as in {photo.name}{file.suffix}."
             )
-    return {photo: file for file, photo in owners.items()}
+    left_out["text files without a photo of their name"] += len(files) - len(owners)
+    return pairs
 
 
-def _read(
-    photos: Sequence[PurePath],
-    texts: Mapping[Any, tuple[Path, str]],
-    strays: int,
-    source: Path,
-    keys: Keys,
-) -> CaptionFile:
-    holds_json = all(re.match(r'\s*\{\s*"', text) for _, text in texts.values() if text.strip())
-    holds_json &= any(text.strip() for _, text in texts.values())
-    key = keys.caption or (None if holds_json else _lines_or_whole(texts.values(), keys))
-    keys, records = replace(keys, photo="photo", caption=key), []
-    for photo, (file, text) in texts.items():
-        if holds_json and text.strip():
-            record = flat(json_records(text, file)[0][1], keys)
-        elif re.match(r"\d+([ \t]+[\d.e-]+){4,}[ \t]*(\n|$)", text):
-            raise InputError(f"{file}: holds YOLO boxes. Give that folder as --instances.")
-        elif re.match(r'\s*\{\s*"', text):
-            raise InputError(
-                f"{file}: holds JSON, and others beside it plain text. Save all alike."
-            )
-        else:
-            record = {"lines": text.split("\n"), "whole": [text]}
-        records.append((str(file), record | {"photo": photo.as_posix()}))
-    try:
-        found = read_records("text files", records, source, keys)
-    except NoFields as error:
-        raise NoFields(f"{error} These files hold JSON." if holds_json else error) from None
-    if not holds_json:
-        part = "each line" if key == "lines" else "the whole"
-        found.notes[0] = f"Read {part} of a photo's text file as a caption."
-    found.notes += LeftOut({"text files without a photo of their name": strays}).notes(source)
-    if keys.role != "results":
-        have, names = {image.id: image for image in found.images}, map(PurePath.as_posix, photos)
-        found.images = [have.get(name) or captioned(name, name, "", []) for name in names]
-    return found
-
-
-def _lines_or_whole(texts: Iterable[tuple[Path, str]], keys: Keys) -> str:
+def _lines_or_whole(texts: Iterable[TextFile], keys: Keys) -> str:
     """One reading serves a whole folder."""
     unclear = None
-    for file, text in texts:
+    for each in texts:
+        file, text = each.path, each.text()
         lines = [line for line in text.split("\n") if line.strip()]
         items = sum(bool(_ITEM.match(line)) for line in lines)
         if len(lines) > 1 and (

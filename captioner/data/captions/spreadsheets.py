@@ -1,11 +1,11 @@
 """Captions in an Excel workbook."""
 
-import csv
-import io
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,15 @@ from typing import Any
 from defusedxml import ElementTree
 
 from ...errors import InputError, listing
+from ...storage.formulas import unguard_cell
+from ...storage.reading import TextFile
 from .cells import LeftOut
-from .images import CaptionFile, known_split
+from .delimited import cell_of
+from .images import known_split
 from .keys import Keys, NoFields
-from .tables import read_table
+from .rows import Row, Source
+from .sheet_edits import Sheet, obstacle_in, write_workbook
+from .tables import Table
 
 # A sheet's texts, by row and column.
 Cells = dict[int, dict[int, str]]
@@ -24,40 +29,50 @@ Cells = dict[int, dict[int, str]]
 _GAP = 50
 
 
-def read_workbook(path: Path, keys: Keys) -> CaptionFile:
+def workbook_source(path: Path, keys: Keys) -> Source:
     """Its one sheet of captions, or one for each split."""
-    tables, others, left_out = {}, dict[str, NoFields](), LeftOut()
-    for name, cells in _sheets(path).items():
+    sheets, others, left_out = dict[str, Sheet](), dict[str, NoFields](), LeftOut()
+    for name, (part, cells) in _sheets(path).items():
         try:
             if cells:
-                text = _as_text(cells, left_out)
-                tables[name] = read_table(text, Path(f"{path}, sheet {name!r}"), keys)
+                text, columns = _as_text(cells, left_out)
+                file = TextFile(
+                    Path(f"{path}, sheet {name!r}"), text.encode("utf-8-sig", "replace")
+                )
+                sheets[name] = Sheet(Table(file, keys), part, columns)
         except NoFields as error:
             others[name] = error
-    if not tables:
+    if not sheets:
         raise next(iter(others.values()), keys.lacking(path, []))
-    if len(tables) > 1 and not all(map(known_split, tables)):
+    if len(sheets) > 1 and not all(map(known_split, sheets)):
         raise InputError(
-            f"{path}: the sheets {listing(list(tables))} all hold captions. Keep one, or name "
+            f"{path}: the sheets {listing(list(sheets))} all hold captions. Keep one, or name "
             "them train, val and test."
         )
-    images = [
-        replace(image, split=image.split or known_split(name) or "") if len(tables) > 1 else image
-        for name, table in tables.items()
-        for image in table.images
-    ]
-    notes = [note for table in tables.values() for note in table.notes] + left_out.notes(path)
+    for name, (table, *_) in sheets.items() if len(sheets) > 1 else ():
+        table.fields = replace(table.fields, keys=replace(keys, split=known_split(name) or ""))
+    notes = [note for each in sheets.values() for note in each.table.source().notes]
+    notes += left_out.notes(path)
     notes += [f"Found no captions in the sheets {listing(list(others))}."] * bool(others)
-    return CaptionFile("Excel", images, notes)
+
+    def rows(left_out: LeftOut) -> Iterator[Row]:
+        for sheet in sheets.values():
+            for row in sheet.table.rows(left_out):
+                row.source = sheet, row.source.number
+                yield row
+
+    write, obstacle = partial(write_workbook, path), partial(obstacle_in, path, sheets.values())
+    return Source("Excel", rows, write, notes, obstacle=obstacle)
 
 
-def _sheets(path: Path) -> dict[str, Cells]:
+def _sheets(path: Path) -> dict[str, tuple[str, Cells]]:
+    """Each with the name of its part of the zip."""
     import openpyxl
 
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return {sheet.title: _cells(sheet) for sheet in book.worksheets}
+            return {each.title: (each._worksheet_path, _cells(each)) for each in book.worksheets}
     except Exception as error:  # zipfile, the XML parser and openpyxl, with many types each.
         raise InputError(
             f"{path}: is a zip, but no Excel workbook ({error}). Unpack it, or save it as .xlsx "
@@ -91,17 +106,20 @@ def _cells(sheet: Any) -> Cells:
     return cells
 
 
-def _as_text(cells: Cells, left_out: LeftOut) -> str:
-    """Tab-separated, with a line for each row, so that one reader serves both."""
+def _as_text(cells: Cells, left_out: LeftOut) -> tuple[str, list[int]]:
+    """Tab-separated, with a line for each row, so that one reader serves both. And its columns."""
     used = sorted({column for row in cells.values() for column in row})
     last = next((a for a, b in pairwise(used) if b - a > _GAP), used[-1])
     strays = sum(column > last for row in cells.values() for column in row)
     left_out["cells far to the right of the table"] += strays
-    writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
+    columns, lines = [column for column in used if column <= last], []
     rows = sorted(row for row in cells if min(cells[row]) <= last)
     for before, row in zip([0, *rows], rows, strict=False):
-        text.write("\n" * (row - before - 1))
-        values = (cells[row].get(column, "") for column in used if column <= last)
         # Other spaces stay as they are, since they may be part of a photo's name.
-        writer.writerow(re.sub(r" *(?:(?:_x000D_|[\t\r\n]) *)+", " ", v).strip() for v in values)
-    return text.getvalue()
+        values = (
+            re.sub(r" *(?:(?:_x000D_|[\t\r\n]) *)+", " ", cells[row].get(k, "")) for k in columns
+        )
+        # Quoted, so that no quote in a cell is taken for the table's own.
+        found = (cell_of(unguard_cell(v.strip()), "\t", '""' * ('"' in v)) for v in values)
+        lines += ["\n" * (row - before - 1), "\t".join(found), "\n"]
+    return "".join(lines), columns

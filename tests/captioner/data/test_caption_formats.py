@@ -109,7 +109,7 @@ def test_known_irregularities(read, text, captions):
     ("content", "message"),
     [
         ("image,caption\na.jpg,one,two\n", "line 2: has 3 cells where 2"),
-        ("a.jpg,one,two\n", "line 1: has 2 cells where 1"),
+        ("a.jpg,one,two\n", "line 1: has 3 cells where 2"),
         ("image,text,comment\na.jpg,one,two\n", "'text', 'comment' could each be"),
         ("image,caption,caption\na.jpg,one,two\n", "both 'caption' and 'caption'"),
         ("image,photo,caption\na.jpg,b.jpg,x\n", "'image', 'photo' could each hold"),

@@ -103,7 +103,7 @@ def test_edits_are_kept_however_they_are_saved(
     assert Path("d.txt").read_text() == mine[1]["caption"] + "\n"
 
 
-@pytest.mark.parametrize("line", ["mine.png,my caption", 'mine.png,"open,,,\r\n', "a,b,c,d,e,f"])
+@pytest.mark.parametrize("line", ["mine.png", 'mine.png,"open,,,\r\n', "a,b,c,d,e,f"])
 def test_a_last_line_that_we_did_not_write_is_never_removed(caption, tmp_path, line):
     caption("d.png", "--out", out := tmp_path / "out.csv")
     out.write_bytes(edited := out.read_bytes() + line.encode())
@@ -210,3 +210,54 @@ def test_a_mark_or_a_caption_that_the_user_changed_is_accepted(caption, tmp_path
     for _ in range(2):
         assert caption(*command, "--txt", "--json").json["low_confidence"] == 0
     assert (Path("d.txt").exists(), Path("=1+1.txt").read_text()[:3]) == (True, "my ")
+
+
+@pytest.mark.parametrize("more", [[], ["--overwrite"]])
+def test_edited_rows_and_their_text_files_follow_a_chain_of_renames(caption, tmp_path, more):
+    Path("d.png").rename("1.png")
+    Path("=1+1.png").rename("2.png")
+    caption("1.png", "2.png", "--out", out := tmp_path / "o.jsonl")
+    rows = zip(out.read_text().splitlines(), ["My dog.", "My zebra."], strict=True)
+    out.write_text("".join(json.dumps(json.loads(row) | {"text": t}) + "\n" for row, t in rows))
+    caption("1.png", "2.png", "--out", out, "--txt")
+    Path("2.png").rename("3.png")
+    Path("1.png").rename("2.png")
+    shutil.copy("'=b.png", "1.png")
+    for _ in range(2):
+        done = caption("1.png", "2.png", "3.png", "--out", out, "--txt", *more)
+        rows = {row["file"]: row["text"] for row in map(json.loads, out.read_text().splitlines())}
+        assert rows == {f"{n}.png": Path(f"{n}.txt").read_text().strip() for n in (1, 2, 3)}
+        assert (rows["2.png"], rows["3.png"], "warning" in done.err) == (
+            "My dog.",
+            "My zebra.",
+            False,
+        )
+        assert not rows["1.png"].startswith("My")
+
+
+@pytest.mark.parametrize("is_readable", [False, True])
+def test_our_text_file_goes_with_its_photo_and_a_users_stays(caption, tmp_path, is_readable):
+    command = ["d.png", "=1+1.png", "--out", tmp_path / "o.csv", "--txt"]
+    caption(*command)
+    Path("=1+1.txt").write_text("mine")
+    for name in command[:2]:
+        shutil.copy("'=b.png" if is_readable else "e.png", name)
+    caption(*command, "--min-confidence", 1)
+    assert [path.name for path in Path().glob("*.txt")] == ["=1+1.txt"]
+
+
+def test_capitals_in_the_header_and_a_missing_text_column(caption, tmp_path):
+    caption("d.png", "--out", out := tmp_path / "o.csv")
+    said = rows_of(out)["d.png"]["caption"]
+    out.write_text(f"File,Caption,Confidence\nd.png,{said},0.5\n")
+    assert caption("d.png", "'=b.png", "--out", out, "--txt", "--json").json["new"] == 1
+    assert (Path("d.txt").read_text(), len(read_results(out))) == (said + "\n", 2)
+    out.write_text("Photo,Words\nd.png,mine\n")
+    assert "has lost its column" in caption("d.png", "--out", out).err
+
+
+def test_a_file_servers_thumbnails_are_passed_over(caption):
+    Path("@eaDir/d.png").mkdir(parents=True)
+    shutil.copy("d.png", "@eaDir/d.png/SYNOPHOTO_THUMB_M.jpg")
+    done = caption(".", "--json")
+    assert (len(done.json), "@eaDir" in done.err) == (5, True)

@@ -11,6 +11,7 @@ import ciic
 from captioner.data.annotations import read_captions
 from captioner.naming.names import Names
 from captioner.naming.plain import Namer, Plain
+from ciic.batches import Captioning
 from ciic.runs.folder import STARTER
 from ciic.runs.hub import model_path
 from ciic.runs.loading import load_checkpoint
@@ -150,3 +151,20 @@ def test_int8_reaches_the_encoder_of_that_model_alone(starter, real_data):
         m._captioner.model.views["primary"].encoder.record.precision for m in (starter, rounded)
     ]
     assert (precisions, "bear" in rounded.caption(photo)) == (["auto", "int8"], True)
+
+
+def test_a_batch_takes_photos_in_every_form(starter, real_data):
+    image = Image.open(path := real_data / "coco-mini/images/000000000285.jpg")
+    forms = [
+        str(path),
+        path.read_bytes(),
+        {"bytes": None, "path": str(path)},
+        image,
+        np.array(image),
+    ]
+    found = Captioning(photo="p", prefix="sks")({"p": [*forms, None], "n": range(6)})
+    assert found["text"] == [starter.describe(path, prefix="sks")["text"]] * 5 + [""]
+    assert ([bool(error) for error in found["error"]], found["n"]) == (
+        [False] * 5 + [True],
+        range(6),
+    )

@@ -1,14 +1,18 @@
 """From photos to clean captions with the real models, and the page to review them on."""
 
 import json
+import pickle
 import re
 import shlex
 import shutil
 
 import huggingface_hub
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import ciic
+from ciic.batches import Checking
 from ciic.hallucination import findings
 from ciic.hallucination.sightings import Looker
 from tests.browser import HOSTILE, PHONE
@@ -138,3 +142,45 @@ def test_the_manuals_three_commands(cli, photos, monkeypatch):
     assert 0.1 < bear["confidence"] < 1
     assert "0 new rows after 2" in cli(*commands[0]).out
     assert cli(*commands[0], "--check", 0).status == 2
+
+
+def test_a_jobs_error_row_edited_text_and_half_an_emoji(cli, photos, tmp_path):
+    fine = {"file": BEAR, "caption": "a bear \ud83d", "text": "A bear \ud83d", "confidence": 1}
+    rows = [fine, {"file": "x.jpg", "error": "x.jpg: not a photo"}]
+    rows += [fine | {"caption": "a bear", "text": "A bear sits with a pizza."}]
+    (results := tmp_path / "r.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    out, kept, rejected = (tmp_path / name for name in ("out", "kept", "rejected"))
+    given = ["--results", results, "--images", photos]
+    done = cli("verify", *given, "--kept", kept, "--rejected", rejected)
+    assert (done.status, "pizza" in done.out, "not a photo" in done.err) == (1, True, True)
+    assert cli("correct", *given, "--out", out).status == 1
+    found = [list(map(json.loads, path.read_text().splitlines())) for path in (kept, rejected, out)]
+    assert found == [rows[:1], rows[1:], [*rows[:2], rows[2] | {"text": "A bear sits."}]]
+
+
+def test_photos_inside_parquet_are_not_copied_and_batches_give_the_same(cli, photos, tmp_path):
+    contents = [(photos / name).read_bytes() for name in (SIGN, BEAR)] + [b"no photo"]
+    images = [{"bytes": content, "path": "same.jpg"} for content in contents]
+    batch = {"image": images, "caption": [TRUE, FALSE, "A dog."]}
+    pq.write_table(pa.table(batch), results := tmp_path / "r.parquet")
+    done = cli(
+        "correct",
+        "--results",
+        results,
+        "--out",
+        out := tmp_path / "out.parquet",
+        "--html",
+        tmp_path / "a.html",
+    )
+    assert (done.status, (tmp_path / "a.html").read_text().count("data:image/jpeg")) == (1, 2)
+    assert pq.read_table(out).to_pydict() == batch | {"caption": [TRUE, CORRECTED, "A dog."]}
+    assert not (photos.parent / "cache/photos").exists()
+
+    check = Checking()
+    found = check(batch)
+    assert (found["corrected"], found["doubtful"]) == (
+        [TRUE, CORRECTED, "A dog."],
+        [False, True, True],
+    )
+    assert [bool(error) for error in found["error"]] == [False, False, True]
+    assert len(pickle.dumps(check)) < 1000

@@ -26,7 +26,9 @@ def test_the_estimate_finds_a_systems_own_rate(share):
     random = np.random.default_rng(0)
     there = random.random(1500) < share
     odds = np.exp(3 * random.normal(np.where(there, 1.5, -1.5))) * 0.85 / 0.15
-    found = estimate_rates([[(chance, 1)] for chance in odds / (1 + odds)], 0.85)
+    found = estimate_rates(
+        np.array([(k, x / (1 + x), 1) for k, x in enumerate(odds)]), len(odds), 0.85
+    )
     low, high = found["intervals"]["EstimatedCHAIRs"]
     assert low < 100 * (1 - there.mean()) < high < low + 7
 
@@ -172,6 +174,6 @@ def test_the_mark_follows_model_labelled_boxes_into_every_score(cli, scenes, det
 
 
 def test_an_estimate_from_one_photo_lies_in_its_interval():
-    found = estimate_rates([[(0.01, 1)]], None)
+    found = estimate_rates(np.array([(0, 0.01, 1)]), 1, None)
     assert found["scores"]["EstimatedCHAIRs"] == pytest.approx(99)
     assert found["intervals"]["EstimatedCHAIRs"] == pytest.approx((99, 100))

@@ -1,0 +1,49 @@
+"""Clean the captions of Parquet shards that hold their photos, with Ray Data.
+
+pip install "ray[data]"
+python clean_with_ray.py shards/ clean/ --workers 2
+
+Set RAY_ADDRESS for a cluster. Ray starts a lost worker again, and gives it that batch once more.
+"""
+
+import argparse
+from typing import Any
+
+import ray
+
+from ciic.batches import Checking
+
+
+class Cleaning:
+    def __init__(self, photo: str, caption: str) -> None:
+        self.check, self.caption = Checking(photo=photo, caption=caption), caption
+
+    def __call__(self, table: Any) -> Any:
+        """An Arrow table, so that every other column keeps its type."""
+        columns = {name: table[name].to_pylist() for name in (self.check.photo, self.caption)}
+        place, field = table.schema.get_field_index(self.caption), table.schema.field(self.caption)
+        return table.set_column(place, field, [self.check(columns)["corrected"]])
+
+
+def main(args: argparse.Namespace) -> None:
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
+    ray.data.read_parquet(args.shards).map_batches(
+        Cleaning,
+        fn_constructor_args=(args.photo, args.caption),
+        batch_format="pyarrow",
+        batch_size=args.batch_size,
+        compute=ray.data.ActorPoolStrategy(size=args.workers),
+        num_gpus=args.gpus,
+    ).write_parquet(args.out)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shards")
+    parser.add_argument("out")
+    parser.add_argument("--photo", default="image", help="the column of photos")
+    parser.add_argument("--caption", default="caption", help="the column of captions")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--gpus", type=float, default=0, help="for each worker")
+    parser.add_argument("--batch-size", type=int, default=64)
+    main(parser.parse_args())
