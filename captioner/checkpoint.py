@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .config import Config, config_from_dict
+from .data.contents import Marks
+from .data.looks import as_rows, of_row
 from .data.precedents import Precedents
 from .data.spelling import Spelling
 from .data.store import Provenance
@@ -62,7 +64,7 @@ class Checkpoint:
     classifier: ObjectClassifier | None = None
     classifier_names: Sequence[str] = ()
     # The marks of the photos that it, and any model that it began from, was trained on.
-    seen: frozenset[int] | None = None
+    seen: Marks | None = None
     # `ciic fit` finds these after training, and keeps them beside the checkpoints.
     confidence: Confidence | None = None
     names: Names | None = None
@@ -75,6 +77,8 @@ class Checkpoint:
         return {**self.model.state_dict(), **classifier}
 
     def payload(self) -> dict[str, Any]:
+        digests = sorted(mark for mark in self.seen or () if isinstance(mark, int))
+        looks = sorted(mark for mark in self.seen or () if isinstance(mark, bytes))
         return {
             "config": dataclasses.asdict(self.config),
             "vocabulary": self.vocabulary.words,
@@ -87,9 +91,8 @@ class Checkpoint:
             "visual_names": list(self.visual_names),
             "precedents": self.precedents and self.precedents.tensors(),
             "spelling": dataclasses.asdict(self.spelling),
-            "seen": None
-            if self.seen is None
-            else torch.tensor(sorted(self.seen), dtype=torch.long),
+            "seen": None if self.seen is None else torch.tensor(digests, dtype=torch.long),
+            "looks": torch.tensor(as_rows(looks)),
             "evidence_names": list(self.classifier_names),
         }
 
@@ -124,7 +127,9 @@ class Checkpoint:
         rest["spelling"] = Spelling(**saved.get("spelling", {}))
         rest["classifier"] = ObjectClassifier.from_weights(saved["weights"], CLASSIFIER)
         rest["classifier_names"] = saved.get("evidence_names", ())
-        rest["seen"] = None if saved.get("seen") is None else frozenset(saved["seen"].tolist())
+        if saved.get("seen") is not None:
+            looks = map(of_row, saved.get("looks", torch.empty(0)).numpy())
+            rest["seen"] = frozenset([*saved["seen"].tolist(), *looks])
         names = saved.get("visual_names", ())
         return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
 

@@ -1,10 +1,11 @@
 """Knowing a photo by its content: to notice a change, a copy, or one that a model has seen."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .captions.images import CaptionedImage, coco_number
+from .looks import alike
 
 
 class Content(NamedTuple):
@@ -14,6 +15,8 @@ class Content(NamedTuple):
     digest: int
     # Of a few parts, in 32 bits. The stores of earlier releases have only this.
     check: int
+    # Of its pixels, which a resized copy nearly shares. Empty if it is unknown.
+    look: bytes = b""
 
     def differs(self, now: "Content") -> bool:
         return self.digest != now.digest if self.digest else self.check not in (0, now.check)
@@ -22,6 +25,8 @@ class Content(NamedTuple):
 UNKNOWN = Content(0, 0)
 # By image id.
 Contents = Mapping[str, Content]
+# What a model records of its training photos: their digests and their looks.
+Marks = frozenset[int | bytes]
 
 
 def short_digest(sha256: bytes) -> int:
@@ -33,16 +38,21 @@ def coco_mark(number: str) -> int:
     return short_digest(hashlib.sha256(f"COCO {number}".encode()).digest())
 
 
-def marks_of(images: Iterable[CaptionedImage], contents: Contents) -> set[int]:
-    """What a model records of its training photos. COCO's are known at any size, by their names."""
-    marks = set()
+def marks_of(images: Iterable[CaptionedImage], contents: Contents) -> Marks:
+    """COCO's photos are known by their names too, as imported features have no look."""
+    marks = set[int | bytes]()
     for image in images:
         content, number = contents.get(image.id, UNKNOWN), coco_number(image.file)
-        marks |= {content.digest or content.check, coco_mark(number) if number else 0}
-    return marks - {0}
+        marks |= {content.digest or content.check, content.look, coco_mark(number) if number else 0}
+    return frozenset(marks - {0, b""})
 
 
-def is_seen(image: CaptionedImage, contents: Contents, seen: frozenset[int]) -> bool:
-    return contents.get(image.id, UNKNOWN).check in seen or not seen.isdisjoint(
-        marks_of([image], contents)
-    )
+def ids_seen(images: Sequence[CaptionedImage], contents: Contents, seen: Marks) -> set[str]:
+    """The images that these marks were taken from, and their copies."""
+    looks = [mark for mark in seen | marks_of(images, contents) if isinstance(mark, bytes)]
+    seen |= {copy for look, copy in alike(looks) if look in seen}
+    return {
+        image.id
+        for image in images
+        if contents.get(image.id, UNKNOWN).check in seen or seen & marks_of([image], contents)
+    }

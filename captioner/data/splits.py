@@ -2,13 +2,15 @@
 
 import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, listing
 from .captions.images import SPLITS, UNUSED, CaptionedImage, coco_number
-from .contents import UNKNOWN, Contents, is_seen
+from .contents import UNKNOWN, Contents, Marks, ids_seen
+from .looks import alike
 from .matching import name_of
 
 logger = logging.getLogger(__name__)
@@ -20,7 +22,7 @@ def make_splits(
     images: Sequence[CaptionedImage],
     path: str | Path,
     contents: Contents | None = None,
-    seen: frozenset[int] = frozenset(),
+    seen: Marks = frozenset(),
     warn: Callable[[str], object] = logger.warning,
 ) -> dict[str, list[CaptionedImage]]:
     """The file's own splits, or else a fixed 80/10/10 one.
@@ -29,8 +31,8 @@ def make_splits(
     test hold a photo whose marks are among `seen`.
     """
     images = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    photos, named = _photos(images, contents or {}), {image.split for image in images}
-    barred = {photos[i.id] for i in images if seen and is_seen(i, contents or {}, seen)}
+    photos, named = photo_names(images, contents or {}), {image.split for image in images}
+    barred = {photos[i] for i in ids_seen(images, contents or {}, seen)} if seen else set()
     if named <= {""}:
         images = _hold_out(images, "", ("val", "test"), photos, barred)
     elif "" in named:
@@ -70,13 +72,21 @@ def make_splits(
     return splits
 
 
-def _photos(images: Sequence[CaptionedImage], contents: Contents) -> dict[str, str]:
+def photo_names(images: Sequence[CaptionedImage], contents: Contents) -> dict[str, str]:
     """For each id, the name of its photo, which its copies share."""
-    photos, first = {}, dict[int, str]()
+    known = {image.id: contents.get(image.id, UNKNOWN) for image in images}
+    links = defaultdict[int | bytes, list[int | bytes]](list)
+    for look, copy in alike([content.look for content in known.values()]):
+        links[look].append(copy)
+    photos, first = {}, dict[int | bytes, str]()
     for image in sorted(images, key=lambda image: image.id):
-        name = name_of(image) or image.id
-        digest = contents.get(image.id, UNKNOWN).digest
-        photos[image.id] = first.setdefault(digest, name) if digest else name
+        marks = [mark for mark in (known[image.id].digest, known[image.id].look) if mark]
+        name = next((first[mark] for mark in marks if mark in first), name_of(image) or image.id)
+        photos[image.id] = name
+        # A copy of a copy is that photo too.
+        while marks:
+            first.setdefault(mark := marks.pop(), name)
+            marks += links.pop(mark, ())
     return photos
 
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..errors import InputError, check_format
 from .contents import UNKNOWN, Content
+from .looks import as_rows, of_row
 from .matching import Photo
 
 FORMAT = "ciic-features"
@@ -25,7 +26,17 @@ VERSION = 1
 IMPORTED = "imported-"
 # What each region has, and the datasets that say whose regions they are.
 COLUMNS = {"features": np.float16, "boxes": np.float32, "scores": np.float32, "labels": np.int32}
-_INDEX = ("image_ids", "files", "offsets", "image_sizes", "checks", "digests", "sums", "trained_on")
+_INDEX = (
+    "image_ids",
+    "files",
+    "offsets",
+    "image_sizes",
+    "checks",
+    "digests",
+    "sums",
+    "trained_on",
+    "looks",
+)
 _DAMAGE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
 _SYSTEM_ERRORS = (errno.EACCES, errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENOLCK, errno.ESTALE)
 # The files that this process has read whole, as they were then.
@@ -129,6 +140,7 @@ class FeatureStore:
             file[name][:] if name in file else np.zeros(len(self.ids), int)
             for name in ("digests", "checks")
         )
+        self._looks = file["looks"][:] if "looks" in file else as_rows([b""] * len(self.ids))
         self._sums = file["sums"][:] if "sums" in file else None
         self._files = file["files"].asstr()[:].tolist() if "files" in file else [""] * len(self.ids)
         self._rows = {image_id: row for row, image_id in enumerate(self.ids)}
@@ -155,7 +167,7 @@ class FeatureStore:
 
     def content(self, image_id: str) -> Content:
         row = self._rows[image_id]
-        return Content(int(self._digests[row]), int(self._checks[row]))
+        return Content(int(self._digests[row]), int(self._checks[row]), of_row(self._looks[row]))
 
     def verify(self) -> None:
         """Read it whole, so that damage is found before any work."""

@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..storage import limits
 from ..storage.locks import lock
 from ..storage.writing import atomic_write
+from .looks import as_rows
 from .store import COLUMNS, FORMAT, VERSION, FeatureStore, Provenance, Regions, index_checksum
 
 _SHARD_BYTES = 128 << 20
@@ -141,7 +142,7 @@ class StoreWriter:
         self.names.update(piece.photos())
 
 
-class _Sink(io.FileIO):
+class Sink(io.FileIO):
     """A file that holds back write errors until it closes, as HDF5 crashes if it sees one."""
 
     error: OSError | None = None
@@ -181,7 +182,7 @@ def _write(
 ) -> None:
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     text = h5py.string_dtype()
-    with atomic_write(path) as partial, _Sink(partial, "w+") as sink, h5py.File(sink, "w") as file:
+    with atomic_write(path) as partial, Sink(partial, "w+") as sink, h5py.File(sink, "w") as file:
         file.attrs.update(
             format=FORMAT,
             version=VERSION,
@@ -212,6 +213,8 @@ def _write(
         file["image_sizes"] = np.array(sizes, dtype=np.int32)
         file["digests"] = np.array([content.digest for content in contents], dtype=np.int64)
         file["checks"] = np.array([content.check for content in contents], dtype=np.uint32)
+        if any(looks := [content.look for content in contents]):
+            file["looks"] = as_rows(looks)
         file["sums"] = sums
         if any(files := [names.get(image_id, "") for image_id in ids]):
             file.create_dataset("files", data=np.array(files, dtype=object), dtype=text)

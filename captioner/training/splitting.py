@@ -9,7 +9,7 @@ import numpy as np
 from ..checkpoint import FROM_XE, STAGES, Checkpoint
 from ..config import Config
 from ..data.annotations import CaptionedImage, read_captions
-from ..data.contents import Content, marks_of
+from ..data.contents import Content, Marks, marks_of
 from ..data.overlap import Splits
 from ..data.partial import done_part, merge_shards
 from ..data.splits import make_splits
@@ -69,9 +69,9 @@ def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=0.05, atol=0.05)
 
 
-def seen_before(config: Config) -> frozenset[int]:
+def seen_before(config: Config) -> Marks:
     """The marks of the photos that the models of `xe.init` and `scst.init` were trained on."""
-    seen = frozenset[int]()
+    seen = Marks()
     for stage in STAGES:
         if init := getattr(config, stage).init:
             # A stage that has begun has its own record, and no longer needs that file.
@@ -81,7 +81,7 @@ def seen_before(config: Config) -> frozenset[int]:
     return seen
 
 
-def seen_by(checkpoint: Checkpoint, path: Path, store: Path | None = None) -> frozenset[int] | None:
+def seen_by(checkpoint: Checkpoint, path: Path, store: Path | None = None) -> Marks | None:
     """Its own record, or for an earlier release's model, what its split and its store tell."""
     if checkpoint.seen is not None:
         return checkpoint.seen
@@ -90,5 +90,5 @@ def seen_by(checkpoint: Checkpoint, path: Path, store: Path | None = None) -> fr
         features = FeatureStore(store or checkpoint.config.data.primary)
         checkpoint.require_view("primary", features.provenance, features.path)
         train = [CaptionedImage(*p, "train", (), ()) for p in features.photos() if p.id in ids]
-        return frozenset(marks_of(train, {i.id: features.content(i.id) for i in train}))
+        return marks_of(train, {i.id: features.content(i.id) for i in train})
     return None

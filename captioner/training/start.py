@@ -107,7 +107,7 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
         )
         state.classifier_names = list(objects.classes)
     before = seen_by(start, path) if start and path else None
-    state.seen = frozenset(marks_of(train, contents)) | (before or frozenset())
+    state.seen = marks_of(train, contents) | (before or frozenset())
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from captioner.config import Config
 from captioner.data.captions.images import CaptionFile
+from captioner.data.contents import Marks
 from captioner.data.overlap import Splits, every
 from captioner.data.partial import done_part
 from captioner.data.splits import make_splits
-from captioner.data.store import FeatureStore
 from captioner.errors import ChangedInputs, InputError, listing
 from captioner.storage.reading import read_json
 from captioner.training.splitting import stored_contents
@@ -23,14 +23,14 @@ logger = logging.getLogger(__name__)
 
 
 def checked_splits(
-    read: CaptionFile, data: DatasetPaths, run: RunFolder, config: Config, seen: frozenset[int]
+    read: CaptionFile, data: DatasetPaths, run: RunFolder, config: Config, seen: Marks
 ) -> tuple[Splits, str | None]:
     """The splits to train on, and the model that drew the boxes, if one did."""
     assert data.captions
     store = run.store("primary")
-    decoded = set(FeatureStore(store).ids) if store.exists() else set()
+    stored = stored_contents(store)
     report, splits = inspect_data(
-        read, data.captions, data.images, data.instances, config.data, decoded, seen
+        read, data.captions, data.images, data.instances, config.data, stored, seen
     )
     for warning in report["warnings"]:
         logger.warning("%s: %s", data.captions, warning)
@@ -41,14 +41,14 @@ def checked_splits(
     assert data.images
     # If there are none, this raises the cause.
     splits = splits or make_splits(
-        read.images, data.captions, contents_in(read.images, data.images), seen
+        read.images, data.captions, contents_in(read.images, data.images, stored), seen
     )
     trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
     if config.data.partial:
         splits = done_part(splits, [store], run.split if trained else None)
     if trained and run.split.exists():
         # A replaced photo may be another's copy, and so change the split.
-        require_unchanged(stored_contents(store), photo_paths(every(splits), data.images), store)
+        require_unchanged(stored, photo_paths(every(splits), data.images), store)
         _require_same_split(splits, run, data.captions)
     return splits, report.get("model_labelled")
 

@@ -15,9 +15,11 @@ from captioner.data.boxes.checks import WrongBoxes
 from captioner.data.boxes.images import RELATIVE
 from captioner.data.captions.images import UNSPACED, UNUSED, CaptionFile
 from captioner.data.captions.keys import USUAL, Keys
+from captioner.data.contents import Contents, Marks
 from captioner.data.instances import BoxedImage, read_instances
+from captioner.data.matching import name_of
 from captioner.data.overlap import Splits, count_overlap, describe_overlap, read_image_names
-from captioner.data.splits import make_splits
+from captioner.data.splits import make_splits, photo_names
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 from captioner.storage.outputs import Target
@@ -81,13 +83,18 @@ def inspect_data(
     photos: Path | None,
     instances: Path | None,
     settings: DataConfig,
-    decoded: Collection[str] = (),
-    seen: frozenset[int] = frozenset(),
+    stored: Contents | None = None,
+    seen: Marks = frozenset(),
 ) -> Inspection:
-    """The checks that `ciic fit` runs too. The photos of the ids `decoded` are known to open."""
+    """The checks that `ciic fit` runs too. The photos that a run has `stored` are known to open."""
     images, warnings = read.images, _caption_warnings(read.images)
     used = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    contents = contents_in(used, photos) if photos else {}
+    contents = contents_in(used, photos, stored) if photos else {}
+    names = photo_names(used, contents)
+    if copies := [
+        f"{i.file} of {names[i.id]}" for i in used if names[i.id] != (name_of(i) or i.id)
+    ]:
+        read.notes.append(f"{len(copies)} photos are copies of others: {listing(copies, 3)}.")
     try:
         splits = make_splits(images, path, contents, seen, warnings.append)
         if not any(image.split for image in used):
@@ -120,7 +127,7 @@ def inspect_data(
     except WrongBoxes as error:
         problems.append(str(error))
     if photos:
-        problems += _photo_problems(used, photos, boxed, decoded)
+        problems += _photo_problems(used, photos, boxed, stored or ())
     return Inspection(
         report | {"notes": read.notes, "warnings": warnings, "problems": problems}, splits
     )

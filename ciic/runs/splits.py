@@ -11,7 +11,7 @@ from captioner.config import Config
 from captioner.data.annotations import CaptionedImage, read_captions, read_images, read_splits
 from captioner.data.batches import Views
 from captioner.data.captions.images import SPLITS
-from captioner.data.contents import marks_of
+from captioner.data.contents import Marks, marks_of
 from captioner.data.fields import field
 from captioner.data.matching import Entry, identify, match_photos
 from captioner.data.overlap import every
@@ -19,7 +19,7 @@ from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 from captioner.storage.reading import read_json
-from captioner.training.splitting import seen_by
+from captioner.training.splitting import seen_by, stored_contents
 
 from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
@@ -111,7 +111,7 @@ class OwnPhotos:
             store.rename(own)
 
 
-def photos_seen(model: Path, checkpoint: Checkpoint) -> frozenset[int] | None:
+def photos_seen(model: Path, checkpoint: Checkpoint) -> Marks | None:
     """The marks of a model's training photos, if they are recorded or can still be found."""
     if checkpoint.seen is not None:
         return checkpoint.seen
@@ -123,13 +123,17 @@ def photos_seen(model: Path, checkpoint: Checkpoint) -> frozenset[int] | None:
     # After `ciic clean`, only the photos themselves are left.
     train = [image for image in own.images if image.split == "train"]
     folder = DatasetPaths().completed(file, checkpoint.config).images
-    return frozenset(marks_of(train, contents_in(train, folder) if folder else {})) or None
+    return marks_of(train, contents_in(train, folder) if folder else {}) or None
 
 
-def photo_splits(captions: str | Path, folder: Path) -> dict[str, list[CaptionedImage]]:
+def photo_splits(
+    captions: str | Path, folder: Path, store: Path | None = None
+) -> dict[str, list[CaptionedImage]]:
     """A caption file's splits, with the copies among its photos kept together."""
     images = read_captions(captions)
-    return make_splits(images, captions, contents_in(images, folder))
+    return make_splits(
+        images, captions, contents_in(images, folder, stored_contents(store) if store else None)
+    )
 
 
 def choose_images(

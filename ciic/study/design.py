@@ -75,7 +75,8 @@ class Design:
     ) -> "Design":
         """`files` are a dataset's captions, images and instances, where it has other names."""
         if data != SCENES:
-            dataset = Dataset(Path(data), *files, only)
+            store = RunFolder(out / "work/shared/iod").store("primary")
+            dataset = Dataset(Path(data), *files, only, store)
             return cls(dataset, out, split, stage, preset or "small", config, overrides)
         settings = _SceneSettings()
         apply_overrides(settings, [each for each in overrides if each.startswith("scenes.")])

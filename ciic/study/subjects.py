@@ -27,7 +27,7 @@ from captioner.storage.writing import write_json
 from ..runs.splits import photo_splits
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
-from ..views.photos import contents_in
+from ..views.photos import photo_contents, photo_paths
 
 logger = logging.getLogger(__name__)
 
@@ -143,6 +143,7 @@ class Dataset(Subject):
         images: Path | None,
         instances: Path | None,
         only: Path | None = None,
+        store: Path | None = None,
     ) -> None:
         def find(given: Path | None, option: str, *names: str) -> Path:
             for path in [given] if given else [folder / name for name in names]:
@@ -159,11 +160,12 @@ class Dataset(Subject):
         )
         self.instances = find(instances, "--instances", "instances.json", "annotations")
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
+        self.store = store
         self.only, self.wanted = only, set(read_image_names(only) if only else ())
 
     @functools.cached_property
     def splits(self) -> Splits:
-        return photo_splits(self.captions, self.images)
+        return photo_splits(self.captions, self.images, self.store)
 
     def inputs(self) -> dict[str, str]:
         return self._inputs
@@ -171,7 +173,8 @@ class Dataset(Subject):
     @functools.cached_property
     def _inputs(self) -> dict[str, str]:
         images, found = every(self.splits), dict[str, object]()
-        if any(digests := [each.digest for each in contents_in(images, self.images).values()]):
+        contents = photo_contents(photo_paths(images, self.images))
+        if any(digests := [each.digest for each in contents.values()]):
             found["the photos"] = digests
         # A file of classes alone serves the variants without a detector.
         with contextlib.suppress(InputError):

@@ -25,7 +25,7 @@ from captioner.runtime.signals import deferred_stop
 from captioner.storage.locks import Busy
 
 from .encoders.encoder import Encoder
-from .photos import Pixels, load_photo, photo_content, photo_contents, read_ahead
+from .photos import Pixels, content_and_look, load_photo, photo_contents, read_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -212,7 +212,7 @@ def _add(
 
     def read(path: Path) -> _Read:
         photo = load_photo(path)
-        return _Read(view.shrink(photo), (photo.shape[1], photo.shape[0]), photo_content(path))
+        return _Read(view.shrink(photo), (photo.shape[1], photo.shape[0]), content_and_look(path))
 
     ahead = 2 * max([8, *map(len, batches)])
     loaded = read_ahead((photos[image_id] for batch in batches for image_id in batch), read, ahead)

@@ -23,7 +23,7 @@ from tqdm import tqdm
 from captioner.data.annotations import CaptionedImage
 from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.images import PHOTO_SUFFIXES
-from captioner.data.contents import UNKNOWN, Content, short_digest
+from captioner.data.contents import UNKNOWN, Content, Contents, short_digest
 from captioner.data.matching import Entry, Photo, identify
 from captioner.errors import InputError, listing
 from captioner.storage import limits
@@ -36,6 +36,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 # The most decoded pixels that wait for the caller, beside one photo.
 AHEAD_BYTES = 100 << 20
 T = TypeVar("T")
+# By digest.
+_looks: dict[int, bytes] = {}
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Our own limit lies between Pillow's warning and its error.
@@ -104,15 +106,39 @@ def _content(path: str, *_: int) -> Content:
     return Content(short_digest(digest), check)
 
 
-def photo_contents(photos: Mapping[str, Path]) -> dict[str, Content]:
+def content_and_look(path: Path) -> Content:
+    """A photo that cannot be read has no look."""
+    if (content := photo_content(path)).digest and content.digest not in _looks:
+        with contextlib.suppress(UnreadablePhoto):
+            _looks[content.digest] = _look(Image.fromarray(load_small(path, 128)))
+    return content._replace(look=_looks.get(content.digest, b""))
+
+
+def _look(picture: Image.Image) -> bytes:
+    import imagehash
+
+    bits = np.packbits(imagehash.phash(picture, 16).hash)
+    return bits.tobytes() + picture.resize((2, 2), Image.Resampling.BOX).tobytes()
+
+
+def photo_contents(
+    photos: Mapping[str, Path], read: Callable[[Path], Content] = photo_content
+) -> dict[str, Content]:
     with ThreadPoolExecutor(8) as pool:
-        found = pool.map(photo_content, photos.values())
+        found = pool.map(read, photos.values())
         bar = tqdm(found, "reading photos", len(photos), unit="photo", delay=5)
         return dict(zip(photos, bar, strict=True))
 
 
-def contents_in(images: Iterable[CaptionedImage], folder: Path) -> dict[str, Content]:
-    return photo_contents(photo_paths(list(images), folder))
+def contents_in(
+    images: Iterable[CaptionedImage], folder: Path, stored: Contents | None = None
+) -> dict[str, Content]:
+    """With their looks. What a run has `stored` of a photo stands, so that it keeps its split."""
+    paths, stored = photo_paths(list(images), folder), stored or {}
+    known = {i: stored[i].look for i in paths if i in stored}
+    old = photo_contents({i: paths[i] for i in known})
+    new = photo_contents({i: paths[i] for i in paths if i not in known}, content_and_look)
+    return {i: new.get(i) or old[i]._replace(look=known[i]) for i in paths}
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Writing a feature store in the layouts that other captioners read."""
 
 import base64
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,14 +13,15 @@ from ...errors import InputError, listing
 from ...storage.outputs import Target
 from ...storage.writing import atomic_write
 from ..store import FeatureStore, Regions
+from ..store_writer import Sink
 
 Images = Iterator[tuple[str, Regions]]
 
 
 def export_features(store: FeatureStore, layout: str, out: Target) -> None:
     """In float32, under the store's ids. `layout` is "tsv", "npz" or "m2"."""
-    write, barred = _LAYOUTS[layout]
-    if odd := [repr(i) for i in store.ids if not barred.isdisjoint(i)]:
+    write, form = _LAYOUTS[layout]
+    if odd := [repr(i) for i in store.ids if not re.fullmatch(form, i)]:
         raise InputError(
             f"{store.path}: the {layout} layout cannot hold ids such as {listing(odd, 2)}. Choose "
             "another, or extract with a --captions file that numbers the photos."
@@ -50,8 +52,10 @@ def _npz(folder: Path, images: Images, _: int) -> None:
 
 def _m2(path: Path, images: Images, classes: int) -> None:
     """The Meshed-Memory Transformer's. Of `cls_prob`, a store knows only each region's best."""
-    with h5py.File(path, "w") as file:
+    with Sink(path, "w+") as sink, h5py.File(sink, "w") as file:
         for image_id, regions in images:
+            if sink.error:
+                return
             file[f"{image_id}_features"] = regions.features.astype(np.float32)
             file[f"{image_id}_boxes"] = regions.boxes
             if regions.labels is not None and regions.scores is not None:
@@ -61,9 +65,9 @@ def _m2(path: Path, images: Images, classes: int) -> None:
                 file[f"{image_id}_cls_prob"] = chances
 
 
-# With the characters that an id may not have there.
-_LAYOUTS: dict[str, tuple[Callable[[Path, Images, int], None], set[str]]] = {
-    "tsv": (_tsv, set('\t\r\n"')),
-    "npz": (_npz, set("/\\:\0")),
-    "m2": (_m2, set("/\0")),
+# With the ids that each can hold. M2 looks up an integer, and takes random features if that fails.
+_LAYOUTS: dict[str, tuple[Callable[[Path, Images, int], None], str]] = {
+    "tsv": (_tsv, r'[^\t\r\n"]*'),
+    "npz": (_npz, r"[^/\\:\0]*"),
+    "m2": (_m2, "0|[1-9][0-9]*"),
 }

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import io
 import itertools
+import logging
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,10 +15,12 @@ from typing import NamedTuple, cast
 import h5py
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, listing
 from ...storage import limits
 from ..store import FORMAT, open_hdf5
 from .arrays import Arrays, check_array, read_numpy
+
+logger = logging.getLogger(__name__)
 
 _NUMPY_SUFFIXES = (".npz", ".npy")
 _M2_KEY = re.compile("(.+)_(features|boxes|cls_prob)")
@@ -144,7 +147,13 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
         return arrays
 
     def entries() -> Iterator[Entry]:
-        for key in names:
+        is_m2 = any(key.endswith("_features") for key in names)
+        if others := [key for key in names if is_m2 and not _M2_KEY.fullmatch(key)]:
+            logger.warning(
+                "%s: passed over %d datasets that are no ID_features, ID_boxes or ID_cls_prob: %s.",
+                *(path, len(others), listing(others, 3)),
+            )
+        for key in filter(_M2_KEY.fullmatch if is_m2 else None, names):
             name, keys = key, {"features": key}
             if m2 := _M2_KEY.fullmatch(key):
                 if m2[2] != "features":

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from captioner.data.annotations import CaptionedImage, read_images
 from captioner.data.boxes.images import RELATIVE, BoxedImage
+from captioner.data.contents import ids_seen, marks_of
 from captioner.data.instances import Instances, read_instances
 from captioner.data.matching import match_photos
 from captioner.data.overlap import Splits, every
@@ -115,10 +116,11 @@ def _uncaptioned(
     if not found:
         return []
     held_out = [*splits["val"], *splits["test"], *(i for i in listed if i.split in ("val", "test"))]
-    barred, contents = set(contents_in(held_out, folder).values()), contents_in(found, folder)
+    marks = marks_of(held_out, contents_in(held_out, folder))
+    barred = ids_seen(found, contents_in(found, folder), marks)
     # The name may also be a captioned photo's, whose own entry was matched.
     used = {image.file for image in spoken_for}
-    found = [i for i in found if contents[i.id] not in barred and i.file not in used]
+    found = [i for i in found if i.id not in barred and i.file not in used]
     logger.info("The detector also trains on %d photos that have boxes and no caption.", len(found))
     return found
 

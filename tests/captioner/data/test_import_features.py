@@ -157,6 +157,13 @@ def test_a_row_written_as_python_3_bytes(cli, tmp_path):
     np.testing.assert_array_equal(FeatureStore(tmp_path / "out.h5").regions("7").boxes, BOXES["7"])
 
 
+def test_a_photos_other_datasets_in_m2s_file_are_passed_over(cli, tmp_path):
+    parts = {"7_features": FEATURES["7"], "7_size": np.array([640, 480]), "7_grid": FEATURES["7"]}
+    done = cli("import-features", hdf5(tmp_path / "d.hdf5", parts), "--out", tmp_path / "out.h5")
+    assert (done.status, FeatureStore(tmp_path / "out.h5").ids) == (0, ["7"])
+    assert "passed over 2 datasets" in done.err
+
+
 def test_a_row_cut_short_gives_way_to_a_good_copy(cli, tmp_path):
     # The first is cut where it still decodes, as narrower regions.
     rows = [row("42")[:-34] + "\n", row("7")[:-9] + "\n", row("391895"), row("42"), row("391895")]

@@ -14,8 +14,18 @@ from PIL import Image
 import ciic
 from captioner.data.annotations import read_captions
 from captioner.data.instances import read_instances
-from captioner.data.store import FeatureStore
+from captioner.data.store import FeatureStore, Provenance, Regions
+from captioner.data.store_writer import StoreWriter
 from tests.support import contents
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "007"])
+def test_m2_gets_only_ids_that_it_can_look_up(cli, tmp_path, name):
+    writer = StoreWriter(tmp_path / "s.h5", Provenance("p", "ones"))
+    writer.add(name, Regions(np.ones((1, 4)), np.zeros((1, 4)), (9, 9)))
+    writer.finish()
+    done = cli("export-features", writer.path, "--layout", "m2", "--out", tmp_path / "out")
+    assert (done.status, f"cannot hold ids such as '{name}'" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize("layout", ["tsv", "npz", "m2"])

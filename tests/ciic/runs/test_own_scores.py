@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import pytest
 import torch
+from PIL import Image
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.annotations import read_captions
@@ -114,9 +115,30 @@ def test_every_command_draws_one_split_in_which_copies_stay_together(cli, study,
     assert torch.load(tmp_path / "d/plain/detector.pth")["trained_on"] == split["train"]
 
 
+def test_resized_copies_stay_together_and_a_stored_run_keeps_its_split(
+    cli, copies, tmp_path, monkeypatch
+):
+    for n in range(10, 30):
+        photo = Image.open(path := copies / f"images/{n}.png")
+        photo.resize((photo.width + 4 * n, photo.height + 4 * n)).save(path)
+    data = ["--captions", copies / "captions.json", "--images", copies / "images"]
+    assert "20 photos are copies of others" in cli("inspect", *data[1:]).out
+    fit = ["fit", *data, "--preset", "tiny", *SHORT, "--out"]
+    assert cli(*fit, tmp_path / "new").status == 0
+    assert [len({i[-1] for i in ids}) for ids in split_of(tmp_path / "new").values()] == [8, 1, 1]
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("ciic.views.photos._looks", {})
+        earlier.setattr("ciic.views.photos._look", lambda _: b"")
+        assert cli(*fit, tmp_path / "old").status == 0
+    split = split_of(tmp_path / "old")
+    assert cli(*fit, tmp_path / "old").status == 0
+    assert split_of(tmp_path / "old") == split != split_of(tmp_path / "new")
+
+
 def as_earlier_release(store):
     with h5py.File(store, "r+") as file:
-        del file["digests"], file["sums"], file.attrs["checksum"]
+        del file["digests"], file["looks"], file["sums"], file.attrs["checksum"]
 
 
 def test_equal_numbers_in_two_folders_are_two_photos():
@@ -143,7 +165,11 @@ def test_fine_tuning_keeps_the_origins_photos_out_of_val_and_test(cli, scenes, t
         """Under new names each time, and without splits."""
         (folder := tmp_path / f"{out.name}-photos").mkdir()
         for n in numbers:
-            shutil.copy(scenes.images / images[n].file, folder / f"{out.name}-{n}.png")
+            copy = folder / f"{out.name}-{n}.png"
+            shutil.copy(scenes.images / images[n].file, copy)
+            # An earlier release's store knows only the bytes.
+            if out != first and source != "older run":
+                Image.open(copy).resize((200, 200)).save(copy, "JPEG", quality=95, comment="mine")
             (folder / f"{out.name}-{n}.txt").write_text(images[n].captions[0])
         done = cli("fit", "--captions", folder, "--out", out, *SHORT[:3], *more)
         assert done.status == 0, done.err
