@@ -1,61 +1,67 @@
 """How well `ciic verify` and `ciic correct` tell false claims from true ones, by people's labels.
 
-python benchmarks/verification.py PARAGRAPHS PAIRS_PHOTOS --fit            # on val
-python benchmarks/verification.py PARAGRAPHS PAIRS_PHOTOS --split test --out corrected/
+python benchmarks/verification.py PARAGRAPHS PAIRS_PHOTOS FLICKR8K --fit            # on val
+python benchmarks/verification.py PARAGRAPHS PAIRS_PHOTOS FLICKR8K --split test --out corrected/
 
 PARAGRAPHS holds images/, COCO's instances.json and captions.json for them, a MODEL.jsonl of
 "image_id", "caption" and "split" for each model, and sugarcrepe.jsonl, whose pairs of a "true" and
 a "false" caption have a "kind", a "split" and a "file" in the folder PAIRS_PHOTOS.
-The starter gives some of the signs, so it must have been trained on none of these photos.
+FLICKR8K holds karpathy.json and images/.
 """
 
 import argparse
-import itertools
 import json
+import random
 import re
-import time
-from collections import defaultdict
+import string
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score
 from tqdm import tqdm
 
-from captioner.data.annotations import read_images
+from captioner.data.annotations import read_captions, read_images
 from captioner.data.instances import read_instances
 from captioner.data.results import write_results
 from captioner.metrics.tables import Cell, Table
 from captioner.objects.classes import coco_classes
 from captioner.objects.finder import finder_for
+from captioner.objects.nouns import everyday_nouns
 from captioner.storage.writing import write_json
-from ciic.hallucination import calibration
-from ciic.hallucination.checking import CHUNK, THRESHOLD, Caption, Checker, Evidence
-from ciic.hallucination.colours import WORDS
-from ciic.hallucination.estimates import shift_chances
-from ciic.hallucination.findings import Findings
-from ciic.hallucination.language.pruning import changed
-from ciic.hallucination.signs import claim_signs, object_signs
+from ciic.claims.reading import Claim, Reading
+from ciic.cleaning.calibrating import Labelled, fitted
+from ciic.cleaning.checking import CHUNK, THRESHOLD, Caption, Checker, Record, corrected
+from ciic.cleaning.estimates import shift_chances
+from ciic.cleaning.findings import Findings
+from ciic.judges.calibration import BUILT_IN, Calibration, Example
+from ciic.judges.panel import Evidence
 from ciic.views.extraction import batched
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
-# Pairs are half false. Of the claims in a model's short captions, about this part is taken to be.
-FALSE_OBJECTS, FALSE_ATTRIBUTES = 0.1, 0.15
-NUMBERS = "two three four five six seven eight nine ten 2 3 4 5 6 7 8 9 10"
+# Pairs are half false. Of a model's short captions, about this part is taken to be.
+FALSE_CAPTIONS = 0.15
+FLICKR_PHOTOS = {"val": 120, "test": 200}
 FINDER = finder_for(frozenset(coco_classes()))
+DETECTORS, JUDGES = {"logit", "margin", "last"}, {"judge", "sentence", "best"}
+KINDS = {
+    "Objects": ("replace_obj", "add_obj"),
+    "Attributes": ("replace_att", "add_att"),
+    "Relations": ("replace_rel",),
+    "Swaps": ("swap_att", "swap_obj"),
+}
 
-
-class Example(NamedTuple):
-    signs: calibration.Signs
-    is_true: bool
-    source: str
+# For each of a set's captions.
+Judged = list[tuple[Reading, Evidence]]
 
 
 class Data:
-    def __init__(self, folder: Path, pair_photos: Path, split: str) -> None:
+    def __init__(self, folder: Path, pair_photos: Path, flickr: Path, split: str) -> None:
         def rows(file: Path) -> list[Any]:
             return [
                 r for r in map(json.loads, file.read_text().splitlines()) if r["split"] == split
@@ -81,6 +87,19 @@ class Data:
             key=lambda each: each[1]["image_id"],
         )
         self.captions = [Caption(self.photos[r["image_id"]], r["caption"]) for _, r in self.rows]
+        images = [i for i in read_captions(flickr / "karpathy.json") if i.split == split]
+        self.true = [
+            Caption(flickr / "images" / image.file, caption)
+            for image in images[: FLICKR_PHOTOS[split]]
+            for caption in image.captions
+        ]
+
+    def judged(self, checker: Checker) -> list[Judged]:
+        """The paragraphs, the pairs and the true captions."""
+        return [
+            [each for chunk in batched(tqdm(part), CHUNK) for each in checker.evidence(chunk)]  # type: ignore[misc]
+            for part in (self.captions, self.paired, self.true)
+        ]
 
     def chair(self, captions: Sequence[str]) -> list[Cell]:
         """CHAIRs, ObjectRecall, and the words of a caption."""
@@ -101,95 +120,115 @@ def named(caption: str) -> set[str]:
     return {mention.name for mention in FINDER.mentions(caption)}
 
 
-def gathered(checker: Checker, captions: Sequence[Caption]) -> Iterator[Evidence]:
-    for chunk in batched(tqdm(captions, unit="caption"), CHUNK):
-        for evidence in checker.evidence(chunk):
-            assert isinstance(evidence, Evidence), evidence
-            yield evidence
+def labelled(data: Data, long: Judged, paired: Judged, true: Judged) -> Iterator[Labelled]:
+    for (_, row), (_, found) in zip(data.rows, long, strict=True):
+        classes = [c for c in found.signs if c.kind == "object" and c.is_class]
+        labels = {c: (c.name in data.present[row["image_id"]], 1.0) for c in classes}
+        # A sentence counts as true if it invents none of COCO's objects, which flatters it.
+        invented = [start for c in classes if not labels[c][0] for start, _ in c.spans]
+        for claim in (claim for claim in found.signs if claim.kind == "sentence"):
+            labels[claim] = not any(start in range(*claim.spans[0]) for start in invented), 1.0
+        yield Labelled(found.signs, labels)
+    for _, found in true:
+        yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
+    distinct = dict(zip(data.paired[::2], paired[::2], strict=True))
+    for _, found in distinct.values():
+        yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
+    weight = FALSE_CAPTIONS / (1 - FALSE_CAPTIONS) * (len(distinct) + len(true)) / len(data.pairs)
+    for pair, (_, right), (_, wrong) in zip(data.pairs, paired[::2], paired[1::2], strict=True):
+        # What only the false caption claims is false, if it is of the kind that was changed.
+        said, names = set(map(_gist, right.signs)), {c.name for c in right.signs}
+        kinds = ("object", "person") if pair["kind"].endswith("obj") else ()
+        kinds = kinds or ("colour", "count", "attribute") * pair["kind"].endswith("att")
+        new = [c for c in wrong.signs if c.kind in kinds and _gist(c) not in said]
+        new = [c for c in new if c.kind == "object" or c.name in names]
+        new += [c for c in wrong.signs if c.kind == "sentence"]
+        yield Labelled(wrong.signs, dict.fromkeys(new, (False, weight)))
 
 
-def examples(data: Data, checker: Checker) -> dict[str, list[Example]]:
-    """By kind of claim. In a pair, what only the false caption claims is false."""
-    found = defaultdict(list)
-    for (name, row), evidence in zip(data.rows, gathered(checker, data.captions), strict=True):
-        for each in (each for each in evidence.reading.objects if each.is_class):
-            is_there = each.name in data.present[row["image_id"]]
-            found["class"].append(Example(object_signs(each, *evidence), is_there, name))
-    done, sides = set(), gathered(checker, data.paired)
-    for pair, true, false in zip(data.pairs, sides, sides, strict=True):
-        kept = [claims_of(true), claims_of(false) if pair["kind"] != "swap_obj" else {}]
-        true_names = {name for _, name, _ in kept[0]}
-        for is_true, claims in zip((True, False), kept, strict=True):
-            for key, signs in claims.items():
-                is_object = key[0] in ("class", "thing", "person")
-                is_changed = pair["kind"].endswith("obj" if is_object else "att")
-                is_known = is_true or (
-                    is_changed and key not in kept[0] and (is_object or key[1] in true_names)
-                )
-                if is_known and (pair["file"], key) not in done:
-                    done.add((pair["file"], key))
-                    found[key[0]].append(Example(signs, is_true, "pairs"))
-    return found
+def _gist(claim: Claim) -> tuple[str, str, str]:
+    return claim.kind, claim.name, "" if claim.kind == "object" else claim.value
 
 
-def claims_of(evidence: Evidence) -> dict[tuple[str, str, object], calibration.Signs]:
-    found: dict[tuple[str, str, object], calibration.Signs] = {
-        ("class" if each.is_class else "thing", each.name, None): object_signs(each, *evidence)
-        for each in evidence.reading.objects
-    }
-    claims = evidence.reading.claims
-    return found | {(c.kind, c.name, c.value): claim_signs(c, *evidence) for c in claims}
-
-
-def regression(
-    rows: Sequence[Example], names: Sequence[str], part: float = FALSE_OBJECTS
-) -> dict[str, float]:
-    truth, is_paired = np.array([(r.is_true, r.source == "pairs") for r in rows]).T
-    weights = np.ones(len(rows))
-    if (false := is_paired & ~truth).any():
-        weights[false] = part / (1 - part) * (is_paired & truth).sum() / false.sum()
-    x = [[row.signs[name] for name in names] for row in rows]
-    fitted = LogisticRegression(max_iter=1000).fit(x, truth, weights)
-    values = np.round([*fitted.coef_[0], fitted.intercept_[0]], 3).tolist()
-    return dict(zip([*names, "bias"], values, strict=True))
-
-
-def fit(data: Data, checker: Checker) -> None:
-    found = examples(data, checker)
-    parts = {"class": FALSE_OBJECTS, "person": FALSE_OBJECTS}
-    parts |= {"colour": FALSE_ATTRIBUTES, "count": FALSE_ATTRIBUTES}
-    fitted: dict[str, Any] = {
-        kind: regression(found[kind], list(found[kind][0].signs), part)
-        for kind, part in parts.items()
-    }
-    fitted["detector"] = regression(found["class"], ["logit", "margin", "person"])
-    # Pairs are short, and paragraphs have no labels for other things. So those take the classes'
-    # weights for the place and the mentions.
-    fitted["thing"] = regression(found["thing"], ["logit", "margin", "whole", "lift"])
-    fitted["thing"] |= {name: fitted["class"][name] for name in ("place", "mentions")}
-    places = np.mean([row.signs["place"] for row in found["thing"]])
-    fitted["thing"]["bias"] = round(fitted["thing"]["bias"] - places * fitted["class"]["place"], 3)
-    calibration.calibration().update(fitted)
-    systems = [
-        np.array([calibration.chance("class", r.signs) for r in found["class"] if r.source == name])
-        for name in data.systems
+def calibrated(models: list[str], captions: list[Labelled], without: set[str]) -> Calibration:
+    """Without some of the signs."""
+    fewer = [
+        Labelled(
+            {c: {k: v for k, v in each.items() if k not in without} for c, each in signs.items()},
+            labels,
+        )
+        for signs, labels in captions
     ]
-    there = sum(row.is_true for row in found["class"] if row.source != "pairs")
+    calibration = fitted(models, fewer)
+    if "judge" in without:
+        calibration.kinds = {kind: calibration.kinds[kind] for kind in ("class", "thing")}
+    # Other things have no labels in paragraphs, so those of the classes stand in.
+    kinds = calibration.kinds
+    kinds["thing"] |= {"place": kinds["class"]["place"] / 2, "mentions": kinds["class"]["mentions"]}
+    return calibration
+
+
+def fit_visible(checker: Checker) -> None:
+    """Our everyday nouns against a model-labelled list of abstract ones, and made-up words."""
+    things, draw = sorted({noun.name for noun in everyday_nouns()}), random.Random(0)
+    ideas = Path(__file__).with_name("abstract_nouns.txt").read_text().split()
+    ideas += [
+        "".join(draw.choices(string.ascii_lowercase, k=draw.randint(3, 6))) for _ in range(60)
+    ]
+    things = [name for name in things if name not in ideas]
+    vectors = checker.panel.looker.detector.embed(things + ideas).numpy()
+    truth, model = (
+        np.arange(len(vectors)) < len(things),
+        LogisticRegression(C=30, class_weight="balanced", max_iter=2000),
+    )
+    print("Told apart:", cross_val_score(model, vectors, truth, scoring="balanced_accuracy").mean())
+    model.fit(vectors, truth)
+    write_json(
+        BUILT_IN / "visible.json", np.round([*model.coef_[0], *model.intercept_], 2).tolist()
+    )
+
+
+def fit(data: Data, checker: Checker, judged: list[Judged]) -> None:
+    captions, models = list(labelled(data, *judged)), checker.panel.calibration.models
+    classes = [
+        (signs[c], labels[c])
+        for signs, labels in captions
+        for c in labels
+        if c.kind == "object" and c.is_class
+    ]
+    for name, own, without in (("default", models, set()), ("detector", models[:1], JUDGES)):
+        calibration = calibrated(own, captions, without)
+        if without:
+            # For the evidence check, which has no text yet.
+            alone = ("logit", "margin", "person")
+            calibration.fit(
+                "alone", [Example({k: s[k] for k in alone}, *label) for s, label in classes]
+            )
+        calibration.share = share_of(data, calibration, captions)
+        calibration.save(BUILT_IN / f"{name}.json")
+    print(Counter((c.kind, label) for _, labels in captions for c, (label, _) in labels.items()))
+
+
+def share_of(data: Data, calibration: Calibration, captions: list[Labelled]) -> float:
+    """The one at which as many objects are estimated to be there as are."""
+    rows = [
+        (name, calibration.chance("class", signs[c]), labels[c][0])
+        for (name, _), (signs, labels) in zip(data.rows, captions, strict=False)
+        for c in labels
+        if c.kind == "object"
+    ]
+    systems = [np.array([p for name, p, _ in rows if name == each]) for each in data.systems]
 
     def excess(share: float) -> float:
-        """Of the objects estimated to be there, over those that are."""
-        return float(sum(shift_chances(p, np.ones(len(p)), share).sum() for p in systems) - there)
+        estimated = sum(shift_chances(p, np.ones(len(p)), share).sum() for p in systems)
+        return float(estimated - sum(is_there for *_, is_there in rows))
 
-    write_json(calibration.FILE, fitted | {"share": round(brentq(excess, 0.5, 0.99), 3)})
-    print(f"Wrote {calibration.FILE}, from", {kind: len(rows) for kind, rows in found.items()})
+    return round(float(brentq(excess, 0.5, 0.99)), 3)
 
 
-def measure_paragraphs(data: Data, checker: Checker, out: Path | None) -> None:
-    start = time.process_time()
-    records = list(tqdm(checker(data.captions), total=len(data.captions), unit="caption"))
-    print(
-        f"{(time.process_time() - start) / len({c.photo for c in data.captions}):.2f} CPU-s a photo"
-    )
+def measure_paragraphs(
+    data: Data, checker: Checker, records: list[Record], out: Path | None
+) -> None:
     rows: list[list[Cell]] = []
     for system in (*data.systems, "all"):
         findings, pairs, invents = Findings(checker), [], []
@@ -221,7 +260,7 @@ def measure_paragraphs(data: Data, checker: Checker, out: Path | None) -> None:
     before = [caption.text for caption in data.captions]
     versions = {
         "before": before,
-        "corrected": list(map(changed, before, (r["changes"] for r in records))),
+        "corrected": list(map(corrected, before, records)),
     }
     # The control loses as much of ObjectRecall, without looking at the photo.
     cuts = ([cut(text, part / 100) for text in before] for part in range(100))
@@ -245,41 +284,43 @@ def cut(text: str, part: float) -> str:
     return text[: next((end for end in ends if end >= (1 - part) * len(text)), len(text))]
 
 
-def measure_pairs(data: Data, checker: Checker) -> None:
-    records = list(tqdm(checker(data.paired), total=len(data.paired), unit="caption"))
-    whole = [record["probability"] for record in records]
-    own = [
-        min((c["probability"] for c in record["claims"] if c["kind"] != "person"), default=1)
-        for record in records
+def headline(
+    data: Data, long: list[Record], paired: list[Record], true: list[Record]
+) -> list[Cell]:
+    """In the order of `HEADLINE`."""
+    objects = [
+        (each["class"] in data.present[row["image_id"]], each["probability"])
+        for (_, row), record in zip(data.rows, long, strict=True)
+        for each in record["objects"]
+        if each["class"]
     ]
-
-    def attributes(caption: str) -> list[tuple[str, str]]:
-        words = re.findall(r"\w+", caption.lower())
-        return [p for p in itertools.pairwise(words) if p[0] in (*WORDS, *NUMBERS.split())]
-
-    kinds = np.array([pair["kind"] for pair in data.pairs])
-    is_new = [
-        {a for a, _ in attributes(p["false"])} - {a for a, _ in attributes(p["true"])}
-        for p in data.pairs
+    texts = [caption.text for caption in data.captions]
+    (chair, recall, _), before = data.chair(list(map(corrected, texts, long))), data.chair(texts)[1]
+    right, wrong = np.reshape([record["probability"] or 0 for record in paired], (-1, 2)).T
+    groups = (np.isin([pair["kind"] for pair in data.pairs], kinds) for kinds in KINDS.values())
+    flagged = [100 * (wrong[g] < np.quantile(right[g], 0.1, method="lower")).mean() for g in groups]
+    changed = [
+        100 * np.mean([bool(r["changes"]) for r in each])
+        for each in (true, paired[::2], paired[1::2])
     ]
-    is_moved = [attributes(p["false"]) != attributes(p["true"]) for p in data.pairs]
-    groups = {
-        "objects": np.isin(kinds, ["replace_obj", "add_obj"]),
-        "colours and counts": np.where(
-            kinds == "swap_att",
-            is_moved,
-            np.char.endswith(kinds, "att") & np.array(list(map(bool, is_new))),
-        ),
-    }
-    rows: list[list[Cell]] = []
-    judged = [(name, ours, whole) for name, ours in groups.items()]
-    judged.append(("the same, by those claims alone", groups["colours and counts"], own))
-    for name, ours, chances in judged:
-        true, false = np.reshape(chances, (-1, 2)).T
-        limit = np.quantile(true[ours], 0.1, method="lower")
-        flagged = [100 * float((each[ours] < limit).mean()) for each in (true, false)]
-        rows.append([name, int(ours.sum()), *flagged])
-    show(["Changed", "Pairs", "True flagged", "False flagged"], rows, [0, 1, 1])
+    auroc = roc_auc_score(*zip(*objects, strict=True))
+    return list(map(float, [auroc, chair, before - recall, *flagged, *changed]))  # type: ignore[operator]
+
+
+HEADLINE = ["AUROC", "CHAIRs", "Recall lost", *KINDS, "Flickr8k cut", "True cut", "False cut"]
+
+
+def measure(
+    data: Data, checker: Checker, judged: list[Judged], val: list[Labelled], out: Path | None
+) -> None:
+    """The controls are fitted on `val`."""
+    default, rows = checker.panel.calibration, []
+    for name, without in (("Detector alone", JUDGES), ("Judge alone", DETECTORS), ("Both", None)):
+        checker.panel.calibration = calibrated([], val, without) if without else default
+        records = [[checker.record(*each) for each in part] for part in judged]
+        rows.append([name, *headline(data, *records)])
+    measure_paragraphs(data, checker, records[0], out)
+    show(["", *HEADLINE], rows, [3] + [1] * 9)
 
 
 def show(header: list[str], rows: list[list[Cell]], decimals: list[int]) -> None:
@@ -290,14 +331,23 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paragraphs", type=Path)
     parser.add_argument("pair_photos", type=Path)
+    parser.add_argument("flickr", type=Path)
     parser.add_argument("--split", choices=("val", "test"), default="val")
-    parser.add_argument("--fit", action="store_true", help="write the calibration, from val")
+    parser.add_argument("--fit", action="store_true", help="write the calibrations, from val")
     parser.add_argument("--threshold", type=float, default=THRESHOLD)
     parser.add_argument("--out", type=Path, help="a folder for the captions, before and after")
     args = parser.parse_args()
-    given = Data(args.paragraphs, args.pair_photos, "val" if args.fit else args.split)
+    folders, chosen = (
+        (args.paragraphs, args.pair_photos, args.flickr),
+        Checker(threshold=args.threshold),
+    )
     if args.fit:
-        fit(given, Checker())
+        fit_visible(chosen)
+    tuning = Data(*folders, "val")
+    known = tuning.judged(chosen)
+    if args.fit:
+        fit(tuning, chosen, known)
     else:
-        measure_paragraphs(given, Checker(threshold=args.threshold), args.out)
-        measure_pairs(given, Checker(threshold=args.threshold))
+        given = Data(*folders, args.split)
+        found = known if args.split == "val" else given.judged(chosen)
+        measure(given, chosen, found, list(labelled(tuning, *known)), args.out)

@@ -13,10 +13,10 @@ from captioner.errors import InputError
 
 if TYPE_CHECKING:
     from .auditing.black_box import audit
+    from .captioning.prevention import EvidenceCheck
+    from .cleaning.correct import correct
+    from .cleaning.verify import verify
     from .evaluation.score_files import score
-    from .hallucination.correct import correct
-    from .hallucination.prevention import EvidenceCheck
-    from .hallucination.verify import verify
     from .model import Model, load
     from .pipeline import fit
 
@@ -36,8 +36,8 @@ __all__ = [
 # On demand: they import torch or numpy, which `ciic --help` should not wait for.
 _MODULES = {"Model": ".model", "load": ".model", "fit": ".pipeline"}
 _MODULES |= {"score": ".evaluation.score_files"}
-_MODULES |= {"verify": ".hallucination.verify", "EvidenceCheck": ".hallucination.prevention"}
-_MODULES |= {"audit": ".auditing.black_box", "correct": ".hallucination.correct"}
+_MODULES |= {"verify": ".cleaning.verify", "EvidenceCheck": ".captioning.prevention"}
+_MODULES |= {"audit": ".auditing.black_box", "correct": ".cleaning.correct"}
 
 
 def __getattr__(name: str) -> object:

@@ -17,7 +17,7 @@ from captioner.errors import InputError
 
 from .captioning.interface import Captioner
 from .captioning.opening import open_captioner
-from .hallucination.checking import Caption, Checker, corrected, doubts
+from .cleaning.checking import Caption, Checker, corrected, is_clean
 from .views.photos import UnreadablePhoto, pixels_of
 from .views.pixels import to_pixels
 
@@ -79,7 +79,7 @@ class Checking(_Stage):
         ):
             new = corrected(text, record)
             row = {"corrected": cell if new == text else reworded(cell, text, new)}
-            is_doubtful = "error" in record or bool(doubts(record, self._checker.threshold))
+            is_doubtful = not is_clean(record, self._checker.threshold)
             rows.append(record | row | {"doubtful": is_doubtful, "record": json.dumps(record)})
         blanks = {
             "corrected": "",

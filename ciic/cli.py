@@ -10,6 +10,7 @@ from captioner.runtime.console import add_plugins, run_command
 from . import __version__
 from .commands import (
     audit,
+    calibrate,
     caption,
     clean,
     compare,
@@ -42,6 +43,7 @@ COMMANDS = {
     "caption": caption,
     "verify": verify,
     "correct": correct,
+    "calibrate": calibrate,
     "label": label,
     "audit": audit,
     "detect": detect,

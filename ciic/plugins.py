@@ -18,12 +18,16 @@ from captioner.training.reward import Reward, RewardTask
 
 from .captioning.interface import Captioner, Option
 from .captioning.opening import CAPTIONERS
-from .hallucination.checking import Caption, Checker
+from .claims.reading import Claim
+from .cleaning.checking import Caption, Checker
+from .judges.interface import Judge
+from .judges.panel import JUDGES
 
 __all__ = [
     "CAPTIONERS",
     "CIIC",
     "DICTIONARIES",
+    "JUDGES",
     "LOSSES",
     "METRICS",
     "MODELS",
@@ -33,12 +37,14 @@ __all__ = [
     "Caption",
     "Captioner",
     "Checker",
+    "Claim",
     "Config",
     "CrossAttention",
     "Decoder",
     "DictionaryTask",
     "Entries",
     "ITDLayer",
+    "Judge",
     "Memory",
     "ModelConfig",
     "Option",

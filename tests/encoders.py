@@ -88,7 +88,7 @@ def require_download(name):
 
 
 def require_parser():
-    from ciic.hallucination.language.parser import parse
+    from ciic.claims.parser import parse
 
     try:
         parse([])

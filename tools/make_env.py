@@ -28,7 +28,7 @@ BOOTSTRAP = ROOT / ".conda-tools"
 # wheels stand alone. Its Pillow lacks AVIF.
 FROM_PIP = ("chardet>=7.8", "pillow-avif-plugin", "pillow-heif==1.1.1", "pyarrow")
 # These come with what they need.
-WHOLE_FROM_PIP = ("py-rattler", "spacy>=3.8,<3.9")
+WHOLE_FROM_PIP = ("py-rattler", "py3langid>=0.4", "spacy>=3.8,<3.9")
 
 
 def call(*command: str | Path) -> None:

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
+from ..objects.colours import WORDS
+
 _LEADING = "a an her his its some the their"
 _LINKING = """'s above across after against along and are around as at behind being beside by down
     for from front has have he in inside into is it near next of off on onto or out outside over she
     side that them there they through to top under up which while who with"""
-_COLOURS = "black blue brown gray green grey orange pink purple red silver tan white yellow"
 _DETERMINERS, _FUNCTION_WORDS, _COLOUR_WORDS = (
-    frozenset(words.split()) for words in (_LEADING, f"{_LEADING} {_LINKING}", _COLOURS)
+    frozenset(words.split()) for words in (_LEADING, f"{_LEADING} {_LINKING}", " ".join(WORDS))
 )
 _CONTRASTING = frozenset(["another", "other", "second"])
 _SAME = {"airplane": "plane", "bicycle": "bike", "doughnut": "donut", "racquet": "racket"}

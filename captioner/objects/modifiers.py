@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable
 
+from .colours import SHADES, WORDS
 from .nouns import noun_forms
 from .words import word_set
 
 # "A baby elephant" and "a passenger bus" name no person.
 _KINDS = word_set("adult baby child father female male mother")
-_ANIMALS = word_set("animal bear bird carrot cat cow dog elephant giraffe horse sheep zebra")
-_ANIMALS |= word_set("animals cub cubs")
+ANIMALS = word_set("animal bear bird carrot cat cow dog elephant giraffe horse sheep zebra")
+ANIMALS |= word_set("animals cub cubs")
 _VEHICLES = word_set("airplane boat bus car train truck")
-COLOURS = word_set(
-    "beige black blue brown gold gray green grey pink purple red silver tan white yellow"
-)
+# Those that version 2 of CHAIR's rules knows.
+COLOURS = WORDS.keys() - {"maroon", "navy", "orange", "violet"}
 
 _ONE = word_set("a an one another each every this that the")
 _DETERMINERS = _ONE | word_set("his her its their my your some half")
@@ -29,7 +29,6 @@ _FRUIT_PARTS = word_set("fruit half halves peel segment slice wedge")
 # What may settle that "orange" was the fruit.
 AFTER_FRUIT = sorted((_STOPS | _LINKS | _BE | _FRUIT_PARTS) - {"", "\n"})
 _CUT = word_set("cut fresh halved peeled sliced whole")
-_SHADES = word_set("bright burnt dark deep light neon pale vibrant vivid")
 
 # What is there only if the thing itself is: its parts, its likeness, or a portion or group of it.
 _PARTS = word_set("""bunch cabin camera cockpit cord cushion door engine eye face feather figurine
@@ -66,7 +65,7 @@ def _is_of_animal(words: list[str], place: int, class_at: ClassAt) -> bool:
     paired = _at(words, place + 1) == "and" and _at(words, partner) in _KINDS
     noun = (partner if paired else place) + 1
     noun += _at(words, noun) in COLOURS
-    return not _ANIMALS.isdisjoint([_at(words, noun), class_at(noun)])
+    return not ANIMALS.isdisjoint([_at(words, noun), class_at(noun)])
 
 
 def _leads_compound(words: list[str], start: int, end: int, name: str) -> bool:
@@ -109,7 +108,7 @@ def _is_fruit(words: list[str], place: int, class_at: ClassAt) -> bool:
     ]
     # "Red, white, and orange".
     neighbours += [place - 3] * (before in ("and", "or") and _at(words, place - 2) == ",")
-    if any(_at(words, k) in COLOURS for k in neighbours) or before in _SHADES:
+    if any(_at(words, k) in COLOURS for k in neighbours) or before in SHADES:
         return False
     if after == "in" and _at(words, place + 2) in ("color", "colour"):
         return False

@@ -14,7 +14,7 @@ from captioner.objects.classes import coco_classes
 from captioner.objects.finder import MentionFinder, finder_for
 from captioner.objects.words import split_caption
 
-from ..hallucination.sightings import Looker, Photo
+from ..judges.sightings import Looker, Photo
 from ..views.photos import Pixels, UnreadablePhoto, find_photos, pixels_of
 from .objects import Object, blank, given_objects
 from .pairs import LEAST_PHOTOS, mark_misread, rank_pairs

@@ -32,7 +32,7 @@ class HuggingFaceCaptioner(Captioner):
 
     def __call__(self, photos: Sequence[Image.Image]) -> list[Row]:
         # Here, since it imports transformers, which our own models' commands need not wait for.
-        from ..hallucination.prevention import checked_answers
+        from .prevention import checked_answers
 
         prompt = self.chosen.get("prompt") or (PROMPT if self.model.template else None)
         found = checked_answers(self.model, photos, prompt, self["max_tokens"], self["check"])

@@ -2,23 +2,17 @@
 
 import re
 
+from ..claims.problems import is_refusal
 from ..pretrained.answers import Answer
 from .interface import Option, Row
 
 PROMPT = "Describe this image in one sentence."
 OPTIONS = {"prompt": Option("Prompt", str), "max_tokens": Option("Most tokens", int, 64, 1, 32768)}
 
-_REFUSAL = re.compile(
-    r"(?i)\W*(?:(?:i'm sorry|i am sorry|sorry|i apologi[sz]e|unfortunately|as an ai\b[^,.]*)\W+)*"
-    r"(?:but )?i(?: can't| can ?not| won't| will not| don't| do not|(?:'m| am) (?:un|not )able to) "
-    r"(?:help|assist|comply|fulfil|describe|caption|provide|generate|create|process|analy[sz]e"
-    r"|identify|view|do that|have the ability|see (?:an|any|the) (?:image|photo|picture))"
-)
-
 
 def row_of(answer: Answer) -> Row:
     text = re.sub("</?answer>", "", answer.text).strip()
-    if _REFUSAL.match(text.replace("\u2019", "'")):
+    if is_refusal(text):
         return {"error": f"the model refused: {text[:200]!r}"}
     if not text and not answer.has_ended:
         error = "the model used all its tokens before it answered. Raise --max-tokens."

@@ -1,4 +1,4 @@
-"""Write any system's captions again, without their false objects, colours and counts."""
+"""Write any system's captions again, without their false claims."""
 
 import argparse
 from pathlib import Path
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = checking_options(args)
-    from ..hallucination.correct import correct
+    from ..cleaning.correct import correct
 
     summary = correct(args.results, args.images, args.out, reviewed=args.reviewed, **options)
     if not summary:
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"{args.out}: changed {counts['changed']} of {counts['captions']} captions, and kept "
             f"{summary['words_kept']:.0f}% of the words. {counts['emptied']} are empty now, "
-            f"and {counts['errors']} could not be checked.\n{summary['changes']} lists each change."
+            f"and {counts['errors'] + counts['problems']} could not be checked.\n{summary['changes']} lists each change."
         )
         print(summary["note"])
     return int(bool(counts["errors"]))

@@ -27,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
     out = claim(args.out, [args.captions], overwrite=args.overwrite)
     if not 0.05 <= args.threshold <= 1:
         raise InputError(f"--threshold must be from 0.05 to 1, not {args.threshold}.")
-    from ..hallucination.labelling import captioned_photos, label, photos_in
-    from ..hallucination.sightings import Looker
+    from ..judges.labelling import captioned_photos, label, photos_in
+    from ..judges.sightings import Looker
 
     if args.captions:
         photos, classes, folder = captioned_photos(args.captions, args.images)

@@ -62,19 +62,33 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="a claim is doubtful if its probability is under this (default: 0.5)",
     )
-    add("--objects", default="", metavar="A,B", help="further things to look for")
+    add("--protect", default="", metavar="A,B", help="words that claim nothing and are never cut")
+    add("--calibration", type=Path, metavar="F", help="one that `ciic calibrate` wrote")
+    add("--objects", default="", metavar="A,B", help="words to check as objects in any case")
     add("--ignore", default="", metavar="A,B", help="nouns that are not to be checked")
-    add_detector(parser)
+    add_judge(parser)
     add_keys(parser)
     add_device(parser)
     add_json(parser)
+
+
+def add_judge(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--judge",
+        metavar="NAME",
+        help="a chat model that sees photos, or none (default: SmolVLM-500M)",
+    )
+    add("--endpoint", metavar="URL", help="the server that runs the judge, by OpenAI's chat API")
+    add_detector(parser)
 
 
 def checking_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.html:
         require_page(args.html)
     names = (
-        "detector objects ignore threshold caption_key photo_key questions html overwrite device"
+        "detector judge endpoint calibration objects ignore protect threshold caption_key photo_key "
+        "questions html overwrite device"
     )
     return {name: vars(args)[name] for name in names.split() if vars(args)[name] is not None}
 

@@ -1,4 +1,4 @@
-"""Find the false objects, colours and counts in any system's captions, from the photos alone."""
+"""Find the false claims in any system's captions, from the photos alone."""
 
 import argparse
 import json
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fail-over",
         type=float,
         metavar="RATE",
-        help="exit with status 3 if over this percent of the captions are doubtful",
+        help="exit with status 3 if over this percent of the captions are doubtful or have a problem",
     )
     add_overwrite(parser)
 
@@ -45,8 +45,8 @@ def _run(args: argparse.Namespace, out: Path | None) -> int:
     table, *_ = claim_each(outputs, [args.results, args.questions], overwrite=args.overwrite)
     if not 0 <= (args.fail_over or 0) <= 100:
         raise InputError(f"--fail-over must be a percentage from 0 to 100, not {args.fail_over}.")
-    from ..hallucination.display import doubts_table, notes
-    from ..hallucination.verify import verify
+    from ..cleaning.display import doubts_table, notes
+    from ..cleaning.verify import verify
 
     if not (summary := verify(args.results, args.images, **options)):
         return 0
@@ -62,14 +62,10 @@ def _run(args: argparse.Namespace, out: Path | None) -> int:
         print(*notes(summary), sep="\n")
     else:
         print(doubts_table(_records(summary), summary, _MOST_PRINTED).render("text"), end="")
-    if (
-        args.fail_over is not None
-        and 100 * counts["doubtful"] > args.fail_over * counts["captions"]
-    ):
-        rate = 100 * counts["doubtful"] / counts["captions"]
-        print(
-            f"{rate:.1f}% of the captions are doubtful, over {args.fail_over:g}%.", file=sys.stderr
-        )
+    rate = 100 * (counts["doubtful"] + counts["problems"]) / max(1, counts["captions"])
+    if args.fail_over is not None and rate > args.fail_over:
+        cause = f"{rate:.1f}% of the captions are doubtful or have a problem"
+        print(f"{cause}, over {args.fail_over:g}%.", file=sys.stderr)
         return _OVER_THE_RATE
     return int(bool(counts["errors"]))
 

@@ -45,7 +45,8 @@ class _Rejected(Exception):
 
 
 class ChatClient:
-    def __init__(self, endpoint: str, model: str, timeout: float) -> None:
+    def __init__(self, endpoint: str, model: str, timeout: float, rivals: int = 0) -> None:
+        """`rivals` is the number of likeliest tokens to ask for."""
         self.endpoint, self.model, self.timeout = endpoint, model, timeout
         self._key = os.environ.get(KEY, "").strip()
         if not re.fullmatch("[!-~]*", self._key):
@@ -61,7 +62,7 @@ class ChatClient:
         ).with_options(timeout=openai.Timeout(timeout, connect=10))
         self.is_connected, self._has_answered, self._served = False, False, list[str]()
         # What this server takes: the name of the limit of tokens, and optional fields.
-        self._form = "max_tokens", _OPTIONAL
+        self._form = "max_tokens", ({"top_logprobs": rivals} if rivals else {}) | _OPTIONAL
         self._settling, self._not_before = threading.Lock(), 0.0
 
     def _sign(self, request: Any) -> None:
@@ -88,10 +89,23 @@ class ChatClient:
         self.is_connected = True
 
     def ask(self, jpeg: bytes, prompt: str, max_tokens: int) -> Answer:
+        return self._answer(self._choose(jpeg, prompt, max_tokens))
+
+    def first_words(self, jpeg: bytes, prompt: str, max_tokens: int) -> list[tuple[str, float]]:
+        """What the answer may begin with, and the log of each one's chance. A server that gives no
+        probabilities has only its answer, which counts as certain."""
+        answer = self._answer(choice := self._choose(jpeg, prompt, max_tokens))
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        tokens = tokens[reasoning_tokens([each["token"] for each in tokens]) :]
+        first: Any = next((each for each in tokens if re.search(r"\w", each["token"])), {})
+        likely = [each for each in first.get("top_logprobs") or () if each["logprob"] is not None]
+        return [(each["token"], each["logprob"]) for each in likely] or [(answer.text, 0.0)]
+
+    def _choose(self, jpeg: bytes, prompt: str, max_tokens: int) -> Any:
         while True:
             form = self._form
             try:
-                return self._answer(self._send(jpeg, prompt, max_tokens, form))
+                return self._send(jpeg, prompt, max_tokens, form)
             except _Rejected as error:
                 with self._settling:
                     if self._form == form:

@@ -27,8 +27,9 @@ _NO_TILES = ("do_image_splitting", "crop_to_patches")
 class ImageToText:
     """It decodes greedily, so a photo always gets one answer."""
 
-    def __init__(self, name: str | Path, device: str = "auto") -> None:
-        self.files = files = ModelFiles(Path(name).as_posix(), IMAGE_TO_TEXT)
+    def __init__(self, name: str | Path | ModelFiles, device: str = "auto") -> None:
+        given = isinstance(name, ModelFiles) and name
+        self.files = files = given or ModelFiles(Path(str(name)).as_posix(), IMAGE_TO_TEXT)
         self.device = choose_device(device)
         self.dtype = dtype_for(files.description, self.device)
         self.processor = load_part(files, "AutoProcessor")

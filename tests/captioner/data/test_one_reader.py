@@ -21,7 +21,7 @@ from captioner.data.instances import read_instances
 from captioner.data.matching import Photo, identify
 from captioner.data.results import read_results
 from captioner.errors import InputError
-from ciic.hallucination.labelling import photos_in
+from ciic.judges.labelling import photos_in
 from ciic.views.photos import locate_photos, photos_for
 from tests.support import save_json
 

@@ -6,7 +6,7 @@ import transformers as tf
 from PIL import Image
 
 import ciic
-from ciic.hallucination.detectors import DEFAULT
+from ciic.judges.detectors import DEFAULT
 from tests.encoders import SQUARE, TOWER, VISION, letter_tokenizer, require_download
 
 COLOURS = {"cake": (255, 0, 0), "cup": (0, 255, 0), "fork": (0, 0, 255), "spoon": (255, 255, 0)}

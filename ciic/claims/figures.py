@@ -1,0 +1,57 @@
+"""Words that claim no object: names, quotations, similes, hedges and remarks on the camera."""
+
+import re
+from collections.abc import Iterator
+
+from .parser import Doc, Token
+from .parts import Span
+
+_QUOTED = re.compile(
+    r"\"[^\"]+\"|\u201c[^\u201d]+\u201d|\xab[^\xbb]+\xbb|`[^`]+`|\u2018[^\u2019]+\u2019"
+    r"|(?<!\w)'(?=\w).+?'(?!\w)|https?://\S+|[#@]\w+|<[^<>]+>"
+)
+# Each holds until its clause ends.
+_FIGURE = re.compile(
+    r"(?i)(?:\b(?:like|(?<!such )(?<!well )as(?! if| though)(?= an? )|as (?:if|though)|as \w+ as(?<!as well as)"
+    r"|resembl\w+|reminiscent of|similar to|akin to|evok\w+|than|(?:style|shape|form|size|colou?r) of"
+    r"|possibly|perhaps|maybe|probably|presumably|likely|potentially|might|may|could|would"
+    r"|suggest\w*|impl(?:y|ies|ying)|hint\w* at|(?:appears?|seems?) to be(?! \w+(?:ing|ed)\b)"
+    r"|(?:shot|taken|captured|photographed|filmed) (?:on|with|using|from|by|through)"
+    r"|reads?(?= ?[:,])|says|saying)\b)[^,;.()\u2014]*?(?=[,;.()\u2014]|\swhile\s|$)"
+    r"|\b\w+(?:-like|[- ](?:shaped|colou?red|themed|sized))\b(?! like)"
+    r"|\b(?:depth of field|field of view|(?:point|angle) of view|\w+ lens|lens flare|film grain)\b"
+    r"|(?<!hold )(?<!holds )(?<!holding )\bthe (?:camera|lens|viewer|photographer)\b"
+)
+# Models write these with a capital.
+_NO_NAMES = {"frisbee", "frisbees", "tv", "tvs", "t", "suv", "atv", "i"}
+
+
+def quotations(text: str) -> list[Span]:
+    """But a caption may be in quotes as a whole."""
+    found = (each.span() for each in _QUOTED.finditer(text))
+    return [(start, end) for start, end in found if re.search(r"\w", text[:start] + text[end:])]
+
+
+def unclaimed(doc: Doc) -> set[int]:
+    """The places of the tokens that claim nothing."""
+    spans = quotations(text := doc.text) + [each.span() for each in _FIGURE.finditer(text)]
+    inside = [token for token in doc if any(start <= token.idx < end for start, end in spans)]
+    # "Like a cup, a bowl or a vase" goes on past its comma.
+    listed = [
+        o
+        for t in inside
+        if t.pos_ == "NOUN" and t.lower_ != "camera"
+        for o in t.conjuncts
+        if o.i > t.i and t.dep_ in ("pobj", "conj")
+    ]
+    return {token.i for token in (*inside, *listed, *_names(doc))}
+
+
+def _names(doc: Doc) -> Iterator[Token]:
+    for sentence in doc.sents:
+        words = [token for token in sentence if token.text[0].isalpha()]
+        capitals = [t for t in words if not t.is_lower and t.lower_ not in _NO_NAMES]
+        # In a title, or in capitals, every word has one.
+        if len(capitals) < len([token for token in words if not token.is_stop]) or len(words) < 3:
+            opens_a_name = len(words) > 1 and words[1] in capitals and not words[0].is_stop
+            yield from (token for token in capitals if token != words[0] or opens_a_name)

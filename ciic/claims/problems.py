@@ -1,0 +1,61 @@
+"""Texts that are no caption which could be checked."""
+
+import re
+from collections import Counter
+
+_REFUSAL = re.compile(
+    r"(?i)\W*(?:(?:i'm sorry|i am sorry|sorry|i apologi[sz]e|unfortunately|as an ai\b[^,.]*)\W+)*"
+    r"(?:but )?i(?: can't| can ?not| won't| will not| don't| do not|(?:'m| am) (?:un|not )able to) "
+    r"(?:help|assist|comply|fulfil|describe|caption|provide|generate|create|process|analy[sz]e"
+    r"|identify|view|do that|have the ability|see (?:an|any|the) (?:image|photo|picture))"
+)
+_NO_PHOTO = re.compile(
+    r"(?i)\W*(?:i'm sorry\b|i am sorry\b|i apologi[sz]e\b|as an ai\b|please (?:provide|upload|share)"
+    r"|(?:it (?:seems|looks) (?:like |that )?)?(?:there is |there's )?no (?:image|photo|picture) (?:is |was )?(?:attached|provided))"
+)
+_ERROR = re.compile(
+    r"\W*(?:(?i:error|exception|failed|timeout)\W*(?:[:\]\d]|code\b|$)|[\w.]+(?:Error|Exception)\b"
+    r"|Traceback \(|(?:HTTP\S* )?[45]\d\d:? [A-Z]|CUDA (?:out of|error)"
+    r"|(?i:an error occurred|internal server error|rate limit|request timed out|failed to \w+"
+    r"|unable to (?:process|load|generate)|<!doctype|<html))"
+)
+# How much likelier than English another language must be, as a log. Tags and names fit many.
+_LEAD = 12
+
+
+def is_refusal(text: str) -> bool:
+    return bool(_REFUSAL.match(text.replace("\u2019", "'")))
+
+
+def problem_of(caption: str, words: str) -> str | None:
+    """`words` is the caption without its markup and its quotations."""
+    if not re.search(r"[^\W\d_]", caption):
+        return "empty"
+    if is_refusal(caption) or _NO_PHOTO.match(caption.replace("\u2019", "'")):
+        return "refusal"
+    if _ERROR.match(caption):
+        return "error text"
+    if _loops(re.findall(r"\w+", words.lower())):
+        return "repeats"
+    return None if _is_english(words) else "not English"
+
+
+def _loops(words: list[str]) -> bool:
+    """Whether most of a long stretch says the same few words again and again."""
+    for size, times in ((2, 6), (4, 4), (12, 3)):
+        runs = [tuple(words[k : k + size]) for k in range(len(words) - size + 1)]
+        counts = Counter(runs)
+        again = sum(counts[run] >= times for run in runs)
+        if again and (again > len(runs) / 2 or again > 40):
+            return True
+    return False
+
+
+def _is_english(text: str) -> bool:
+    letters = re.findall(r"[^\W\d_]", text)
+    if sum(letter > "\u024f" for letter in letters) > len(letters) / 4:
+        return False
+    import py3langid
+
+    scores = dict(py3langid.rank(text.lower()))
+    return bool(max(scores.values()) - scores["en"] < _LEAD)

@@ -1,0 +1,1 @@
+"""Verifying, correcting and reviewing any system's captions."""

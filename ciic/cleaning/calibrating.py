@@ -1,0 +1,107 @@
+"""Fitting a judge's calibration to labelled claims."""
+
+import difflib
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from captioner.data.fields import field
+from captioner.errors import InputError
+from captioner.storage.reading import json_records, read_text
+
+from ..claims.reading import Claim
+from ..judges.calibration import Calibration, Example, Signs
+from ..judges.signs import chances, inner_signs, kind_of
+from ..views.extraction import batched
+from .checking import CHUNK, Caption, Checker
+
+logger = logging.getLogger(__name__)
+
+
+class Labelled(NamedTuple):
+    """One caption's claims."""
+
+    signs: Mapping[Claim, Signs]
+    # Of those that are known, with what each weighs.
+    labels: Mapping[Claim, tuple[bool, float]]
+
+
+def fitted(models: list[str], captions: Sequence[Labelled]) -> Calibration:
+    calibration, examples = Calibration(models, {}), defaultdict(list)
+    for signs, labels in captions:
+        for claim in (claim for claim in labels if claim.kind != "sentence" and signs[claim]):
+            examples[kind_of(claim)].append(Example(signs[claim], *labels[claim]))
+    for kind, own in sorted(examples.items()):
+        calibration.fit(kind, own)
+    # A sentence's signs include the probabilities of the claims in it.
+    sentences = [
+        Example(signs[claim] | inner_signs(claim, chances(signs, calibration)), *labels[claim])
+        for signs, labels in captions
+        for claim in labels
+        if claim.kind == "sentence" and "judge" in signs[claim]
+    ]
+    calibration.fit("sentence", sentences)
+    return calibration
+
+
+def labelled_in(path: Path, images: Path, checker: Checker) -> Iterator[Labelled]:
+    """From records of a photo's `file`, its `original` caption and the right `caption`."""
+    pairs: dict[Caption, str | None] = {}
+    for where, record in json_records(read_text(path), path):
+        if "format" not in record:
+            photo, original = (field(record, name, str, where) for name in ("file", "original"))
+            # In a review, the last word on a caption holds, and may be to take a decision back.
+            right = (
+                None if record.get("caption", "") is None else field(record, "caption", str, where)
+            )
+            pairs[Caption(images / photo, original)] = right
+    known = {caption: right for caption, right in pairs.items() if right is not None}
+    for chunk in batched(tqdm(sorted(known), "judging", unit="caption", delay=2), CHUNK):
+        for caption, (reading, evidence) in zip(chunk, checker.evidence(chunk), strict=True):
+            if isinstance(evidence, InputError):
+                raise InputError(f"{path}: {evidence} Give the photos' folder as --images.")
+            yield Labelled(evidence.signs, labels_by(reading.text, known[caption], evidence.signs))
+
+
+def labels_by(
+    original: str, right: str, claims: Iterable[Claim]
+) -> dict[Claim, tuple[bool, float]]:
+    """A claim is true if its words are still there. Of several that went together, as in a whole
+    sentence, only that one of them was false is known."""
+    before, after = (
+        list(re.finditer(r"\w+", unicodedata.normalize("NFC", each).lower()))
+        for each in (original, right)
+    )
+    matcher = difflib.SequenceMatcher(
+        None, [m[0] for m in before], [m[0] for m in after], autojunk=False
+    )
+    cuts = [
+        range(before[a].start(), before[b - 1].end())
+        for tag, a, b, _, _ in matcher.get_opcodes()
+        if tag != "equal" and b > a
+    ]
+
+    def is_cut(claim: Claim, cut: range) -> bool:
+        return any(start < cut.stop and cut.start < end for start, end in claim.spans)
+
+    claims, labels = list(claims), {}
+    for claim in claims:
+        touching = [cut for cut in cuts if is_cut(claim, cut)]
+        if claim.kind == "sentence" or not touching:
+            labels[claim] = not touching, 1.0
+        elif all(
+            not any(
+                is_cut(other, cut)
+                for other in claims
+                if other.name not in ("", claim.name) or (other.kind == "object" and other != claim)
+            )
+            for cut in touching
+        ) and len(touching) >= len(claim.spans):
+            labels[claim] = False, 1.0
+    return labels

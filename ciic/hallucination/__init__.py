@@ -1,1 +1,0 @@
-"""Invented objects in any captioner: verify, label, prevent and audit."""

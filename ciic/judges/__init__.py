@@ -1,0 +1,1 @@
+"""A photo and claims in, probabilities out. No text is edited here."""
