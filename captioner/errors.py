@@ -26,6 +26,11 @@ def listing(items: Sequence[str], most: int = 10) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
 
 
+def counted(number: int, noun: str) -> str:
+    """As "1 file" and "2 files"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def check_format(path: Path, found: object, version: object, expected: str, newest: int) -> None:
     """Refuse a stored file of another kind, or from a newer release."""
     if found != expected or not isinstance(version, int):

@@ -112,6 +112,7 @@ def write_audit(path: Target, name: str, audit: Audit, *, ranked: bool, each_pho
         examples=examples,
         cards=cards,
         each_photo=each_photo,
+        trained_on=summary.get("trained_on"),
         total=audited(summary),
         errors=len(summary["photos"]) - audited(summary),
     )

@@ -57,7 +57,7 @@ def audit_split(model: Path, request: AuditRequest, device: str) -> Audit:
     images = own.choose(listed, captions, split or "test")
     if limit and limit < len(images):
         images = [images[k] for k in sorted(Random(0).sample(range(len(images)), limit))]
-    own.warn_if_trained_on(listed, images)
+    seen = own.warn_if_trained_on(listed, images)
     known = known_objects(instances, images, data.instances, listed)
     located = locate_photos(images, data.images) if data.images else {}
     names = {image.id: image.file or image.id for image in images}
@@ -97,7 +97,7 @@ def audit_split(model: Path, request: AuditRequest, device: str) -> Audit:
         except InputError as error:
             logger.warning("No training counts. %s", error)
     paths = {names[i]: path for i, path in located.items()}
-    return Audit(summary | _mark(instances), paths, of_photos=False)
+    return Audit(summary | _mark(instances) | {"trained_on": seen}, paths, of_photos=False)
 
 
 def _mark(instances: Instances | None) -> Record:

@@ -1,5 +1,6 @@
 """Removing words from one parsed sentence, with whatever depends on them."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -201,7 +202,7 @@ class Edit:
         kept = [left for item in items if (left := [place for place in item if place in words])]
         for place in between:
             words.pop(place, None)
-        for number, (before, item) in enumerate(zip(kept, kept[1:], strict=False), 2):
+        for number, (before, item) in enumerate(itertools.pairwise(kept), 2):
             free = [k for k in between if before[-1] < k < item[0]]
             is_last = joiner and number == len(kept)
             link = "," * (len(kept) > 2 and is_serial) + f" {joiner}" if is_last else ","

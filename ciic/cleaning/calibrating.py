@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from captioner.data.fields import field
 from captioner.errors import InputError
-from captioner.storage.reading import json_records, read_text
 
 from ..claims.reading import Claim
 from ..judges.calibration import Calibration, Example, Signs
 from ..judges.signs import chances, inner_signs, kind_of
 from ..views.extraction import batched
 from .checking import CHUNK, Caption, Checker
+from .decisions import Decisions
 
 logger = logging.getLogger(__name__)
 
@@ -52,16 +51,9 @@ def fitted(models: list[str], captions: Sequence[Labelled]) -> Calibration:
 
 def labelled_in(path: Path, images: Path, checker: Checker) -> Iterator[Labelled]:
     """From records of a photo's `file`, its `original` caption and the right `caption`."""
-    pairs: dict[Caption, str | None] = {}
-    for where, record in json_records(read_text(path), path):
-        if "format" not in record:
-            photo, original = (field(record, name, str, where) for name in ("file", "original"))
-            # In a review, the last word on a caption holds, and may be to take a decision back.
-            right = (
-                None if record.get("caption", "") is None else field(record, "caption", str, where)
-            )
-            pairs[Caption(images / photo, original)] = right
-    known = {caption: right for caption, right in pairs.items() if right is not None}
+    known = {
+        Caption(images / d.file, d.original): d.caption for d in Decisions(path) if not d.dropped
+    }
     for chunk in batched(tqdm(sorted(known), "judging", unit="caption", delay=2), CHUNK):
         for caption, (reading, evidence) in zip(chunk, checker.evidence(chunk), strict=True):
             if isinstance(evidence, InputError):

@@ -82,7 +82,7 @@ class Checker:
     def __call__(self, captions: Iterable[Caption]) -> Iterator[Record]:
         """In order. They are kept in the cache, so that a job which was stopped soon catches up."""
         for chunk in batched(captions, CHUNK):
-            digests = {photo: _digest(photo) for photo in {each.photo for each in chunk}}
+            digests = {photo: photo_hash(photo) for photo in {each.photo for each in chunk}}
             keys = [value_digest([digests[each.photo], each.text]) for each in chunk]
             known = self.memo.known(keys)
             new = {key: each for key, each in zip(keys, chunk, strict=True) if key not in known}
@@ -149,8 +149,9 @@ def _entry(claim: Claim, probability: float | None, evidence: Evidence) -> Recor
     }
 
 
-def _digest(photo: Path | bytes | None) -> str | None:
+def photo_hash(photo: Path | bytes | None) -> str:
+    """Its content's hash, if it can be read."""
     try:
-        return photo_digest(photo) if photo else None
+        return photo_digest(photo) if photo else ""
     except UnreadablePhoto:
         return str(photo)

@@ -1,21 +1,23 @@
 """Writing any system's captions again, without their false claims."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from captioner.data.captions.keys import Keys
-from captioner.data.fields import field
-from captioner.errors import InputError
+from captioner.data.captions.rewriting import require_writable
+from captioner.data.results import Results
+from captioner.errors import counted, listing
 from captioner.runtime.processes import join_group
 from captioner.storage.outputs import claim_each
-from captioner.storage.reading import json_records, read_text
 
+from .cards import state_of
+from .check_page import write_check_page
 from .checking import Checker, Record, corrected
+from .decisions import Decision, Decisions
 from .findings import Findings
-from .review_page import write_review_page
 from .verification import File, Given, Verification
 from .verify import json_lines
 
@@ -39,7 +41,7 @@ def correct(
     """What `ciic correct --json` prints. The other keywords are those of `verify`.
 
     `out` gets the file `results` with the new captions, and OUT.changes.jsonl each change. Without
-    `out`, they are returned as "captions" and "changes". `reviewed` is a download from the page.
+    `out`, they are returned as "captions" and "changes". `reviewed` is a review's file.
     """
     keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     log = Path(out).with_name(f"{Path(out).name}.changes.jsonl") if out else None
@@ -47,19 +49,40 @@ def correct(
     written, lines, page = claim_each([out, log, html], inputs, overwrite=overwrite)
     with join_group(device) as group:
         job = Verification(results, images, keys, group, drops=False if out else None)
-        decided = group.from_leader(lambda: _decisions(Path(reviewed), job) if reviewed else {})
+        decided = Decisions(Path(reviewed) if reviewed else None)
+        if out and isinstance(job.results, Results) and any(each.dropped for each in decided):
+            require_writable(job.results, drops=True)
         checker = Checker(device=str(group.device), **checking)
         findings, changes, counts = Findings(checker), list[Record](), Counter[str]()
 
-        def captions(add: Callable[[Record], None]) -> Iterator[str]:
-            for row, (result, record) in enumerate(job.records(checker)):
+        def captions(add: Callable[[Record], None]) -> Iterator[str | None]:
+            # A job's row may give two results, which are dropped together.
+            held: list[str | None] = []
+            for row, (result, photo, record) in enumerate(job.records(checker)):
                 findings.add(record)
-                after = decided.get(row, corrected(before := result.caption, record))
-                counts.update(before=len(before.split()), after=len(after.split()))
+                before = result.caption
+                decision = (
+                    decided.get(decided.key(photo_hash(photo), job.name(result), before))
+                    if decided
+                    else None
+                )
+                after = (
+                    corrected(before, record)
+                    if not decision
+                    else None
+                    if decision.dropped
+                    else decision.caption
+                )
+                counts.update(before=len(before.split()), after=len((after or "").split()))
                 if after != before:
-                    counts.update(changed=1, emptied=not after)
-                    add(_entry(row, record, after, row in decided))
-                yield after
+                    counts.update(
+                        changed=after is not None, emptied=after == "", dropped=after is None
+                    )
+                    add(_entry(row, record, after, decision))
+                yield from () if result.follows else held
+                held = [*held, after] if result.follows else [after]
+                held = [None] * len(held) if None in held else held
+            yield from held
 
         if written and group.leads:
             with json_lines(lines) as add:
@@ -69,11 +92,17 @@ def correct(
         if not group.leads:
             return {}
         if page:
-            write_review_page(page, findings, job)
+            write_check_page(page, findings, job, decided)
     for error in findings.errors:
         logger.warning("Left as it was: result %s", error)
+    if stale := [each.file for each in decided.stale()]:
+        logger.warning(
+            "%s: %s not applied, as the caption or the photo has changed or gone: %s.",
+            *(reviewed, counted(len(stale), "decision"), listing(stale, 5)),
+        )
     summary = findings.summary()
-    summary["counts"] |= {name: counts[name] for name in ("changed", "emptied")}
+    summary["counts"] |= {name: int(counts[name]) for name in ("changed", "emptied", "dropped")}
+    summary["counts"]["stale_decisions"] = len(stale)
     summary["words_kept"] = 100 * counts["after"] / counts["before"] if counts["before"] else 100
     if out:
         return {"out": str(out), "changes": str(log)} | summary
@@ -81,28 +110,18 @@ def correct(
     return {"captions": listed, "changes": changes} | summary
 
 
-def _entry(row: int, record: Record, after: str, is_reviewed: bool) -> Record:
+def _entry(row: int, record: Record, after: str | None, decision: Decision | None) -> Record:
+    """With only those of the proposed changes that were made."""
+    made = record.get("changes", [])
+    if decision:
+        is_taken = state_of(record, decision) == "accepted"
+        made = [
+            each
+            for each in made
+            if after is not None
+            and each["start"] not in decision.rejected
+            and (is_taken or (each["before"] not in after and each["after"] in after))
+        ]
     entry = {"row": row, "image_id": record["image_id"], "original": record["caption"]}
-    entry |= {"caption": after, "reviewed": is_reviewed}
-    return entry | {"changes": record.get("changes", [])}
-
-
-def _decisions(path: Path, job: Verification) -> dict[int, str]:
-    """The reviewed captions, by their results' numbers."""
-    wanted, rows = [], defaultdict[object, list[int]](list)
-    for where, record in json_records(read_text(path), path):
-        file, original, caption = (
-            field(record, k, str, where) for k in ("file", "original", "caption")
-        )
-        wanted.append((where, field(record, "row", int, where), rows[file, original], caption))
-    for row, result in enumerate(job.results):
-        rows.get((job.file(result), result.caption), []).append(row)
-    decided = {}
-    for where, row, same, caption in wanted:
-        if not same:
-            raise InputError(
-                f"{where}: is the review of another caption than result {row + 1}. Give the "
-                "results that the page was made from."
-            )
-        decided[row if row in same else same[0]] = caption
-    return decided
+    entry |= {"caption": after, "reviewed": bool(decision), "changes": made}
+    return entry | {"decision": state_of(record, decision)}

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from captioner.errors import counted
 from captioner.metrics.tables import Cell, Table
 
 from .checking import Record, doubts
@@ -13,8 +14,10 @@ from .checking import Record, doubts
 def notes(summary: Record) -> list[str]:
     counts = summary["counts"]
     lines = [
-        f"{counts['doubtful']} of {counts['captions']} captions make a claim whose probability is "
-        f"under {summary['threshold']}. {counts['problems']} are no caption that can be checked."
+        f"Doubtful, with a claim whose probability is under {summary['threshold']}: "
+        f"{counts['doubtful']} of {counted(counts['captions'], 'caption')}."
+        + f" No caption that can be checked: {counts['problems']}."
+        * bool(counts["problems"])
     ]
     lines += [
         "{} {:.1f} (95% interval {:.1f} to {:.1f})".format(name, value, *summary["intervals"][name])

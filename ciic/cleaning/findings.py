@@ -7,6 +7,8 @@ from collections import Counter
 
 import numpy as np
 
+from captioner.errors import counted
+
 from .checking import Checker, Record, doubts
 from .estimates import estimate_rates
 
@@ -74,7 +76,9 @@ class Findings:
     def _summarised(self) -> Record:
         panel = self.panel
         if problems := ", ".join(f"{name} ({n})" for name, n in self.problems.most_common()):
-            logger.warning("%d captions could not be checked: %s.", self.problems.total(), problems)
+            logger.warning(
+                "%s could not be checked: %s.", counted(self.problems.total(), "caption"), problems
+            )
         rates: Record = {"scores": {}, "intervals": {}}
         if count := self.counts["captions"] - self.counts["problems"]:
             named = np.array(self._named).reshape(-1, 3)

@@ -73,13 +73,14 @@ class Verification:
             return None if result.error else self.paths.get(result.photo)
         return result.content and result.content()
 
-    def file(self, result: Result) -> str:
+    def name(self, result: Result) -> str:
+        """Of its photo."""
         path = self.paths.get(result.photo)
         if self.images:
             return path.relative_to(self.images).as_posix() if path else ""
         return result.photo.file
 
-    def records(self, checker: Checker) -> Iterator[tuple[Result, Record]]:
+    def records(self, checker: Checker) -> Iterator[tuple[Result, Path | bytes | None, Record]]:
         """In the results' order. Other processes than the first only work, and get none."""
         ours, asked = itertools.tee((each, self.photo(each)) for each in self.results)
         checked = self.group.share(
@@ -87,11 +88,14 @@ class Verification:
         )
         for record in tqdm(checked, "checking", self.count, disable=not self.count, delay=2):
             if self.group.leads:
-                result, _ = next(ours)
-                image_id = int(result.photo.id) if is_integer(result.photo.id) else result.photo.id
-                more = {"file": self.file(result), "error": result.error}
-                record = record | {name: value for name, value in more.items() if value}
-                yield result, {"image_id": image_id, "caption": result.caption} | record
+                result, photo = next(ours)
+                yield result, photo, self.completed(result, record)
+
+    def completed(self, result: Result, record: Record) -> Record:
+        image_id = int(result.photo.id) if is_integer(result.photo.id) else result.photo.id
+        more = {"file": self.name(result), "error": result.error}
+        record = record | {name: value for name, value in more.items() if value}
+        return {"image_id": image_id, "caption": result.caption} | record
 
     def write(self, out: Target, captions: Iterable[str | None]) -> None:
         assert isinstance(self.results, Results)

@@ -11,9 +11,10 @@ from captioner.runtime.processes import join_group
 from captioner.storage.outputs import Output, claim_each
 from captioner.storage.writing import atomic_write
 
+from .check_page import write_check_page
 from .checking import Checker, Record, is_clean
+from .decisions import Decisions, beside
 from .findings import Findings
-from .review_page import write_review_page
 from .verification import File, Given, Verification
 
 
@@ -47,7 +48,7 @@ def verify(
         checker = Checker(device=str(group.device), **checking)
         findings, photos, unsure = Findings(checker), list[Record](), bytearray()
         with json_lines(lines if group.leads else None) as add:
-            for result, record in job.records(checker):
+            for result, _, record in job.records(checker):
                 findings.add(record)
                 add(record) if out else photos.append(record)
                 unsure.append(not is_clean(record, checker.threshold))
@@ -60,7 +61,8 @@ def verify(
             pairs = zip(job.results, unsure, strict=False)
             job.write(path, (each.caption if flag == wanted else None for each, flag in pairs))
     if page:
-        write_review_page(page, findings, job)
+        review = None if isinstance(results, Mapping) else beside(Path(results))
+        write_check_page(page, findings, job, Decisions(review, required=False))
     return ({"out": str(out)} if out else {"photos": photos}) | findings.summary()
 
 

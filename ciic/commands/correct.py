@@ -3,15 +3,17 @@
 import argparse
 from pathlib import Path
 
-from .options import add_checking, add_overwrite, checking_options, print_json
+from captioner.errors import counted
+
+from .options import add_checking, add_findings, checking_options, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_checking(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="F", help="the same rows, in the same format")
-    add("--reviewed", type=Path, metavar="F", help="your decisions, as downloaded from the page")
-    add_overwrite(parser)
+    add("--reviewed", type=Path, metavar="F", help="the decisions of `ciic review`")
+    add_findings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,9 +28,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(summary)
     else:
         print(
-            f"{args.out}: changed {counts['changed']} of {counts['captions']} captions, and kept "
-            f"{summary['words_kept']:.0f}% of the words. {counts['emptied']} are empty now, "
-            f"and {counts['errors'] + counts['problems']} could not be checked.\n{summary['changes']} lists each change."
+            f"{args.out}: changed {counts['changed']} of {counted(counts['captions'], 'caption')}, and kept "
+            f"{summary['words_kept']:.0f}% of the words. Emptied: {counts['emptied']}. Dropped: {counts['dropped']}. "
+            f"Not checked: {counts['errors'] + counts['problems']}.\n{summary['changes']} lists each change."
         )
         print(summary["note"])
     return int(bool(counts["errors"]))

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage.outputs import claim
 
 from .options import add_overwrite
@@ -30,4 +30,4 @@ def run(args: argparse.Namespace) -> None:
     if args.layout == "npz" and args.out.exists():
         raise InputError(f"{args.out}: is a file, and npz needs a new folder. Give another name.")
     export_features(store := FeatureStore(args.store), args.layout, out)
-    print(f"{args.out}: {len(store.ids)} images")
+    print(f"{args.out}: {counted(len(store.ids), 'image')}")

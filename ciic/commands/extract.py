@@ -10,7 +10,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage import limits
 
 from ..runs.detector.source import require_detectron2
@@ -110,7 +110,9 @@ def _extract(args: argparse.Namespace) -> int:
         )
         print(f"{folder.store(name)}: {done}")
         if skipped:
-            logger.warning("%d photos were unreadable. Run again to add only those.", skipped)
+            logger.warning(
+                "%s could not be read. Run again to add what is missing.", counted(skipped, "photo")
+            )
             status = 1
     with contextlib.suppress(OSError):
         folder.token_cache.rmdir()

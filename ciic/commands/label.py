@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage.outputs import claim
 from captioner.storage.writing import write_json
 
@@ -45,6 +45,6 @@ def run(args: argparse.Namespace) -> int:
     write_json(out, found)
     print(
         f"{args.out}: {len(found['annotations'])} model-labelled boxes "
-        f"in {len(found['images'])} photos"
+        f"in {counted(len(found['images']), 'photo')}"
     )
     return int(bool(errors))

@@ -51,11 +51,10 @@ def add_detector(parser: argparse.ArgumentParser) -> None:
 
 
 def add_checking(parser: argparse.ArgumentParser) -> None:
-    """What `verify` and `correct` share."""
+    """What `verify`, `correct` and `review` share."""
     add = parser.add_argument
     add("--results", required=True, type=Path, metavar="F", help="the captions to check")
     add("--images", type=Path, metavar="DIR", help="their photos, unless those are inside")
-    add("--html", type=Path, metavar="PAGE", help="also write a page to review the corrections on")
     add(
         "--threshold",
         type=float,
@@ -69,7 +68,12 @@ def add_checking(parser: argparse.ArgumentParser) -> None:
     add_judge(parser)
     add_keys(parser)
     add_device(parser)
+
+
+def add_findings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--html", type=Path, metavar="PAGE", help="also write a page to read")
     add_json(parser)
+    add_overwrite(parser)
 
 
 def add_judge(parser: argparse.ArgumentParser) -> None:
@@ -84,13 +88,13 @@ def add_judge(parser: argparse.ArgumentParser) -> None:
 
 
 def checking_options(args: argparse.Namespace) -> dict[str, Any]:
-    if args.html:
+    if vars(args).get("html"):
         require_page(args.html)
     names = (
         "detector judge endpoint calibration objects ignore protect threshold caption_key photo_key "
         "questions html overwrite device"
     )
-    return {name: vars(args)[name] for name in names.split() if vars(args)[name] is not None}
+    return {name: vars(args)[name] for name in names.split() if vars(args).get(name) is not None}
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage import limits
 from captioner.storage.outputs import claim, refuse_input
 
@@ -88,4 +88,4 @@ def run(args: argparse.Namespace) -> None:
         if args.split not in ("train", "all"):
             own.warn_if_trained_on(listed, images)
     write_results(out, caption_images(members, images, decoding))
-    print(f"{args.out}: {len(images)} captions")
+    print(f"{args.out}: {counted(len(images), 'caption')}")

@@ -31,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
     if args.host not in ("127.0.0.1", "localhost", "::1", "[::1]"):
         logger.warning("The page has no password: all who reach %s can use it.", args.host)
 
-    from ..serving.page import serve
+    from ..serving.listening import listen
+    from ..serving.page import application
 
-    serve(captioner, args.host, args.port)
+    listen(application(captioner), args.host, args.port)

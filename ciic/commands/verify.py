@@ -12,7 +12,7 @@ from captioner.errors import InputError
 from captioner.storage.outputs import claim_each
 from captioner.storage.writing import write_text
 
-from .options import add_checking, add_overwrite, checking_options, print_json
+from .options import add_checking, add_findings, checking_options, print_json
 
 _OVER_THE_RATE, _MOST_PRINTED = 3, 1000
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RATE",
         help="exit with status 3 if over this percent of the captions are doubtful or have a problem",
     )
-    add_overwrite(parser)
+    add_findings(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -94,7 +94,7 @@ def inspect_data(
     if copies := [
         f"{i.file} of {names[i.id]}" for i in used if names[i.id] != (name_of(i) or i.id)
     ]:
-        read.notes.append(f"{len(copies)} photos are copies of others: {listing(copies, 3)}.")
+        read.notes.append(f"Copies of other photos ({len(copies)}): {listing(copies, 3)}.")
     try:
         splits = make_splits(images, path, contents, seen, warnings.append)
         if not any(image.split for image in used):

@@ -10,7 +10,7 @@ import jinja2
 from PIL import Image
 from tqdm import tqdm
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage.outputs import Target
 from captioner.storage.writing import write_text
 
@@ -26,6 +26,7 @@ def write_page(path: Target, template: str, script: str | None = None, **values:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["counted"] = counted
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     code = (_TEMPLATES / script).read_text(encoding="utf-8") if script else ""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()

@@ -17,7 +17,7 @@ from captioner.data.matching import Entry, identify, match_photos
 from captioner.data.overlap import every
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
-from captioner.errors import InputError, listing
+from captioner.errors import InputError, counted, listing
 from captioner.storage.reading import read_json
 from captioner.training.splitting import seen_by, stored_contents
 
@@ -105,7 +105,7 @@ class OwnPhotos:
             own = {image.id: image_id for image, image_id in found if image_id is not None}
             if lacking := [image.file or image.id for image in wanted if image.id not in own]:
                 raise InputError(
-                    f"{store.path}: no features for {len(lacking)} images: {listing(lacking)}. Run "
+                    f"{store.path}: no features for {counted(len(lacking), 'image')}: {listing(lacking)}. Run "
                     "`ciic extract` or `ciic import-features` with their file as --captions."
                 )
             store.rename(own)

@@ -1,45 +1,24 @@
 """The live page's server. The browser holds the photos, so nothing of a visit is kept here."""
 
 import functools
-import socket
 from pathlib import Path
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from captioner.data.captions.images import PHOTO_SUFFIXES
-from captioner.errors import InputError
 from captioner.storage import limits
 from captioner.storage.digests import value_digest
 from captioner.storage.formulas import FORMULA
 
 from ..captioning.interface import COLUMNS, Captioner
 from .endpoint import ROUTE, Endpoint
+from .listening import HEADERS
 from .regions import look
 
 _FILES = {"/": ".html", "/page.js": ".js", "/page.css": ".css"}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "Cache-Control": "no-cache",
-}
-
-
-def serve(captioner: Captioner, host: str, port: int) -> None:
-    """Until the process is stopped."""
-    app, address = application(captioner), host.strip("[]")
-    family, shown = (socket.AF_INET6, f"[{address}]") if ":" in host else (socket.AF_INET, host)
-    try:
-        listener = socket.create_server((address, port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port}. Choose another --port or --host."
-        ) from error
-    print(f"Serving at http://{shown}:{port}/", flush=True)
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([listener])
 
 
 def application(captioner: Captioner) -> Starlette:
@@ -58,12 +37,12 @@ def application(captioner: Captioner) -> Starlette:
     }
 
     def file(request: Request) -> Response:
-        return FileResponse(Path(__file__).with_suffix(_FILES[request.url.path]), headers=_HEADERS)
+        return FileResponse(Path(__file__).with_suffix(_FILES[request.url.path]), headers=HEADERS)
 
     works = {ROUTE: endpoint.caption, f"{ROUTE}/": endpoint.caption}
     works["/look"] = functools.partial(look, endpoint)
     routes = [Route(path, file) for path in _FILES]
-    routes.append(Route("/about", lambda _: JSONResponse(about, headers=_HEADERS)))
+    routes.append(Route("/about", lambda _: JSONResponse(about, headers=HEADERS)))
     methods = ["GET", "POST", "PUT"]
     for path, work in works.items():
         routes.append(Route(path, functools.partial(endpoint.answer, work), methods=methods))

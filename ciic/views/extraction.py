@@ -20,7 +20,7 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.contents import Content, Contents
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
-from captioner.errors import InputError, listing
+from captioner.errors import InputError, counted, listing
 from captioner.runtime.signals import deferred_stop
 from captioner.storage.locks import Busy
 
@@ -139,7 +139,7 @@ def extract_all(
     """As `extract`, but a photo that cannot be read is an error."""
     if errors := extract(view, name, photos, run, batch_size):
         raise InputError(
-            f"{len(errors)} photos could not be read: {listing([str(e) for e in errors], 3)} "
+            f"{counted(len(errors), 'photo')} could not be read: {listing([str(e) for e in errors], 3)} "
             "Replace them or take them out of the caption file, and run again: the rest are kept."
         )
 
@@ -155,7 +155,7 @@ def require_unchanged(stored: Contents, photos: Mapping[str, Path], store: Path)
     now = photo_contents({i: photos[i] for i in stored if i in photos})
     if changed := [str(photos[i]) for i, content in now.items() if stored[i].differs(content)]:
         raise InputError(
-            f"{store}: {len(changed)} photos changed after their features were extracted: "
+            f"{store}: {counted(len(changed), 'photo')} changed after the features were extracted: "
             f"{listing(changed, 3)}. Restore them, or choose another output folder."
         )
 

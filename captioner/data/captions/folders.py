@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...errors import InputError, listing
+from ...errors import InputError, counted, listing
 from .images import PHOTO_SUFFIXES
 
 logger = logging.getLogger(__name__)
@@ -64,4 +64,4 @@ def walk_photos(
             passed[f"not named as photos ({path.suffix.lower() or 'no ending'})"] += 1
     if passed and not quiet:
         causes = listing([f"{count} {cause}" for cause, count in passed.most_common()], 5)
-        logger.warning("%s: passed over %d files: %s.", folder, passed.total(), causes)
+        logger.warning("%s: passed over %s: %s.", folder, counted(passed.total(), "file"), causes)

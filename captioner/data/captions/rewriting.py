@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...errors import InputError
+from ...errors import InputError, counted
 from ...storage.outputs import Target
 from ...storage.writing import atomic_write
 from ..results import Result, Results
@@ -52,7 +52,9 @@ def rewrite(results: Results, out: Target, captions: Iterable[str | None]) -> No
         # So that whatever gives the captions comes to its own end.
         next(wanted, None)
     for name, count in stale.items():
-        logger.warning("%s: in %d rows, %r still holds the old text.", os.fspath(out), count, name)
+        logger.warning(
+            "%s: in %s, %r still holds the old text.", os.fspath(out), counted(count, "row"), name
+        )
 
 
 def _edit(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors import InputError
+from ...errors import InputError, counted
 from ...storage.reading import TextFile, read_text
 from .cells import LeftOut
 from .delimited import PHOTO_FIRST, SEPARATORS, Line, cell_of, split, split_lines, value_of
@@ -50,7 +50,9 @@ class Table:
         notes = [f"Read {self.fields.describe()}."] if self.header else notes
         above = (line.rstrip() for line in itertools.islice(self.file.lines(), self.start))
         if title := [line for line in above if line.strip(SEPARATORS + ' "')]:
-            notes.append(f"Passed over {len(title)} lines above the table: {title[0]!r:.60}")
+            notes.append(
+                f"Passed over {counted(len(title), 'line')} above the table: {title[0]!r:.60}"
+            )
             logger.warning("%s: %s", self.file.path, notes[-1])
         source = Source("table", self.rows, self.write, notes)
         finish = functools.partial(_with_flickr8k_splits, path=self.file.path)

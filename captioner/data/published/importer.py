@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ...errors import InputError, listing
+from ...errors import InputError, counted, listing
 from ...runtime.signals import deferred_stop
 from ..annotations import CaptionedImage
 from ..captions.images import coco_number
@@ -149,7 +149,7 @@ def _require_same(entries: Iterator[_Found], writer: StoreWriter) -> None:
                 home.close()
     if changed := [where for same, where in verdicts.values() if not same]:
         raise InputError(
-            f"{writer.path}: holds other features or boxes for {len(changed)} images than the "
+            f"{writer.path}: holds other features or boxes for {counted(len(changed), 'image')} than the "
             f"sources give now: {listing(changed, 3)}. Remove it, or choose another --out."
         )
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, cast
 import h5py
 import numpy as np
 
-from ...errors import InputError, listing
+from ...errors import InputError, counted, listing
 from ...storage import limits
 from ..store import FORMAT, open_hdf5
 from .arrays import Arrays, check_array, read_numpy
@@ -150,8 +150,8 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
         is_m2 = any(key.endswith("_features") for key in names)
         if others := [key for key in names if is_m2 and not _M2_KEY.fullmatch(key)]:
             logger.warning(
-                "%s: passed over %d datasets that are no ID_features, ID_boxes or ID_cls_prob: %s.",
-                *(path, len(others), listing(others, 3)),
+                "%s: passed over %s beside ID_features, ID_boxes and ID_cls_prob: %s.",
+                *(path, counted(len(others), "dataset"), listing(others, 3)),
             )
         for key in filter(_M2_KEY.fullmatch if is_m2 else None, names):
             name, keys = key, {"features": key}

@@ -21,7 +21,7 @@ const filters = [["All photos", () => true]];
 if (paired) {
   orders.push([`Best for ${systems[0].name}`, gain]);
   orders.push([`Best for ${systems[1].name}`, (card) => -gain(card)]);
-  filters.push(["Captions differ", (card) => card.captions[0] !== card.captions[1]]);
+  filters.push(["Captions differ", (card) => new Set(card.said.map((said) => plainWords(said).filter(Boolean).join(" "))).size > 1]);
 }
 if ($("gallery").dataset.checked === "true") {
   const absent = (card) => sum(card, (said) => said.absent.length);
@@ -78,21 +78,17 @@ function explainOnPointing(node, system, why, place, frame, note) {
   for (const event of ["mouseleave", "blur"]) node.addEventListener(event, hide);
 }
 
-// For each of two captions, the places of the words that they share in order.
+// For each of two captions, the places of the words that the other has too, wherever.
 function shared(captions) {
-  const plain = (word) => word.toLowerCase().replace(/\p{P}/gu, "");
-  const [a, b] = captions.map((said) => said.words.map(plain));
-  const most = [...a, ""].map(() => Array(b.length + 1).fill(0));
-  for (let i = a.length - 1; i >= 0; i--)
-    for (let j = b.length - 1; j >= 0; j--)
-      most[i][j] = a[i] === b[j] ? 1 + most[i + 1][j + 1] : Math.max(most[i + 1][j], most[i][j + 1]);
-  const places = [new Set(), new Set()];
-  for (let i = 0, j = 0; i < a.length && j < b.length; ) {
-    if (a[i] === b[j]) [i++, j++].forEach((place, k) => places[k].add(place));
-    else if (most[i + 1][j] >= most[i][j + 1]) i++;
-    else j++;
-  }
-  return places;
+  const words = captions.map(plainWords);
+  return words.map((own, k) => {
+    const other = new Set(words[1 - k]);
+    return new Set(own.flatMap((word, place) => (!word || other.has(word) ? [place] : [])));
+  });
+}
+
+function plainWords(said) {
+  return said.words.map((word) => word.toLowerCase().replace(/\p{P}/gu, ""));
 }
 
 function draw(card) {

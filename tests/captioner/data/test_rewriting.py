@@ -247,7 +247,7 @@ def test_karpathys_tokens_and_ids_follow(tmp_path):
 def test_another_field_with_the_old_text_is_named(tmp_path, caplog):
     row = {"image": "a.jpg", "caption": "A dog.", "human_reference": "A dog."}
     rewritten(save_json(tmp_path / "r.json", [row]), "A cat.")
-    assert "in 1 rows, 'human_reference' still holds the old text" in caplog.text
+    assert "in 1 row, 'human_reference' still holds the old text" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["csv", "lines", "parquet", "workbook"])

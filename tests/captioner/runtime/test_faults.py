@@ -209,7 +209,7 @@ def test_changed_data_under_a_run_is_refused(cli, scenes, tmp_path):
     captions.write_text(json.dumps(data))
     first, second = (photos / image["filename"] for image in data["images"][:2])
     shutil.copy(second, first)
-    assert f"1 photos changed after their features were extracted: {first}" in cli(*command).err
+    assert f"1 photo changed after the features were extracted: {first}" in cli(*command).err
     (tmp_path / "run/features/primary.h5").unlink()
     assert "the images behind the feature stores changed" in cli(*command).err
     assert all(path.read_bytes() == content for path, content in stored.items())

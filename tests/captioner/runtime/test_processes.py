@@ -104,7 +104,7 @@ def test_torchrun_fails_for_an_unreadable_photo_and_every_shard_finishes(scenes,
         "cpu",
     ]
     done = python(*torchrun(2), "-m", "ciic", *command, "--out", tmp_path)
-    assert (done.returncode, "1 photos were unreadable" in done.stderr) == (1, True)
+    assert (done.returncode, "1 photo could not be read" in done.stderr) == (1, True)
     assert sum(len(FeatureStore(shard).ids) for shard in tmp_path.glob("features/*/*.h5")) == 54
 
 

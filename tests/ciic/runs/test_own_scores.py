@@ -122,7 +122,7 @@ def test_resized_copies_stay_together_and_a_stored_run_keeps_its_split(
         photo = Image.open(path := copies / f"images/{n}.png")
         photo.resize((photo.width + 4 * n, photo.height + 4 * n)).save(path)
     data = ["--captions", copies / "captions.json", "--images", copies / "images"]
-    assert "20 photos are copies of others" in cli("inspect", *data[1:]).out
+    assert "Copies of other photos (20)" in cli("inspect", *data[1:]).out
     fit = ["fit", *data, "--preset", "tiny", *SHORT, "--out"]
     assert cli(*fit, tmp_path / "new").status == 0
     assert [len({i[-1] for i in ids}) for ids in split_of(tmp_path / "new").values()] == [8, 1, 1]
