@@ -1,3 +1,3 @@
 """The captioner: UFT encoder, ITD decoder, training and metrics. It needs no detectron2."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

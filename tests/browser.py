@@ -4,7 +4,7 @@ import contextlib
 import json
 import shutil
 
-import pytest
+from tests.lacking import lacking
 
 PHONE, DESKTOP = 390, 1280
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)<'
@@ -12,10 +12,11 @@ HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)<'
 
 @contextlib.contextmanager
 def chromium():
-    webdriver = pytest.importorskip("selenium.webdriver")
+    from selenium import webdriver
+
     program, driver = map(shutil.which, ("chromium", "chromedriver"))
     if not (program and driver):
-        pytest.skip("chromium and chromedriver are not on the PATH")
+        lacking("chromium and chromedriver are not on the PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     for flag in (

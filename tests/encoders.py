@@ -3,11 +3,11 @@
 import string
 
 import huggingface_hub
-import pytest
 import torch
 import transformers as tf
 
 from captioner.errors import InputError
+from tests.lacking import lacking
 
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
 OWL, SMOLVLM = "google/owlvit-base-patch32", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -84,13 +84,13 @@ def require_download(name):
     try:
         huggingface_hub.hf_hub_download(name, "config.json")
     except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
+        lacking(f"{name} cannot be downloaded: {error}")
 
 
 def require_parser():
     from ciic.claims.parser import parse
 
     try:
-        parse([])
+        list(parse([]))
     except InputError as error:
-        pytest.skip(str(error))
+        lacking(str(error))

@@ -22,7 +22,7 @@ from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 logger = logging.getLogger(__name__)
 
 # From captions by id, to a measure's tally and its parts of the signature.
-Extra = Callable[[Mapping[str, str]], tuple[Tally, dict[str, str]]]
+Extra = Callable[[Mapping[str, str]], tuple[list[Tally], dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def evaluate(
     *,
     chair: Chair | None = None,
     cider_corpus: References | None = None,
-    extra: Extra | None = None,
+    extras: Sequence[Extra] = (),
     partners: Partners | None = None,
     settings: PluginSettings | None = None,
     raw: bool = False,
@@ -92,7 +92,7 @@ def evaluate(
 
     The default metrics are BLEU, ROUGE-L and CIDEr, and CHAIR if `chair` is given. CIDEr weighs
     n-grams by the images scored, or by those of `cider_corpus`. With no references at all, only
-    CHAIR can be scored, and any `extra` measure. `settings` are those of plug-ins' metrics.
+    CHAIR can be scored, and any `extras`. `settings` are those of plug-ins' metrics.
     `raw` tells the signature that the captions were read with their special tokens.
     """
     metrics = _choose(metrics, chair, bool(references))
@@ -118,9 +118,9 @@ def evaluate(
             tallies += _tallies(name, scoring, settings or {})
         except MetricUnavailable as error:
             _give_up(name, error, unavailable)
-    if extra:
-        tally, parts = extra(results)
-        tallies.append(tally)
+    for extra in extras:
+        more, parts = extra(results)
+        tallies += more
         signature |= parts
 
     described = diagnose(ours.words, [group.words for group in theirs], (scoring.captions, groups))

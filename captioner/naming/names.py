@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary, split_words
-from ..objects.classes import with_plurals
+from ..objects.nouns import forms_of
 from .lists import USUAL, Entry
 
 # Chosen on val, for SigLIP's cosines. The second favours the usual word over a rare one.
@@ -92,8 +92,7 @@ class Names:
 
     @functools.cached_property
     def _forms(self) -> dict[str, str]:
-        singulars = {name.removesuffix("s"): name for name in self.numbers}
-        return singulars | with_plurals({name: name for name in self.numbers})
+        return forms_of(self.numbers)
 
     @functools.cached_property
     def _usual(self) -> Tensor:

@@ -3,6 +3,7 @@
 import csv
 import functools
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,10 @@ def everyday_nouns() -> list[Noun]:
 def noun_forms() -> dict[str, Noun]:
     """By its singular and its plural."""
     nouns = {noun.name: noun for noun in everyday_nouns()}
-    singulars = {name[:-1]: name for name in nouns if re.search("[^s]s$", name)}
-    forms = singulars | with_plurals({name: name for name in nouns})
-    return {form: nouns[name] for form, name in forms.items()}
+    return {form: nouns[name] for form, name in forms_of(nouns).items()}
+
+
+def forms_of(names: Collection[str]) -> dict[str, str]:
+    """Each name, by its singular and its plural."""
+    singulars = {name[:-1]: name for name in names if re.search("[^s]s$", name)}
+    return singulars | with_plurals({name: name for name in names})

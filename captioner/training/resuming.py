@@ -13,8 +13,8 @@ from ..data.overlap import Splits
 from ..errors import ChangedInputs
 from ..grounding.objects import TrainingObjects
 from ..storage.digests import file_digest, value_digest
-from ..storage.reading import read_json
 from ..storage.stage_records import StageRecord
+from .earlier import changed_inputs, epoch_images, record_scst
 
 # In a stage's folder, from a divergence until the next checkpoint.
 DIVERGED = "diverged"
@@ -74,15 +74,12 @@ def has_same_objects(checkpoint: Path | None, digests: dict[str, str]) -> bool:
 def record_start(
     config: Config, stage: str, digests: dict[str, str], *, stale: bool, new: bool
 ) -> None:
-    record, scst = StageRecord(Path(config.out, stage)), StageRecord(Path(config.out, "scst"))
+    record = StageRecord(Path(config.out, stage))
     if stale:
         record.set_aside("the XE model that it began from has changed")
     record.save({"init": ""} | digests if new else digests | record.read())
-    last, best = scst.folder / "last.pt", Path(config.out, FROM_XE)
-    # An SCST stage without a record began from the XE model that may now be replaced.
-    is_unrecorded = stage == "xe" and last.exists() and not scst.read()
-    if is_unrecorded and not Checkpoint.load(last).config.scst.init:
-        scst.save({FROM_XE: file_digest(best) if best.exists() else "removed"})
+    if stage == "xe":
+        record_scst(Path(config.out))
 
 
 def require_same_run(
@@ -119,12 +116,7 @@ def require_same_run(
         for key in changed_settings(config, last.config)
         if key not in free and not key.startswith((other_stage, *idle))
     ]
-    inputs = StageRecord(path.parent).changed(digests)
-    # A stage of the first release has these in its checkpoint alone.
-    held, given = last.training or {}, {"boxes": None} | digests
-    inputs += [
-        n for n in ("captions", "features", "boxes") if n in given and held.get(n) != given[n]
-    ]
+    inputs = changed_inputs(last, path, digests)
     if not (config.data.instances or last.config.data.instances):
         # The objects then follow from the captions, by rules that a release may mend.
         inputs = [name for name in inputs if name != "boxes"]
@@ -163,10 +155,8 @@ def is_unfinished(folder: Path) -> bool:
         return False
     last = Checkpoint.load(folder / "last.pt")
     saved = last.training or {}
-    # An earlier release's stage does not say, and took the whole split.
-    images = saved.get("images") or len(read_json(folder.parent / "split.json")["train"])
     validated = [record["step"] for record in saved.get("history", ())]
-    steps: int = getattr(last.config, last.stage).steps_for(images)
+    steps: int = getattr(last.config, last.stage).steps_for(epoch_images(last, folder))
     return bool(max(validated, default=0) < steps)
 
 

@@ -1,22 +1,18 @@
 """A stage's splits, when it knows its photos only through their features."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from ..checkpoint import FROM_XE, STAGES, Checkpoint
 from ..config import Config
 from ..data.annotations import CaptionedImage, read_captions
-from ..data.contents import Content, Marks, marks_of
+from ..data.contents import Content, Marks
 from ..data.overlap import Splits
 from ..data.partial import done_part, merge_shards
 from ..data.splits import make_splits
-from ..data.store import FeatureStore
 from ..data.store_writer import store_pieces
 from ..errors import InputError
-from ..storage.reading import read_json
+from .earlier import copies_in, seen_by
 
 
 def stored_splits(config: Config, stage: str) -> Splits:
@@ -51,22 +47,8 @@ def trained_rows(config: Config, stage: str, train: Sequence[CaptionedImage]) ->
 
 
 def stored_contents(path: Path) -> dict[str, Content]:
-    """Where a store has only the short hash, equal features confirm that two photos are copies."""
-    contents, first = {}, dict[int, tuple[FeatureStore, str]]()
-    for piece in store_pieces(path):
-        for image_id in piece.ids:
-            content = contents[image_id] = piece.content(image_id)
-            if content.digest or not content.check:
-                continue
-            home, other = first.setdefault(content.check, (piece, image_id))
-            if other != image_id and _are_alike(home.features(other), piece.features(image_id)):
-                contents[image_id] = contents[other] = content._replace(digest=content.check)
-    return contents
-
-
-def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
-    # Other batch mates may round them differently.
-    return a.shape == b.shape and np.allclose(a, b, rtol=0.05, atol=0.05)
+    pieces = list(store_pieces(path))
+    return {i: piece.content(i) for piece in pieces for i in piece.ids} | copies_in(pieces)
 
 
 def seen_before(config: Config) -> Marks:
@@ -79,16 +61,3 @@ def seen_before(config: Config) -> Marks:
                 seen |= seen_by(Checkpoint.load(path), path) or frozenset()
                 break
     return seen
-
-
-def seen_by(checkpoint: Checkpoint, path: Path, store: Path | None = None) -> Marks | None:
-    """Its own record, or for an earlier release's model, what its split and its store tell."""
-    if checkpoint.seen is not None:
-        return checkpoint.seen
-    with contextlib.suppress(InputError):
-        ids = set(read_json(path.resolve().parent.parent / "split.json")["train"])
-        features = FeatureStore(store or checkpoint.config.data.primary)
-        checkpoint.require_view("primary", features.provenance, features.path)
-        train = [CaptionedImage(*p, "train", (), ()) for p in features.photos() if p.id in ids]
-        return marks_of(train, {i.id: features.content(i.id) for i in train})
-    return None

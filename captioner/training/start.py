@@ -24,6 +24,7 @@ from ..registry import DICTIONARIES, LOSSES, REWARDS
 from ..runtime.processes import Group
 from .adapting import adapt, least_count
 from .dictionaries import build_tables
+from .earlier import seen_by
 from .resuming import (
     changed_settings,
     has_same_objects,
@@ -31,7 +32,7 @@ from .resuming import (
     record_start,
     require_same_run,
 )
-from .splitting import seen_by, trained_rows
+from .splitting import trained_rows
 from .validation import require_metrics
 
 logger = logging.getLogger(__name__)

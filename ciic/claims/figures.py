@@ -12,8 +12,10 @@ _QUOTED = re.compile(
 )
 # Each holds until its clause ends.
 _FIGURE = re.compile(
-    r"(?i)(?:\b(?:like|(?<!such )(?<!well )as(?! if| though)(?= an? )|as (?:if|though)|as \w+ as(?<!as well as)"
-    r"|resembl\w+|reminiscent of|similar to|akin to|evok\w+|than|(?:style|shape|form|size|colou?r) of"
+    r"(?i)(?:\b(?:like|(?<!such )(?<!well )as(?! if| though)(?= an? )|as (?:if|though)"
+    r"|as \w+ as(?<!as well as)"
+    r"|resembl\w+|reminiscent of|similar to|akin to|evok\w+|than"
+    r"|(?:style|shape|form|size|colou?r) of"
     r"|possibly|perhaps|maybe|probably|presumably|likely|potentially|might|may|could|would"
     r"|suggest\w*|impl(?:y|ies|ying)|hint\w* at|(?:appears?|seems?) to be(?! \w+(?:ing|ed)\b)"
     r"|(?:shot|taken|captured|photographed|filmed) (?:on|with|using|from|by|through)"

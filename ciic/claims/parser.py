@@ -25,8 +25,8 @@ Sentence: TypeAlias = Any
 Token: TypeAlias = Any
 
 # These are whole without a phrase after them.
-LONE_VERBS = word_set("""cook dance drink eat fly graze jump laugh park play pose relax rest ride run see sit
-    skate ski sleep smile stand surf swim travel wait walk work""")
+LONE_VERBS = word_set("""cook dance drink eat fly graze jump laugh park play pose relax rest ride
+    run see sit skate ski sleep smile stand surf swim travel wait walk work""")
 _IN_A_NAME = ("ADJ", "NOUN", "PROPN", "NUM")
 _NAME, _VERSION = "en_core_web_sm", "3.8.0"
 _PACKAGE = f"spacy-model-{_NAME}-{_VERSION}-pyhd8ed1ab_0.conda"

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 # Of characters.
 Span = tuple[int, int]
 
-_BOX = r"(?:<box>.*?</box>|<object>.*?</object>|(?:<loc_?\d+>)+|\{[<>\d|]+\}| ?\[\[?\d[\d., ;]{5,}\]\]?)"
+_BOX = r"(?:<box>.*?</box>|<object>.*?</object>|<loc_?\d+>|\{[<>\d|]+\}| ?\[+\d[\d., ;]{5,}\]+)"
 # Each has what opens it, the words, and what closes it. A box belongs to the word before it.
 _MARKUP = [
     re.compile(rf"(?P<a><(?!box>|object>)(\w+)> ?).+?(?P<b> ?</\2>{_BOX}*)"),
     re.compile(rf"(?P<a>)[\w'-]+(?P<b>{_BOX}+)"),
     re.compile(r"(?P<a>\[)[^][]+(?P<b>\]\([^()\s]+\))"),
     re.compile(r"(?P<a>\(+)[^(),]+(?P<b>:[\d.]+\)+)"),
-    *(re.compile(rf"(?<!\w)(?P<a>{m})(?=\S).+?(?<=\S)(?P<b>{m})(?!\w)") for m in (r"\*\*", "__", r"\*", "_")),
-]  # fmt: skip
+    *(
+        re.compile(rf"(?<!\w)(?P<a>{m})(?=\S).+?(?<=\S)(?P<b>{m})(?!\w)")
+        for m in (r"\*\*", "__", r"\*", "_")
+    ),
+]
 _NUMBER = re.compile(r"(\s*)(\d{1,2})(?=[.)]\s)")
 # A bullet or a number, and then a label such as "**Lighting:**".
 _LEAD = re.compile(

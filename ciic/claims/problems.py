@@ -10,8 +10,10 @@ _REFUSAL = re.compile(
     r"|identify|view|do that|have the ability|see (?:an|any|the) (?:image|photo|picture))"
 )
 _NO_PHOTO = re.compile(
-    r"(?i)\W*(?:i'm sorry\b|i am sorry\b|i apologi[sz]e\b|as an ai\b|please (?:provide|upload|share)"
-    r"|(?:it (?:seems|looks) (?:like |that )?)?(?:there is |there's )?no (?:image|photo|picture) (?:is |was )?(?:attached|provided))"
+    r"(?i)\W*(?:i'm sorry\b|i am sorry\b|i apologi[sz]e\b|as an ai\b"
+    r"|please (?:provide|upload|share)"
+    r"|(?:it (?:seems|looks) (?:like |that )?)?(?:there is |there's )?"
+    r"no (?:image|photo|picture) (?:is |was )?(?:attached|provided))"
 )
 _ERROR = re.compile(
     r"\W*(?:(?i:error|exception|failed|timeout)\W*(?:[:\]\d]|code\b|$)|[\w.]+(?:Error|Exception)\b"

@@ -23,12 +23,13 @@ _COUNTS = {word: name for n, name in enumerate(NUMBERS[1:], 2) for word in (name
 PEOPLE = with_plurals({kind: kind for kind in ("man", "woman", "boy", "girl", "child")})
 PEOPLE |= with_plurals({"guy": "man", "lady": "woman", "kid": "child", "toddler": "child"})
 # These speak of the picture, and not of things in it.
-_FRAMING = word_set("""addition angle atmosphere background backdrop bottom center centre color colour corner detail
-    distance edge focus foreground frame front image left middle other palette part photo
-    photograph picture right scale scene setting shot side subject top view viewer""")
+_FRAMING = word_set("""addition angle atmosphere background backdrop bottom center centre color
+    colour corner detail distance edge focus foreground frame front image left middle other palette
+    part photo photograph picture right scale scene setting shot side subject top view viewer""")
 # Adjectives that tell how many or which, and not what a thing is like.
-_POINTING = word_set("""additional different entire few first left main many more most multiple nearby overall possible third
-    next numerous other own present right same second several single such various visible""")
+_POINTING = word_set("""additional different entire few first left main many more most multiple
+    nearby overall possible third next numerous other own present right same second several single
+    such various visible""")
 # Half an emoji, which JSON can hold and the parser cannot.
 _HALF = re.compile("[\0\ud800-\udfff]")
 
@@ -43,7 +44,7 @@ class Claim(NamedTuple):
     # The object that it is about: its COCO class or its singular, and its noun as it is written.
     name: str = ""
     noun: str = ""
-    # The basic colour, the number as a word, the kind of person, or the adjective. An object has "many" in the plural.
+    # The basic colour, the number, the kind of person or the adjective. "many" for a plural object.
     value: str = ""
     # An object that only qualifies another, as in "a dirt bike race".
     qualifies: bool = False

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from captioner.storage.outputs import claim_each
 
 from .cards import state_of
 from .check_page import write_check_page
-from .checking import Checker, Record, corrected
+from .checking import THRESHOLD, Checker, Record, corrected, photo_hash
 from .decisions import Decision, Decisions
 from .findings import Findings
 from .verification import File, Given, Verification
@@ -30,6 +30,10 @@ def correct(
     out: File | None = None,
     *,
     reviewed: File | None = None,
+    detector: str | None = None,
+    objects: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    threshold: float = THRESHOLD,
     caption_key: str | None = None,
     photo_key: str | None = None,
     questions: File | None = None,
@@ -52,7 +56,7 @@ def correct(
         decided = Decisions(Path(reviewed) if reviewed else None)
         if out and isinstance(job.results, Results) and any(each.dropped for each in decided):
             require_writable(job.results, drops=True)
-        checker = Checker(device=str(group.device), **checking)
+        checker = Checker(detector, objects, ignore, threshold, str(group.device), **checking)
         findings, changes, counts = Findings(checker), list[Record](), Counter[str]()
 
         def captions(add: Callable[[Record], None]) -> Iterator[str | None]:

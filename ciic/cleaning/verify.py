@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from captioner.storage.outputs import Output, claim_each
 from captioner.storage.writing import atomic_write
 
 from .check_page import write_check_page
-from .checking import Checker, Record, is_clean
+from .checking import THRESHOLD, Checker, Record, is_clean
 from .decisions import Decisions, beside
 from .findings import Findings
 from .verification import File, Given, Verification
@@ -22,6 +22,10 @@ def verify(
     results: Given,
     images: File | None = None,
     *,
+    detector: str | None = None,
+    objects: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    threshold: float = THRESHOLD,
     caption_key: str | None = None,
     photo_key: str | None = None,
     questions: File | None = None,
@@ -45,7 +49,7 @@ def verify(
     page, lines, clean, other = claim_each([html, out, kept, rejected], inputs, overwrite=overwrite)
     with join_group(device) as group:
         job = Verification(results, images, keys, group, drops=True if kept or rejected else None)
-        checker = Checker(device=str(group.device), **checking)
+        checker = Checker(detector, objects, ignore, threshold, str(group.device), **checking)
         findings, photos, unsure = Findings(checker), list[Record](), bytearray()
         with json_lines(lines if group.leads else None) as add:
             for result, _, record in job.records(checker):

@@ -28,9 +28,10 @@ def run(args: argparse.Namespace) -> int:
         print_json(summary)
     else:
         print(
-            f"{args.out}: changed {counts['changed']} of {counted(counts['captions'], 'caption')}, and kept "
-            f"{summary['words_kept']:.0f}% of the words. Emptied: {counts['emptied']}. Dropped: {counts['dropped']}. "
-            f"Not checked: {counts['errors'] + counts['problems']}.\n{summary['changes']} lists each change."
+            f"{args.out}: changed {counts['changed']} of {counted(counts['captions'], 'caption')}, "
+            f"and kept {summary['words_kept']:.0f}% of the words. Emptied: {counts['emptied']}. "
+            f"Dropped: {counts['dropped']}. Not checked: {counts['errors'] + counts['problems']}.\n"
+            f"{summary['changes']} lists each change."
         )
         print(summary["note"])
     return int(bool(counts["errors"]))

@@ -15,11 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True, metavar="RUN", help="a run folder")
     add("--out", required=True, type=Path, metavar="F.safetensors", help="the file to write")
     add("--hub", action="store_true", help="--out is a folder, with a model card, for `hf upload`")
-    captions = parser.add_mutually_exclusive_group().add_argument
-    captions(
-        "--with-captions", action="store_true", help="keep the training captions, for consensus"
-    )
-    captions("--no-captions", action="store_true", help="leave them out, which is the default")
+    add("--with-captions", action="store_true", help="keep the training captions, for consensus")
     add("--half", action="store_true", help="the captioner in float16; a few captions may change")
     add("--with-encoder", action="store_true", help="hold the encoder too, to need no network")
     add_overwrite(parser)

@@ -17,16 +17,20 @@ STYLES = ("text", "json", "csv", "markdown", "latex")
 
 def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--references", metavar="F", help="a caption file; CHAIR and imagetext can do without")
+    add(
+        "--references",
+        metavar="F",
+        help="a caption file; chair, imagetext and denied can do without",
+    )
     add("--instances", metavar="F", help="each image's objects, for CHAIR")
     add(
         "--metrics",
         metavar="LIST",
-        help="of bleu,rouge,cider,meteor,spice,chair,imagetext, or a plug-in's (default: "
+        help="of bleu,rouge,cider,meteor,spice,chair,imagetext,denied, or a plug-in's (default: "
         "bleu,rouge,cider with --references, chair with --instances, and imagetext with "
         "--images)",
     )
-    add("--images", metavar="DIR", help="the photos, for the image-text score")
+    add("--images", metavar="DIR", help="the photos, for imagetext and denied")
     add("--image-text-model", metavar="NAME", help="a CLIP or SigLIP model (default: SigLIP base)")
     add_keys(parser, references=True)
     add_device(parser)

@@ -91,8 +91,8 @@ def checking_options(args: argparse.Namespace) -> dict[str, Any]:
     if vars(args).get("html"):
         require_page(args.html)
     names = (
-        "detector judge endpoint calibration objects ignore protect threshold caption_key photo_key "
-        "questions html overwrite device"
+        "detector judge endpoint calibration objects ignore protect threshold caption_key "
+        "photo_key questions html overwrite device"
     )
     return {name: vars(args)[name] for name in names.split() if vars(args).get(name) is not None}
 

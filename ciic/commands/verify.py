@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fail-over",
         type=float,
         metavar="RATE",
-        help="exit with status 3 if over this percent of the captions are doubtful or have a problem",
+        help="end with status 3 if over this percent of captions are doubtful or have a problem",
     )
     add_findings(parser)
 

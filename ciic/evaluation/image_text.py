@@ -42,12 +42,12 @@ class ImageText:
         self.model, self.processor = self.frozen.model, load_part(files, "AutoProcessor")
         self.encoded: dict[str, Tensor] = {}
 
-    def __call__(self, results: Mapping[str, str]) -> tuple[Tally, dict[str, str]]:
+    def __call__(self, results: Mapping[str, str]) -> tuple[list[Tally], dict[str, str]]:
         self.encode_photos(list(results))
         photos = torch.stack([self.encoded[image_id] for image_id in results])
         values = self.values(photos, list(results.values()))
         name = "CLIPScore" if self.is_clip else "ImageText"
-        return ratio(name, values.numpy()), {"imagetext": self.frozen.identity}
+        return [ratio(name, values.numpy())], {"imagetext": self.frozen.identity}
 
     def values(self, photos: Tensor, captions: Sequence[str]) -> Tensor:
         """For the embeddings [N, D] of photos, and a caption each."""

@@ -16,7 +16,7 @@ from captioner.data.matching import Photo
 from captioner.data.results import by_image, read_results
 from captioner.errors import InputError
 from captioner.metrics import Chair, Evaluation, evaluate
-from captioner.metrics.evaluation import check_ids
+from captioner.metrics.evaluation import Extra, check_ids
 from captioner.metrics.partners import Partners, usual_partners
 from captioner.metrics.tally import RESAMPLES
 from captioner.registry import PluginSettings, settings_of
@@ -24,7 +24,7 @@ from captioner.registry import PluginSettings, settings_of
 logger = logging.getLogger(__name__)
 
 File = str | Path
-IMAGE_TEXT = "imagetext"
+IMAGE_TEXT, DENIED = "imagetext", "denied"
 _MOST_RESAMPLES = 1_000_000
 
 
@@ -104,9 +104,11 @@ class Scorer:
         self.keys, reference_keys = replace(keys, raw=raw), replace(reference_keys, raw=raw)
         self.settings = _metric_settings(settings)
         matches = IMAGE_TEXT in self.metrics if self.metrics is not None else bool(photos or model)
-        if matches and not photos:
-            raise InputError("The image-text score needs the photos. Give them as --images.")
-        self.metrics = self.metrics and [name for name in self.metrics if name != IMAGE_TEXT]
+        denies = DENIED in (self.metrics or ())
+        if (matches or denies) and not photos:
+            name = "image-text" if matches else DENIED
+            raise InputError(f"The {name} score needs the photos. Give them as --images.")
+        self.metrics = self.metrics and [m for m in self.metrics if m not in (IMAGE_TEXT, DENIED)]
         self.sources = [str(references)] if isinstance(references, str | Path) else []
         if isinstance(references, Mapping):
             self.images = [_image(key, captions) for key, captions in references.items()]
@@ -118,7 +120,8 @@ class Scorer:
         self.references = {image.id: image.captions for image in self.images if image.captions}
         if references is not None and not self.references:
             raise InputError("No reference captions were given. Give some, or None.")
-        self.chair = self.corpus = self.extra = None
+        self.chair = self.corpus = None
+        self.extras: list[Extra] = []
         if instances and (self.metrics is None or "chair" in self.metrics):
             self.chair = read_chair(instances, self.images, chair_rules, chair_synonyms)
             self.sources.append(str(instances))
@@ -129,7 +132,11 @@ class Scorer:
         if matches and photos:
             from .image_text import ImageText
 
-            self.extra = ImageText(model, Path(photos), self.images, device)
+            self.extras.append(ImageText(model, Path(photos), self.images, device))
+        if denies and photos:
+            from .denials import Denials
+
+            self.extras.append(Denials(Path(photos), self.images, device))
 
     def _partners(self, instances: File | None) -> Partners:
         """From these boxes, or else from those of the references' training split."""
@@ -158,7 +165,7 @@ class Scorer:
             self.metrics,
             chair=self.chair,
             cider_corpus=self.corpus,
-            extra=self.extra,
+            extras=self.extras,
             partners=self.partners,
             settings=self.settings,
             raw=self.keys.raw,

@@ -136,9 +136,16 @@ def photo_digest(photo: Photo) -> str:
         pixels = to_pixels(photo)
         return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
     try:
-        return file_digest(Path(photo))
+        state = (path := Path(photo).absolute()).stat()
+        return _digest(path, state.st_ino, state.st_size, state.st_ctime_ns)
     except OSError as error:
         raise UnreadablePhoto(f"{photo}: cannot be read ({error.strerror}).") from error
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(path: Path, *_: int) -> str:
+    """A file is read once, unless it has been written to since."""
+    return file_digest(path)
 
 
 def _seen(keys: dict[str, tuple[str, str]], values: dict[str, Any]) -> Seen:

@@ -38,7 +38,10 @@ class Index:
         # SQLite puts a database without a name in a file that goes with the process.
         self.database, self.counts = sqlite3.connect("", check_same_thread=False), Counter[str]()
         self.database.executescript("""
-            CREATE TABLE rows (id INTEGER PRIMARY KEY, doubt, draw, clean, decided, words, key UNIQUE, record, photo);
+            CREATE TABLE rows (
+                id INTEGER PRIMARY KEY, doubt, draw, clean, decided, words,
+                key UNIQUE, record, photo
+            );
             CREATE VIRTUAL TABLE search USING fts5(words, content='', tokenize='trigram');
         """)
         for number, (condition, order) in enumerate(VIEWS.values()):

@@ -11,7 +11,7 @@ from captioner.errors import InputError
 from captioner.storage.reading import read_versioned_json
 from captioner.storage.writing import write_versioned_json
 
-from .folder import RunFolder, run_around
+from .folder import RunFolder, run_of
 
 FORMAT = "ciic-run-data"
 VERSION = 1
@@ -33,7 +33,7 @@ class DatasetPaths:
     def completed(self, model: Path, config: Config) -> Self:
         """Fill in the missing paths from the model's own record, where those files still exist."""
         own = {"captions": config.data.captions, "instances": config.data.instances}
-        if (run := run_around(model)) and run.data.is_file():
+        if (run := run_of(model)) and run.data.is_file():
             saved, where = read_versioned_json(run.data, FORMAT, VERSION), str(run.data)
             keys = [key for key in vars(self) if key in saved]
             own = {key: str(run.root / field(saved, key, str, where)) for key in keys}

@@ -18,7 +18,7 @@ from ..views.extraction import View
 from ..views.primary import PrimaryView
 from ..views.settings import PrimaryConfig
 from .detector.source import require_detectron2
-from .folder import RunFolder, run_beside
+from .folder import RunFolder, run_of
 from .loading import whole_file
 from .portable import is_portable, read_portable
 
@@ -45,7 +45,9 @@ def load_views(
     for name, info in checkpoint.views.items():
         # Its own run comes first, as the paths in a checkpoint go stale when that is moved.
         stored = Path(getattr(checkpoint.config.data, name)).parent.parent
-        homes = [run_beside(model), RunFolder(model), RunFolder(stored)]
+        homes = list(
+            filter(None, [run_of(model, or_beside=True), RunFolder(model), RunFolder(stored)])
+        )
         folder = next((home for home in homes if home.extractor(name).is_file()), homes[0])
         if not (path := folder.extractor(name)).is_file():
             raise InputError(

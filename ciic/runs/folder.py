@@ -95,18 +95,13 @@ class RunFolder:
         config.data.iod = str(self.store("iod")) if two_views else None
 
 
-def run_around(path: Path) -> RunFolder | None:
-    """The run folder that holds `path`: RUN, RUN/captioner or RUN/captioner/STAGE/best.pt."""
-    path = path.resolve()
-    if RunFolder(path).captioner.is_dir():
+def run_of(path: Path, *, or_beside: bool = False) -> RunFolder | None:
+    """The run folder that holds a model: RUN, RUN/captioner or RUN/captioner/STAGE/best.pt.
+
+    `or_beside` also takes RUN/ANY_NAME, where `ciic train` may write.
+    """
+    if RunFolder(path := path.resolve()).captioner.is_dir():
         return RunFolder(path)
     folder = path.parent.parent if path.is_file() else path
-    return RunFolder(folder.parent) if RunFolder(folder.parent).captioner == folder else None
-
-
-def run_beside(path: Path) -> RunFolder:
-    """The folder with a model's features and extractors. `ciic train` may write to RUN/ANY_NAME."""
-    if run := run_around(path):
-        return run
-    path = path.resolve()
-    return RunFolder((path.parent.parent if path.is_file() else path).parent)
+    run = RunFolder(folder.parent)
+    return run if or_beside or run.captioner == folder else None

@@ -22,7 +22,7 @@ from captioner.storage.stage_records import StageRecord
 from captioner.storage.tensor_files import read_tensors
 
 from .dataset_paths import DatasetPaths
-from .folder import RunFolder, run_around, run_beside
+from .folder import RunFolder, run_of
 from .portable import is_portable, read_portable
 
 CONFIDENCE_FORMAT = "ciic-confidence", 1
@@ -43,7 +43,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         return _from_portable(path)
     file = find_checkpoint(path)
     checkpoint = Checkpoint.load(file)
-    if run := run_around(file):
+    if run := run_of(file):
         checkpoint.confidence = stored_confidence(run, file)
         checkpoint.names = stored_names(run)
     gather = functools.partial(_gather_precedents, replace(checkpoint), file)
@@ -130,8 +130,7 @@ def with_stores(checkpoint: Checkpoint, path: Path, features: Path | None = None
 
 def _home(path: Path, checkpoint: Checkpoint) -> RunFolder | None:
     """A model that only lies beside a run may have been trained on another's stores."""
-    is_lost = not Path(checkpoint.config.data.primary).exists()
-    return run_beside(path) if is_lost else run_around(path)
+    return run_of(path, or_beside=not Path(checkpoint.config.data.primary).exists())
 
 
 def _is_own(run: RunFolder, view: str, checkpoint: Checkpoint) -> bool:

@@ -19,11 +19,12 @@ from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, counted, listing
 from captioner.storage.reading import read_json
-from captioner.training.splitting import seen_by, stored_contents
+from captioner.training.earlier import seen_by
+from captioner.training.splitting import stored_contents
 
 from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
-from .folder import run_around
+from .folder import run_of
 from .loading import find_checkpoint
 from .portable import is_portable
 
@@ -36,7 +37,7 @@ class OwnPhotos:
     """A model's photos, each with its split, and with its file name where that is still known."""
 
     def __init__(self, model: Path, config: Config) -> None:
-        run = run_around(model)
+        run = run_of(model)
         folder = model.resolve().parent.parent if model.is_file() else model
         self.model, self.images = model, list[CaptionedImage]()
         self.source = run.split if run and run.split.is_file() else folder / "split.json"
@@ -105,7 +106,8 @@ class OwnPhotos:
             own = {image.id: image_id for image, image_id in found if image_id is not None}
             if lacking := [image.file or image.id for image in wanted if image.id not in own]:
                 raise InputError(
-                    f"{store.path}: no features for {counted(len(lacking), 'image')}: {listing(lacking)}. Run "
+                    f"{store.path}: no features for {counted(len(lacking), 'image')}: "
+                    f"{listing(lacking)}. Run "
                     "`ciic extract` or `ciic import-features` with their file as --captions."
                 )
             store.rename(own)

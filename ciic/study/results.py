@@ -1,5 +1,6 @@
 """A result file for each finished trial. A study can be resumed from these alone."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from captioner.data.fields import field
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Array, Tally, ratio, totals
 from captioner.storage.reading import read_versioned_json
-from captioner.storage.writing import write_versioned_json
+from captioner.storage.writing import write_text
 
 from .subjects import Subject
 
@@ -44,7 +45,12 @@ def write_result(
     scores = {name: round(value, 2) for name, value in totals(tallies).items() if value == value}
     rounded = {name: round(value, 3) for name, value in effects.items()}
     content = {"scores": scores, "effects": rounded, "settings": settings, "outputs": kept}
-    write_versioned_json(path, FORMAT, VERSION, content | more)
+    # A line for each part, since the outputs are thousands.
+    parts = {"format": FORMAT, "version": VERSION} | content | more
+    lines = (
+        json.dumps({k: v}, separators=(",", ":"), allow_nan=False)[1:-1] for k, v in parts.items()
+    )
+    write_text(path, "{" + ",\n".join(lines) + "}\n")
 
 
 def read_result(path: Path, settings: Mapping[str, Any], subject: Subject, split: str) -> Result:

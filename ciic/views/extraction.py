@@ -139,7 +139,8 @@ def extract_all(
     """As `extract`, but a photo that cannot be read is an error."""
     if errors := extract(view, name, photos, run, batch_size):
         raise InputError(
-            f"{counted(len(errors), 'photo')} could not be read: {listing([str(e) for e in errors], 3)} "
+            f"{counted(len(errors), 'photo')} could not be read: "
+            f"{listing([str(e) for e in errors], 3)} "
             "Replace them or take them out of the caption file, and run again: the rest are kept."
         )
 

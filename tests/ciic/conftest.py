@@ -3,7 +3,7 @@ import http.server
 import threading
 import types
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 

@@ -73,7 +73,16 @@ def routes():
     if not importlib.util.find_spec("ciic.serving.endpoint"):
         return {}
     endpoint = pkgutil.resolve_name("ciic.serving.endpoint")
-    options = pkgutil.resolve_name("ciic.captioning.opening:open_captioner")(None).options
+    if importlib.util.find_spec("ciic.captioning.opening"):
+        options = pkgutil.resolve_name("ciic.captioning.opening:open_captioner")(None).options
+    else:
+        # Before 0.4.0.
+        options = [
+            f.name
+            for f in dataclasses.fields(
+                pkgutil.resolve_name("captioner.generation.decoding:Decoding")
+            )
+        ]
     return {endpoint.ROUTE: sorted(options)}
 
 
@@ -83,7 +92,7 @@ def shown_in(manual):
     def is_shown(word):
         return re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", manual)
 
-    names = set(re.findall(r"\b(?:ciic|iod)\.(?!pt\b|h5\b|json\b|__)\w+(?:\.\w+)*", manual))
+    names = set(re.findall(r"\b(?:ciic|iod)\.(?!pt\b|h5\b|json\b|tsv\b|__)\w+(?:\.\w+)*", manual))
     names |= {f"ciic.{name}" for name in re.findall(r"`(Model\.\w+)", manual)}
     if is_shown("set_dictionary"):
         names.add("iod.InterventionalOutputLayers.set_dictionary")

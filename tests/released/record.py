@@ -18,8 +18,12 @@ import transformers as tf
 
 import ciic
 from captioner.checkpoint import Checkpoint
+from captioner.naming.lists import Entry
+from captioner.naming.names import Names
+from captioner.storage.tensor_files import write_tensors
 from ciic.cli import main
-from ciic.scenes import write_scenes
+from ciic.runs.loading import NAMES_FORMAT
+from ciic.scenes.dataset import write_scenes
 
 DATA = ["--captions", "run/scenes/karpathy.json", "--images", "run/scenes/images"]
 DATA += ["--instances", "run/scenes/instances.json"]
@@ -65,7 +69,7 @@ def record_files(out):
     run(["export", "--model", "run", "--out", "model.safetensors"])
     run([*JOB, *map(str, sorted(scenes.images.iterdir())[:5])])
     out.mkdir(exist_ok=True)
-    for name in ("model.safetensors", "job.csv", "job.csv.job.json"):
+    for name in ("model.safetensors", "job.csv", "job.csv.job.json", "job.csv.job.log"):
         shutil.copy(name, out)
     run(STUDY)
     for path in Path("run/detector").rglob("*"):
@@ -75,6 +79,14 @@ def record_files(out):
         path.rename(path.with_name("events.out.tfevents.0"))
     shutil.copytree("run", out / "run", ignore=shutil.ignore_patterns(*LEFT_OUT))
     shutil.copytree("study/test/results", out / "study/test/results")
+
+    # The run's encoder has no text tower, so these lie beside it.
+    names = Names(
+        [Entry("noun", "a cup", "", "", 5.0), Entry("noun", "a mug", "", "cup", 4.0)],
+        torch.eye(2, 8),
+        torch.tensor([3.0, 1.0]),
+    )
+    write_tensors(out / "names.pt", *NAMES_FORMAT, names.payload())
 
     model, photos = ciic.load("run"), sorted(scenes.images.iterdir())
     expected = {

@@ -15,6 +15,8 @@ NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None"}
 NEW_FLAG_DEFAULTS["study --variants"] = (
     "base,itd,uft,ciic,plain-detector,constant,random-dictionaries,grounded"
 )
+# And what has gone.
+REMOVED = {"export --no-captions", "study_siglip.yaml"}
 
 
 @pytest.fixture(params=RECORDS)
@@ -62,7 +64,9 @@ def test_every_command_takes_its_old_flags(released):
     for command, flags in released["flags"].items():
         now = interface.flags()[command]
         for flag, old in flags.items():
-            new, place = now[flag], f"{command} {flag}"
+            if (place := f"{command} {flag}") in REMOVED:
+                continue
+            new = now[flag]
             default = NEW_FLAG_DEFAULTS.get(place, old["default"])
             assert (new["nargs"], new["default"]) == (old["nargs"], default), place
             assert new["required"] <= old["required"], place
@@ -77,6 +81,6 @@ def test_every_setting_keeps_its_default(released):
 
 
 def test_every_config_and_route_is_there(released):
-    assert released["configs"].keys() <= set(interface.configs())
+    assert released["configs"].keys() - REMOVED <= set(interface.configs())
     for route, options in released["routes"].items():
         assert set(options) <= set(interface.routes()[route])

@@ -14,8 +14,11 @@ from captioner.data.annotations import read_captions
 from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
 from captioner.training import objectives
+from ciic.runs.folder import RunFolder
+from ciic.runs.loading import stored_names
 from ciic.views.detector import DetectorView
 from ciic.views.photos import load_photo
+from tests.encoders import require_parser, save_detector
 
 HERE = Path(__file__).parent
 RELEASES = {path.parent.name: path.parent for path in sorted(HERE.glob("*/expected.json"))}
@@ -129,3 +132,27 @@ def test_a_job_goes_on(expected, release, cli):
     done = cli(*expected["job"], "run/scenes/images", "--json").json
     assert (done["earlier"], done["new"]) == (5, 7)
     assert Path("job.csv").read_bytes().startswith((release / "job.csv").read_bytes())
+
+
+def test_a_runs_nouns_open(tmp_path):
+    shutil.copy(HERE / "d25f426/names.pt", tmp_path)
+    names = stored_names(RunFolder(tmp_path))
+    assert [names.entries[k].name for k in names.lineage(names.said("two mugs")[0])] == [
+        "mug",
+        "cup",
+    ]
+    assert names.counts.tolist() == [3, 1]
+
+
+def test_a_download_from_the_first_review_page_is_applied(tmp_path):
+    require_parser()
+    file = HERE / "d25f426/reviewed.jsonl"
+    rows = list(map(json.loads, file.read_text().splitlines()))
+    results, photos = (
+        {row["file"]: row["original"] for row in rows},
+        HERE / "d25f426/run/scenes/images",
+    )
+    found = ciic.correct(
+        results, photos, reviewed=file, detector=save_detector(tmp_path), threshold=1
+    )
+    assert found["captions"] == {row["file"]: row["caption"] for row in rows} != results

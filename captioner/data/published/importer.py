@@ -149,7 +149,8 @@ def _require_same(entries: Iterator[_Found], writer: StoreWriter) -> None:
                 home.close()
     if changed := [where for same, where in verdicts.values() if not same]:
         raise InputError(
-            f"{writer.path}: holds other features or boxes for {counted(len(changed), 'image')} than the "
+            f"{writer.path}: holds other features or boxes for "
+            f"{counted(len(changed), 'image')} than the "
             f"sources give now: {listing(changed, 3)}. Remove it, or choose another --out."
         )
 

@@ -157,19 +157,24 @@ def test_users_add_nouns_and_ignore_some(read):
         ("ohwx, A dog runs. A cat sleeps.", "dog", "ohwx, A cat sleeps."),
         ("A **cat** and a **dog** sit on a *red sofa*.", "dog,red", "A **cat** sits on a *sofa*."),
         (
-            "## Animals\n\n1. A cat sleeps.\n2. A dog runs.\n3. A cow eats.\n\n## Food\n\n- **Left:** A pizza.\n\n## Sky\nIt is clear.",
+            "## Animals\n\n1. A cat sleeps.\n2. A dog runs.\n3. A cow eats.\n\n"
+            "## Food\n\n- **Left:** A pizza.\n\n## Sky\nIt is clear.",
             "dog,pizza",
             "## Animals\n\n1. A cat sleeps.\n2. A cow eats.\n\n## Sky\nIt is clear.",
         ),
         (
-            "A cat [[000,030,999,640]] and a dog [[600,200,990,600]] lie behind a laptop [[090,700,900,999]].",
+            "A cat [[000,030,999,640]] and a dog [[600,200,990,600]] "
+            "lie behind a laptop [[090,700,900,999]].",
             "dog",
             "A cat [[000,030,999,640]] lies behind a laptop [[090,700,900,999]].",
         ),
         (
-            "<ref>A mug</ref><box>(3,9),(6,6)</box> next to<ref> a knife</ref><box>(5,5),(9,8)</box> and<ref> a pizza</ref><box>(1,1),(3,4)</box>",
+            "<ref>A mug</ref><box>(3,9),(6,6)</box> next to"
+            "<ref> a knife</ref><box>(5,5),(9,8)</box> and"
+            "<ref> a pizza</ref><box>(1,1),(3,4)</box>",
             "pizza",
-            "<ref>A mug</ref><box>(3,9),(6,6)</box> next to<ref> a knife</ref><box>(5,5),(9,8)</box>",
+            "<ref>A mug</ref><box>(3,9),(6,6)</box> next to"
+            "<ref> a knife</ref><box>(5,5),(9,8)</box>",
         ),
         (
             'A dog holds a sign that reads "Walk me".',
