@@ -4,6 +4,7 @@ setup(
     # Not `tools`: detectron2's main branch installs a package of that name.
     packages=[
         *find_packages(include=["iod*", "captioner*", "ciic", "ciic.*"]),
+        "ciic.judges.calibrations",
         "ciic.report.templates",
         "ciic.starter",
         "ciic_configs",

@@ -15,7 +15,7 @@ import random
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,20 +32,23 @@ from captioner.data.results import write_results
 from captioner.metrics.tables import Cell, Table
 from captioner.objects.classes import coco_classes
 from captioner.objects.finder import finder_for
-from captioner.objects.nouns import everyday_nouns
+from captioner.objects.nouns import everyday_nouns, noun_forms
 from captioner.storage.writing import write_json
 from ciic.claims.reading import Claim, Reading
 from ciic.cleaning.calibrating import Labelled, fitted
 from ciic.cleaning.checking import CHUNK, THRESHOLD, Caption, Checker, Record, corrected
 from ciic.cleaning.estimates import shift_chances
 from ciic.cleaning.findings import Findings
-from ciic.judges.calibration import BUILT_IN, Calibration, Example
+from ciic.judges.calibration import BUILT_IN, Calibration, Example, Signs
 from ciic.judges.panel import Evidence
 from ciic.views.extraction import batched
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
 # Pairs are half false. Of a model's short captions, about this part is taken to be.
-FALSE_CAPTIONS = 0.15
+FALSE_CAPTIONS = 0.08
+# What an example weighs beside the others of its kind. All but the first two are false ones.
+WEIGHTS = {"paragraph": 2.0, "long sentence": 0.1, "object": 1.0, "person": 0.3, "colour": 3.0}
+WEIGHTS |= {"count": 8.0, "attribute": 2.0, "object sentence": 0.6, "sentence": 2.2, "other": 0.45}
 FLICKR_PHOTOS = {"val": 120, "test": 200}
 FINDER = finder_for(frozenset(coco_classes()))
 DETECTORS, JUDGES = {"logit", "margin", "last"}, {"judge", "sentence", "best"}
@@ -93,12 +96,23 @@ class Data:
             for image in images[: FLICKR_PHOTOS[split]]
             for caption in image.captions
         ]
+        # Each photo's first caption with another noun, since the pairs' false ones are all subtle.
+        nouns, draw = (
+            [n.name for n in everyday_nouns() if (n.zipf or 0) > 3.5 and n.wider != "person"],
+            random.Random(0),
+        )
+        self.others = []
+        for photo, text in self.true[::5] if split == "val" else ():
+            words = text.split()
+            if places := [k for k, word in enumerate(words) if word in noun_forms()]:
+                words[places[-1]] = draw.choice(nouns)
+            self.others.append(Caption(photo, " ".join(words)))
 
     def judged(self, checker: Checker) -> list[Judged]:
-        """The paragraphs, the pairs and the true captions."""
+        """The paragraphs, the pairs, the true captions and those with another noun."""
         return [
             [each for chunk in batched(tqdm(part), CHUNK) for each in checker.evidence(chunk)]  # type: ignore[misc]
-            for part in (self.captions, self.paired, self.true)
+            for part in (self.captions, self.paired, self.true, self.others)
         ]
 
     def chair(self, captions: Sequence[str]) -> list[Cell]:
@@ -120,17 +134,28 @@ def named(caption: str) -> set[str]:
     return {mention.name for mention in FINDER.mentions(caption)}
 
 
-def labelled(data: Data, long: Judged, paired: Judged, true: Judged) -> Iterator[Labelled]:
+def labelled(
+    data: Data, long: Judged, paired: Judged, true: Judged, others: Judged
+) -> Iterator[Labelled]:
     for (_, row), (_, found) in zip(data.rows, long, strict=True):
         classes = [c for c in found.signs if c.kind == "object" and c.is_class]
-        labels = {c: (c.name in data.present[row["image_id"]], 1.0) for c in classes}
+        labels = {
+            c: (c.name in data.present[row["image_id"]], WEIGHTS["paragraph"]) for c in classes
+        }
         # A sentence counts as true if it invents none of COCO's objects, which flatters it.
         invented = [start for c in classes if not labels[c][0] for start, _ in c.spans]
         for claim in (claim for claim in found.signs if claim.kind == "sentence"):
-            labels[claim] = not any(start in range(*claim.spans[0]) for start in invented), 1.0
+            labels[claim] = (
+                not any(start in range(*claim.spans[0]) for start in invented),
+                WEIGHTS["long sentence"],
+            )
         yield Labelled(found.signs, labels)
     for _, found in true:
         yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
+    for k, (_, found) in enumerate(others):
+        names = {c.name for _, each in true[5 * k : 5 * k + 5] for c in each.signs} | {"person"}
+        false = [c for c in found.signs if c.kind == "object" and c.name not in names]
+        yield Labelled(found.signs, dict.fromkeys(false, (False, WEIGHTS["other"])))
     distinct = dict(zip(data.paired[::2], paired[::2], strict=True))
     for _, found in distinct.values():
         yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
@@ -142,29 +167,31 @@ def labelled(data: Data, long: Judged, paired: Judged, true: Judged) -> Iterator
         kinds = kinds or ("colour", "count", "attribute") * pair["kind"].endswith("att")
         new = [c for c in wrong.signs if c.kind in kinds and _gist(c) not in said]
         new = [c for c in new if c.kind == "object" or c.name in names]
-        new += [c for c in wrong.signs if c.kind == "sentence"]
-        yield Labelled(wrong.signs, dict.fromkeys(new, (False, weight)))
+        labels = {c: (False, weight * WEIGHTS[c.kind]) for c in new}
+        own = weight * WEIGHTS["object sentence" if "object" in kinds else "sentence"]
+        yield Labelled(
+            wrong.signs, labels | {c: (False, own) for c in wrong.signs if c.kind == "sentence"}
+        )
 
 
 def _gist(claim: Claim) -> tuple[str, str, str]:
     return claim.kind, claim.name, "" if claim.kind == "object" else claim.value
 
 
+def fewer(signs: Mapping[Claim, Signs], without: set[str]) -> dict[Claim, Signs]:
+    return {c: {k: v for k, v in each.items() if k not in without} for c, each in signs.items()}
+
+
 def calibrated(models: list[str], captions: list[Labelled], without: set[str]) -> Calibration:
     """Without some of the signs."""
-    fewer = [
-        Labelled(
-            {c: {k: v for k, v in each.items() if k not in without} for c, each in signs.items()},
-            labels,
-        )
-        for signs, labels in captions
-    ]
-    calibration = fitted(models, fewer)
+    calibration = fitted(
+        models, [Labelled(fewer(signs, without), labels) for signs, labels in captions]
+    )
     if "judge" in without:
         calibration.kinds = {kind: calibration.kinds[kind] for kind in ("class", "thing")}
-    # Other things have no labels in paragraphs, so those of the classes stand in.
+    # Other things have no labels in paragraphs, so the classes stand in, cautiously.
     kinds = calibration.kinds
-    kinds["thing"] |= {"place": kinds["class"]["place"] / 2, "mentions": kinds["class"]["mentions"]}
+    kinds["thing"] |= {name: round(kinds["class"][name] / 3, 3) for name in ("place", "long")}
     return calibration
 
 
@@ -198,7 +225,7 @@ def fit(data: Data, checker: Checker, judged: list[Judged]) -> None:
     ]
     for name, own, without in (("default", models, set()), ("detector", models[:1], JUDGES)):
         calibration = calibrated(own, captions, without)
-        if without:
+        if name == "detector":
             # For the evidence check, which has no text yet.
             alone = ("logit", "margin", "person")
             calibration.fit(
@@ -317,7 +344,10 @@ def measure(
     default, rows = checker.panel.calibration, []
     for name, without in (("Detector alone", JUDGES), ("Judge alone", DETECTORS), ("Both", None)):
         checker.panel.calibration = calibrated([], val, without) if without else default
-        records = [[checker.record(*each) for each in part] for part in judged]
+        records = [
+            [checker.record(r, e._replace(signs=fewer(e.signs, without or set()))) for r, e in part]
+            for part in judged[:3]
+        ]
         rows.append([name, *headline(data, *records)])
     measure_paragraphs(data, checker, records[0], out)
     show(["", *HEADLINE], rows, [3] + [1] * 9)

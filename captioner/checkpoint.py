@@ -20,6 +20,7 @@ from .data.vocabulary import Vocabulary
 from .errors import InputError, listing
 from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
+from .grounding.nouns import NounEvidence
 from .modeling.model import CIIC, Tables, build_model
 from .naming.names import Names
 from .storage.digests import file_digest
@@ -68,6 +69,12 @@ class Checkpoint:
     # `ciic fit` finds these after training, and keeps them beside the checkpoints.
     confidence: Confidence | None = None
     names: Names | None = None
+
+    def nouns(self) -> NounEvidence | None:
+        """A `grounded` model's evidence for every noun, which needs a forecast."""
+        if not (self.classifier and self.precedents and self.precedents.forecast):
+            return None
+        return NounEvidence(self.vocabulary, self.precedents, self.classifier, self.names)
 
     def save(self, path: Path) -> None:
         write_tensors(path, FORMAT, VERSION, self.payload())

@@ -19,6 +19,8 @@ class Settings:
     # What one false claim costs. A typical CIDEr is 1.
     cost: float = 0.5
     detector: str | None = None
+    # A judge would check more than objects, but must be asked about every new candidate.
+    judge: str = "none"
 
 
 @REWARDS.register("verify", Settings)
@@ -29,7 +31,7 @@ class VerifyReward:
         self.task, self.cost, self.folder = task, settings.cost, Path(task.config.data.images)
         self.cider = REWARDS["cider"](task)
         # It keeps what it saw in each photo, so the first epoch is the slow one.
-        self.checker = Checker(settings.detector, device=task.config.device)
+        self.checker = Checker(settings.detector, device=task.config.device, judge=settings.judge)
 
     def __call__(
         self, images: Sequence[int], candidates: Sequence[Sequence[int]]
@@ -41,5 +43,6 @@ class VerifyReward:
             if "error" in record:
                 raise InputError(record["error"])
             chances = [each["probability"] for each in (*record["objects"], *record["claims"])]
-            rewards[row] -= self.cost * sum(1 - p for p in chances if p is not None)
+            false = sum(1 - p for p in chances if p is not None) + ("problem" in record)
+            rewards[row] -= self.cost * false
         return rewards

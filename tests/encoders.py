@@ -10,6 +10,7 @@ from captioner.errors import InputError
 from tests.lacking import lacking
 
 SIGLIP, DINOV2 = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+JUDGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 OWL, SMOLVLM = "google/owlvit-base-patch32", "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
 TOWER = SIZES | {"intermediate_size": 16}

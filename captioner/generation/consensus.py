@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
 from ..grounding.classifier import Findings
+from ..grounding.nouns import Evidence, chances_in, supported
 from ..metrics.grammar import is_broken
 from ..metrics.pairwise import pairwise_cider
 from ..metrics.repetition import repeats
@@ -29,6 +30,8 @@ _NEIGHBOURS_SHARE = 0.8
 _DOUBT = 0.1
 # With a forecast: that cost, and the worth of a named object and of the log-probability.
 _LEARNED_DOUBT, _SHOWN, _LIKELY = 0.3, 0.2, 0.04
+# And what the log of a noun's evidence is worth.
+_NOUN_DOUBT = 0.2
 # What each word gets back, since that log-probability favours short captions.
 _PER_WORD = 0.02
 # And each pair of words that people hardly wrote, as in "a photo of a eating a tree".
@@ -78,11 +81,12 @@ class Consensus:
         grams: Array | None = None,
         found: Findings | None = None,
         check: float = 1.0,
+        nouns: Evidence | None = None,
     ) -> list[tuple[Hypothesis, float]]:
         """One image's candidates, best first, each with its agreement.
 
-        `grams` is the image's forecast, which takes the place of references. `found` and `check`
-        are the evidence check's.
+        `grams` is the image's forecast, which takes the place of references. The others are the
+        evidence check's.
         """
         if all(map(self._is_faulty, candidates)):
             # On a photo unlike any in training, a whole beam can get stuck on one word.
@@ -103,8 +107,21 @@ class Consensus:
             for each in candidates
         ]
         values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
-        order = np.argsort(-values, kind="stable")
-        return [(candidates[k], float(values[k])) for k in order]
+        if nouns:
+            texts = [self.vocabulary.decode(each.ids).split() for each in candidates]
+            values += [
+                _NOUN_DOUBT * check * np.log(chances_in(text, nouns)).sum() for text in texts
+            ]
+            ends = (supported(text, nouns) or len(text) for text in texts)
+            candidates = [
+                each if end == len(text) else each._replace(ids=[*each.ids[:end], END])
+                for each, text, end in zip(candidates, texts, ends, strict=True)
+            ]
+        # Two may now be the same.
+        best: dict[tuple[int, ...], tuple[Hypothesis, float]] = {}
+        for k in np.argsort(-values, kind="stable"):
+            best.setdefault(tuple(candidates[k].ids), (candidates[k], float(values[k])))
+        return list(best.values())
 
     def _agreement(
         self, said: list[list[int]], samples: Sequence[Hypothesis], neighbours: References | None

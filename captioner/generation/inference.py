@@ -14,6 +14,7 @@ from ..data.batches import Views, plan_batches
 from ..data.precedents import Precedents
 from ..errors import InputError
 from ..grounding.classifier import Findings, ObjectClassifier
+from ..grounding.nouns import supported
 from ..metrics import Chair, Evaluation, evaluate
 from ..metrics.partners import Partners
 from ..modeling.inputs import ImageBatch
@@ -100,6 +101,7 @@ class Search:
             self.consensus = Consensus(_precedents(checkpoints[0]), self.vocabulary)
             _require_stand_ins(self.stand_ins, self.consensus.precedents)
             size = max(size, BEAM_SIZE) if own == "none" else size
+        self.nouns = checkpoints[0].nouns() if self.consensus and self.check else None
         self.beam_size = self.decoding.beam_size or size
         rows = max(self.beam_size, self.decoding.n_best)
         self.batch_size = max(1, min(self.own.batch_size, limits.SEARCH_ROWS // rows))
@@ -118,7 +120,14 @@ class Search:
             [Alternative(self.vocabulary.decode(each.ids), score) for each, score in found]
             for found in self._scored(images, barred)
         ]
-        plain = self.namer.instead(images[0], [f[0].caption for f in listed]) if self.namer else []
+        plain: Sequence[str | None] = ()
+        if self.namer:
+            best = [found[0].caption for found in listed]
+            is_unsupported = [False] * len(best)
+            if self.nouns:
+                pairs = zip(best, self.nouns(images[0]), strict=True)
+                is_unsupported = [not supported(text.split(), nouns) for text, nouns in pairs]
+            plain = self.namer.instead(images[0], best, is_unsupported)
         for found, caption in zip(listed, plain, strict=False):
             if caption:
                 others = [each for each in found if each.caption != caption]
@@ -185,6 +194,7 @@ class Search:
             neighbours = judge.neighbours(images.primary)
         if self.stand_ins == "learned" and (forecast := judge.precedents.forecast):
             grams = forecast(judge.precedents.summaries(images.primary))
+        nouns = self.nouns(images) if self.nouns else None
         for row, beam in enumerate(beams):
             yield judge.rank(
                 beam,
@@ -193,6 +203,7 @@ class Search:
                 None if grams is None else grams[row],
                 findings[row] if findings else None,
                 self.check,
+                nouns[row] if nouns else None,
             )[: self.decoding.n_best]
 
 

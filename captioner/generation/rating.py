@@ -1,17 +1,24 @@
 """The confidence of captions, whether they are the captioner's or plain ones."""
 
+import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from ..checkpoint import Checkpoint
 from ..grounding.confidence import caption_signs
+from ..grounding.nouns import chances_in
 from ..modeling.inputs import ImageBatch
 from ..modeling.tokens import END
 from ..naming.plain import Namer
 
-# SigLIP is surer of a noun than it should be. Chosen on val.
-_TOO_SURE = 1.5
+# The log-odds that a judge denies nothing in a caption, fitted on the starter's val. They follow from
+# the log of its nouns' evidence, its words' mean log-probability, SigLIP's trust in it, and a bias.
+_OWN = (1.59, 1.24, 0.3, 2.17)
+# For a plain caption, from SigLIP's chance for its noun.
+_PLAIN = (1.16, 0.42)
+_USUAL_TRUST = 0.8
 
 
 def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
@@ -22,12 +29,29 @@ def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]
 def confidences(
     checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], banned: Sequence[str] = ()
 ) -> list[float]:
-    """Without a fitted `Confidence`, the words' mean probability stands in for it."""
-    fitted, signs = checkpoint.confidence, signs_of(checkpoint, images, captions)
-    chances = fitted.is_good(signs) if fitted else signs[:, 0].exp()
+    """Without evidence for nouns, a fitted `Confidence` stands in, or the words' mean probability."""
+    fitted, signs, judged = checkpoint.confidence, signs_of(checkpoint, images, captions), []
     if checkpoint.names:
         namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)
-        for row, (plain, _, trust) in enumerate(namer.judged(images, captions)):
-            is_plain = plain and plain.caption == captions[row]
-            chances[row] = plain.chance**_TOO_SURE if plain and is_plain else chances[row] * trust
-    return (chances * fitted.is_photo(images.primary) if fitted else chances).tolist()
+        judged = namer.judged(images, captions)
+    trusts = torch.tensor([each.trust for each in judged] or [_USUAL_TRUST] * len(captions))
+    if nouns := checkpoint.nouns():
+        pairs = zip(captions, nouns(images), strict=True)
+        logs = torch.tensor(
+            [math.log(math.prod(chances_in(c.split(), e)) + 1e-9) for c, e in pairs]
+        )
+        chances = (
+            torch.stack([logs, signs[:, 0], trusts], 1) @ torch.tensor(_OWN[:-1]) + _OWN[-1]
+        ).sigmoid()
+    else:
+        chances = (fitted.is_good(signs) if fitted else signs[:, 0].exp()) * (
+            trusts if judged else 1
+        )
+    if fitted and not judged:
+        chances *= fitted.is_photo(images.primary)
+    for row, (plain, *_) in enumerate(judged):
+        if plain and plain.caption == captions[row]:
+            chances[row] = 1 / (1 + math.exp(-_PLAIN[0] * plain.chance - _PLAIN[1]))
+        elif plain and not plain.is_photo:
+            chances[row] *= 1 - plain.chance
+    return chances.tolist()

@@ -41,6 +41,12 @@ class Names:
         """[B, entries], for the features [B, D] of whole photos."""
         return F.normalize(wholes.float()) @ self.vectors.T
 
+    def fits(self, wholes: Tensor) -> Tensor:
+        """[B, N]: the nouns' cosines, in standard deviations over all of them."""
+        cosines = self.cosines(wholes)[:, : len(self.counts)]
+        spread, mean = torch.std_mean(cosines, dim=1, keepdim=True)
+        return (cosines - mean) / spread
+
     def chances(self, cosines: Tensor) -> Tensor:
         """[B, N]: that each noun is the best name for the photo."""
         return (_SHARPNESS * (cosines[:, : len(self.counts)] + self._usual)).softmax(dim=1)

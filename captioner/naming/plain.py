@@ -28,9 +28,9 @@ _FORM, _STYLE = -0.012, 0.022
 _ADDS, _LEADS = 0.014, 0.015
 # The object classifier must give this much to any object that a place names.
 _PRESENT = 0.8
-# The log-odds that the captioner knows a photo, from the three signs in `judged` and a
-# bias. One in twenty of COCO's own val photos falls below a half.
-_FAMILIAR = (1.31, 0.09, -2.58, 0.16)
+# The log-odds that the captioner's caption names the subject and invents nothing, from the three signs in `judged` and a
+# bias.
+_FAMILIAR = (1.18, 0.43, 0.56, -1.14)
 # Looks do not tell a person's gender or trade.
 _PERSON = "person"
 _COLOURED = re.compile(r"\b(black|blue|brown|gold\w*|gr[ae]y|green|orange|red|white|yellow)")
@@ -47,7 +47,7 @@ class Judgement(NamedTuple):
     """Of one photo and the captioner's caption of it."""
 
     plain: Plain | None
-    # The chance that the captioner has learned this kind of photo.
+    # The chance that the captioner has learned this kind of photo, and got it right.
     familiar: float
     # A factor for that caption's confidence.
     trust: float
@@ -66,11 +66,15 @@ class Namer:
         self.names, self.vocabulary, self.classifier = names, vocabulary, classifier
         self.banned = [f" {' '.join(words)} " for words in map(split_words, banned) if words]
 
-    def instead(self, images: ImageBatch, captions: Sequence[str]) -> list[str | None]:
+    def instead(
+        self, images: ImageBatch, captions: Sequence[str], unsupported: Sequence[bool]
+    ) -> list[str | None]:
         """For each of the captioner's captions, the plain one if that is the safer."""
         return [
-            plain.caption if plain and (familiar < 0.5 or not plain.is_photo) else None
-            for plain, familiar, _ in self.judged(images, captions)
+            plain.caption if plain and (familiar < 0.5 or is_bare or not plain.is_photo) else None
+            for (plain, familiar, _), is_bare in zip(
+                self.judged(images, captions), unsupported, strict=True
+            )
         ]
 
     def judged(self, images: ImageBatch, captions: Sequence[str]) -> list[Judgement]:

@@ -112,7 +112,10 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
     if config.decode.consensus == "none":
         state.precedents = None
     elif not (resuming and state.precedents):
-        store, learns = views.stores["primary"], config.decode.consensus == "learned"
+        store, learns = (
+            views.stores["primary"],
+            config.decode.consensus == "learned" or config.grounded,
+        )
         state.precedents = group.from_leader(
             lambda: Precedents.gather(train, store, state.vocabulary, learns=learns)
         )

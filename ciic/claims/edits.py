@@ -73,10 +73,10 @@ class Edit:
             return False
         if above.pos_ in ("NOUN", "PROPN") or phrase.i < above.i:
             return True
+        # "A cup sitting" says nothing, where "two dogs playing" does.
+        is_idle = above.dep_ in _CLAUSES and above.lemma_ in ("park", "rest", "see", "sit", "stand")
         others = (t for t in above.rights if t.dep_ in _COMPLEMENTS and t != phrase)
-        is_complete = (
-            above.lemma_ in LONE_VERBS | {"present", "visible"} and above.dep_ not in _CLAUSES
-        )
+        is_complete = above.lemma_ in LONE_VERBS | {"present", "visible"} and not is_idle
         return is_complete or any(each.i in self.words for each in others)
 
     def _cut(self, token: Token) -> None:

@@ -1,4 +1,4 @@
-"""How often `ciic verify` denies a caption's nouns. It needs only the photos."""
+"""How often the judge of `ciic verify` says that a caption's nouns are not there. It needs only the photos."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,8 @@ from captioner.data.matching import Entry, Photo
 from captioner.errors import InputError
 from captioner.metrics.tally import Tally, ratio
 
-from ..cleaning.checking import Caption, Checker
+from ..cleaning.checking import CHUNK, Caption, Checker
+from ..views.extraction import batched
 from ..views.photos import photos_for
 
 
@@ -20,17 +21,18 @@ class Denials:
 
     def __call__(self, results: Mapping[str, str]) -> tuple[list[Tally], dict[str, str]]:
         paths = photos_for([self.images.get(i, Photo(i)) for i in results], self.folder)
-        records = self.checker(map(Caption, paths, results.values()))
+        captions = tqdm(map(Caption, paths, results.values()), "judging", len(paths), delay=2)
+        found = (
+            each for chunk in batched(captions, CHUNK) for each in self.checker.evidence(chunk)
+        )
         denied, nouns, unchecked = [], [], []
-        for name, record in zip(
-            results, tqdm(records, "judging", len(paths), delay=2), strict=True
-        ):
-            if "error" in record:
-                raise InputError(f"{self.folder}, image {name}: {record['error']}")
-            chances = [each["probability"] for each in record["objects"]]
-            denied.append(sum(chance < self.checker.threshold for chance in chances))
-            nouns.append(len(chances))
-            unchecked.append("problem" in record)
+        for name, (reading, evidence) in zip(results, found, strict=True):
+            if isinstance(evidence, InputError):
+                raise InputError(f"{self.folder}, image {name}: {evidence}")
+            odds = [signs["judge"] for c, signs in evidence.signs.items() if c.kind == "object"]
+            denied.append(sum(each < 0 for each in odds))
+            nouns.append(len(odds))
+            unchecked.append(bool(reading.problem))
         tallies = [
             # A refusal or another language must not pass for a caption that invents nothing.
             ratio(
@@ -39,6 +41,5 @@ class Denials:
             ratio("EstimatedDeniedNouns", denied, nouns),
             ratio("NotCheckable", unchecked),
         ]
-        return tallies, {
-            "denied": f"model-labelled:{self.checker.panel.identity.replace(' and ', '+')}"
-        }
+        assert self.checker.panel.judge
+        return tallies, {"denied": f"model-labelled:{self.checker.panel.judge.identity}"}

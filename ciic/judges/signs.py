@@ -11,12 +11,17 @@ from .sightings import Seen, Sighting
 
 # Scores are only kept from 0.02 on, so a box that is not there counts as this.
 _NO_BOX = 0.01
+# So that a sentence without details is not trusted over one whose details are nearly sure.
+_SUREST = 0.96
 
 
 def signs_of(
     reading: Reading, claims: Sequence[Claim], seen: Seen, odds: Mapping[Claim, float]
 ) -> dict[Claim, Signs]:
     """`odds` are the judge's, if there is one."""
+    # Paragraphs invent far more than short captions. We take a tagger to guess as freely.
+    is_tags = any(part.is_tag for part, _ in reading.parts)
+    long = 1 if is_tags else min(1, max(0, (len(reading.text.split()) - 20) / 50))
     sentences, found = [c for c in claims if c.kind == "sentence"], {}
     for claim in claims:
         signs = found[claim] = {"judge": odds[claim]} if odds else {}
@@ -35,8 +40,8 @@ def signs_of(
         elif claim.kind == "object" and sighting:
             noun = noun_forms().get(claim.name)
             signs |= sighting.signs() | {
+                "long": long,
                 "mentions": math.log(len(claim.spans)),
-                "qualifies": float(claim.qualifies),
                 "boxable": float(claim.is_class or bool(noun and noun.boxable)),
             }
         elif claim.kind == "count" and sighting:
@@ -78,8 +83,13 @@ def inside(sentence: Claim, found: Mapping[Claim, float | None]) -> list[float]:
 
 
 def inner_signs(sentence: Claim, found: Mapping[Claim, float | None]) -> Signs:
-    holds = min(0.995, max(1e-4, math.prod(inside(sentence, found))))
-    return {"inner": math.log(holds / (1 - holds))}
+    """The log-odds that its objects are there, and that what it says of them holds."""
+    signs = {}
+    for name, is_object in (("objects", True), ("details", False)):
+        own = {c: p for c, p in found.items() if (c.kind == "object") == is_object}
+        holds = min(_SUREST, max(1e-4, math.prod(inside(sentence, own))))
+        signs[name] = math.log(holds / (1 - holds))
+    return signs
 
 
 def _lies_in(claim: Claim, sentence: Claim) -> bool:

@@ -52,7 +52,7 @@ def test_it_says_only_what_stands_out(shown, banned, expected):
     for words in shown:
         whole[0, next(k for k, entry in enumerate(entries) if entry.name.endswith(words))] = 1
     namer = Namer(names, Vocabulary(["a"]), banned=banned)
-    assert namer.instead(ImageBatch(ViewBatch.of([whole])), ["a man"]) == [expected]
+    assert namer.instead(ImageBatch(ViewBatch.of([whole])), ["a man"], [False]) == [expected]
 
 
 def test_a_caption_is_trusted_less_if_it_names_a_rival_of_what_is_seen():

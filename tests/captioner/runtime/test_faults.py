@@ -160,6 +160,18 @@ def test_a_failed_write_is_named_and_keeps_what_was_saved(
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     assert ".h5: could not be written (File too large)" in done.stderr
 
+    done = python(
+        "-c",
+        CRAMPED,
+        "export-features",
+        config.data.primary,
+        "--layout",
+        "m2",
+        "--out",
+        tmp_path / "m2",
+    )
+    assert (done.returncode, "m2: could not be written" in done.stderr) == (1, True), done.stderr
+
 
 def test_a_second_process_is_refused_until_the_first_dies(cli, fitted, settings, tmp_path):
     run = tmp_path / "run"

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import ciic
 from captioner.data.annotations import read_captions
+from captioner.grounding.nouns import supported
 from captioner.naming.names import Names
 from captioner.naming.plain import Namer, Plain
 from ciic.batches import Captioning
@@ -84,7 +85,25 @@ def test_what_is_no_photo_is_called_what_it_is(starter):
     blank, noisy, text = starter.describe([Image.new("RGB", (640, 480), "teal"), noise, page])
     assert (blank["caption"], noisy["caption"]) == ("a blank image", "random noise")
     assert text["caption"] in ("a page of text", "a screenshot")
-    assert max(row["confidence"] for row in (blank, noisy, text)) < 0.15
+    assert min(row["confidence"] for row in (blank, noisy, text)) > 0.5
+    # The captioner's own sentence about it is not to be trusted.
+    assert starter.describe(noise, names=False)["confidence"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("caption", "kept"),
+    [
+        ("a yellow bird sitting on top of a tree branch", "a yellow bird"),
+        ("a cat on a desk next to a branch", "a cat on a desk"),
+        ("a cat with its eyes", "a cat"),
+        ("a cat with its eyes closed", "a cat with its eyes closed"),
+        ("a branch with a bird", ""),
+        ("a close up of a photo", ""),
+    ],
+)
+def test_a_phrase_without_evidence_is_left_out(caption, kept):
+    evidence = dict.fromkeys(["bird", "cat", "desk", "tree", "eyes"], 0.9) | {"branch": 0.2}
+    assert caption.split()[: supported(caption.split(), evidence)] == kept.split()
 
 
 def test_one_flat_patch_does_not_make_a_photo_blank(starter, real_data, monkeypatch):

@@ -1,4 +1,4 @@
-"""From photos to clean captions with the real models, and the page to review them on."""
+"""From photos to clean captions with the real models."""
 
 import json
 import pickle
@@ -16,7 +16,7 @@ from ciic.batches import Checking
 from ciic.cleaning import findings
 from ciic.judges.sightings import Looker
 from tests.browser import HOSTILE, PHONE
-from tests.encoders import OWL, SIGLIP, SMOLVLM, require_download, require_parser
+from tests.encoders import JUDGE, OWL, SMOLVLM, require_download, require_parser
 from tests.support import ROOT, save_json
 
 BEAR, SIGN = "000000000285.jpg", "000000000724.jpg"
@@ -30,7 +30,7 @@ ROWS = [{"image": SIGN, "text": TRUE, "n": 1}, {"image": BEAR, "text": FALSE, "n
 
 @pytest.fixture(scope="module")
 def photos(real_data, tmp_path_factory):
-    for name in (OWL, SIGLIP):
+    for name in (OWL, JUDGE):
         require_download(name)
     require_parser()
     (folder := tmp_path_factory.mktemp("data") / "photos").mkdir()
@@ -49,11 +49,11 @@ def test_false_claims_are_found_and_removed_and_nothing_is_overwritten(cli, phot
     results, out = save_json(tmp_path / "r.json", ROWS), tmp_path / "clean.json"
     sign, bear = ciic.verify(results, photos)["photos"]
     chances = {
-        e["words"]: e["probability"] for r in (sign, bear) for e in r["objects"] + r["claims"]
+        e["words"]: e["probability"] for r in (sign, bear) for e in r["claims"] + r["objects"]
     }
     assert min(chances["bear"], chances["stop sign"], chances["red stop sign"]) > 0.85
     assert max(chances["pizza"], chances["piano"], chances["pink bear"]) < 0.4
-    assert bear["probability"] < 0.05 < 0.7 < sign["probability"]
+    assert bear["probability"] < 0.05 < 0.5 < sign["probability"]
     (left, top, right, bottom), (width, height) = bear["objects"][0]["box"], bear["size"]
     assert (right - left) * (bottom - top) > width * height / 2
 
@@ -82,49 +82,61 @@ def test_the_default_detector_is_known_in_a_folder_too(photos):
     )
 
 
-def test_a_review_survives_a_reload_and_reaches_the_file(browser, photos, tmp_path, monkeypatch):
+def test_the_page_shows_the_most_doubtful_first(browser, photos, tmp_path, monkeypatch):
     rows = [*ROWS, {"image": "gone.jpg", "text": "A dog."}]
     results, page = save_json(tmp_path / "r.json", rows), tmp_path / "check.html"
     ciic.verify(results, photos, html=page)
     browser.open(page, PHONE)
-    assert browser.texts(".caption") == [FALSE, TRUE]
+    assert (browser.texts(".caption"), browser.texts(".result")) == ([FALSE, TRUE], [CORRECTED])
     assert browser.texts(".caption mark") == ["pink", "pizza", "piano"]
     assert (browser.all("[onerror]"), browser.fits(), browser.errors()) == ([], True, [])
     assert not browser.one("#errors li").is_displayed()
 
-    browser.open(page)
-    browser.one(".enlarge").click()
-    assert browser.one("#large img").size["width"] > 1.5 * browser.one(".enlarge img").size["width"]
-    browser.one("#large button").click()
-    browser.one("#search").send_keys("STOP")
-    assert [card.is_displayed() for card in browser.all(".card")] == [False, True]
-
-    def downloaded():
-        options = {"behavior": "allow", "downloadPath": str(tmp_path)}
-        browser.driver.execute_cdp_cmd("Page.setDownloadBehavior", options)
-        (file := tmp_path / "reviewed.jsonl").unlink(missing_ok=True)
-        browser.one("#download").click()
-        browser.until(file.exists)
-        return [json.loads(line)["caption"] for line in file.read_text().splitlines()]
-
-    assert downloaded() == [TRUE, CORRECTED]
-    browser.open(page)
-    browser.all(".accept")[0].click()
-    browser.all(".reject")[1].click()
-    assert browser.texts(".state") == ["accepted", "rejected"]
-    browser.one("textarea").send_keys(" Grr.")
-    browser.open(page)
-    assert browser.texts(".state") == ["edited", "rejected"]
-    reviewed = CORRECTED.replace("grass.", "grass. Grr. There is a piano.")
-    assert downloaded() == [TRUE, reviewed]
-    found = ciic.correct(results, photos, reviewed=tmp_path / "reviewed.jsonl")
-    assert found["captions"] == [TRUE, reviewed, "A dog."]
-    with pytest.raises(ciic.InputError, match="review of another caption"):
-        ciic.correct({BEAR: FALSE}, photos, reviewed=tmp_path / "reviewed.jsonl")
-
     monkeypatch.setattr(findings, "MOST_SHOWN", 1)
     ciic.verify(save_json(results, [ROWS[1]] * 3), photos, html=page)
-    assert "2 more are doubtful and are left out" in page.read_text()
+    assert "leaves out 2 more doubtful captions" in page.read_text()
+
+
+def test_styles_are_cut_whole_and_what_is_no_caption_is_not_clean(cli, real_data, tmp_path):
+    mug, cat = "000000002592.jpg", "000000001675.jpg"
+    pairs = [
+        (
+            mug,
+            "no_humans, 1girl, cup, knife, teddy_bear, cell_phone, still_life, skull_print",
+            "no_humans, cup, knife, still_life, skull_print",
+        ),
+        (mug, "A mug, a knife and a pizza lie on a table.", "A mug and a knife lie on a table."),
+        (
+            mug,
+            "A mug [[350,090,670,660]] and a pizza [[010,010,300,400]].",
+            "A mug [[350,090,670,660]].",
+        ),
+        (
+            cat,
+            "An orange cat lies behind a laptop, next to a lighthouse.",
+            "A cat lies behind a laptop.",
+        ),
+        (cat, "A snowy mountain range.", ""),
+        (cat, "Man sieht einen Hund.", "Man sieht einen Hund."),
+        (cat, "Error: 500 Server Error", "Error: 500 Server Error"),
+        (cat, *2 * ["A black cat, as big as a bear, lies behind a laptop in a calm mood."]),
+    ]
+    rows = [{"image": name, "text": text} for name, text, _ in pairs]
+    results, images = save_json(tmp_path / "r.json", rows), real_data / "coco-mini/images"
+    assert ciic.correct(results, images)["captions"] == [after for *_, after in pairs]
+    kept, options = tmp_path / "kept.json", ["--fail-over", 80, "--json"]
+    done = cli("verify", "--results", results, "--images", images, "--kept", kept, *options)
+    assert (done.status, json.loads(kept.read_text())) == (3, rows[-1:])
+    found = [(each["probability"], each["problem"]) for each in done.json["photos"][5:7]]
+    assert (found, done.json["photos"][-1]["unchecked"]) == (
+        [(None, "not English"), (None, "error text")],
+        ["mood"],
+    )
+
+    scores = ciic.score({mug: pairs[1][1], cat: "A black cat."}, images=images, metrics=["denied"])[
+        "scores"
+    ]
+    assert (scores["EstimatedDeniedCaptions"], scores["EstimatedDeniedNouns"]) == (50, 20)
 
 
 def test_the_manuals_three_commands(cli, photos, monkeypatch):

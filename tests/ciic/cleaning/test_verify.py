@@ -75,7 +75,7 @@ def test_every_kind_of_result_gets_its_record_and_no_photo_is_encoded_twice(
         [],
     ]
     assert ["error" in record for record in records] == [False] * 4 + [True] * 2
-    counts = {"captions": 4, "errors": 2, "empty": 1, "without_objects": 2}
+    counts = {"captions": 4, "errors": 2, "problems": 1, "empty": 1, "without_objects": 2}
     for threshold, doubtful in ((0, 0), (1, 2)):
         assert cli(*command, "--threshold", threshold).json["counts"] == counts | {
             "doubtful": doubtful

@@ -137,6 +137,9 @@ def test_a_run_is_scored_on_its_own_split_whatever_the_ids(cli, fitted, tmp_path
     assert cli("report", *options, renumbered, "--out", page, "--split", "train").status == 0
     assert "was trained on 300 of these" in caplog.text
     assert "was trained on 300 of these" in page.read_text()
+    audit = ["--split", "train", "--limit", 2, "--stored", "--html", audited := tmp_path / "a.html"]
+    assert cli("audit", "--model", fitted.run, *audit).status == 0
+    assert "was trained on 2 of these" in audited.read_text()
 
     stores = [f"data.{view}={fitted.run}/features/{view}.h5" for view in ("primary", "iod")]
     done = cli(

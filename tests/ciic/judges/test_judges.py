@@ -1,0 +1,104 @@
+"""Judges here and on a server, and their calibration."""
+
+import json
+
+import pytest
+import torch
+from PIL import Image
+
+import ciic
+from ciic.judges.local_chat import LocalJudge
+from ciic.judges.questions import Question
+from tests.chat_server import chat_server
+from tests.encoders import SMOLVLM, require_download, require_parser, save_detector
+
+
+def test_one_look_for_all_questions_gives_what_asking_afresh_gives(real_data):
+    require_download(SMOLVLM)
+    judge, photo = (
+        LocalJudge(SMOLVLM, "cpu"),
+        Image.open(real_data / "coco-mini/images/000000000285.jpg"),
+    )
+    texts = [
+        "Is there a piano?",
+        "Is there a big brown bear here?",
+        "Is it a bear?",
+        "Does " + "it " * 20,
+    ]
+    found = judge.answers(photo, list(map(Question, texts)))
+    with torch.no_grad():
+        logits = judge.model.network(**judge.model.inputs([photo], texts[0])).logits[0, -1].float()
+    yes, no = (logits[judge._tokens((word,))].logsumexp(0) for word in ("yes", "no"))
+    assert found[0] == pytest.approx(float(yes - no), abs=0.4)
+    assert found[0] < 0 < min(found[1:3])
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A judge that wavers: it gives a piano 40%, and anything else 60%."""
+    require_parser()
+    monkeypatch.delenv("CIIC_API_KEY", raising=False)
+
+    def respond(asked):
+        odds = -0.2 if "piano" in asked.body["messages"][0]["content"][1]["text"] else 0.2
+        top = [{"token": " Yes", "logprob": odds - 1}, {"token": "no", "logprob": -odds - 1}]
+        logs = {"content": [top[0] | {"top_logprobs": top}]}
+        choice = {"message": {"content": "Yes."}, "finish_reason": "stop", "logprobs": logs}
+        return 200, {}, {"choices": [choice]}
+
+    with chat_server() as server:
+        server.respond = respond
+        yield (
+            server,
+            {"detector": save_detector(tmp_path / "owl"), "judge": "seer", "endpoint": server.url},
+        )
+
+
+def test_a_served_judge_is_marked_until_it_is_calibrated(cli, served, scenes, tmp_path):
+    (server, options), names = served, [f"train_{n:05}.png" for n in range(30)]
+    results = {names[0]: "A lamp and a piano."}
+    found = ciic.verify(results, scenes.images, **options)
+    assert (found["calibrated"], found["judge"], found["counts"]["doubtful"]) == (
+        False,
+        "seer@server",
+        0,
+    )
+    assert [each["probability"] for each in found["photos"][0]["objects"]] == pytest.approx(
+        [0.93, 0.86], abs=0.01
+    )
+    assert server.asked[0].body["top_logprobs"] == 10
+
+    rows = [
+        {"file": name, "original": "A lamp and a piano.", "caption": "A lamp."} for name in names
+    ]
+    (claims := tmp_path / "claims.jsonl").write_text("\n".join(map(json.dumps, rows[:3])))
+    flags = [each for name, value in options.items() for each in (f"--{name}", value)]
+    command = [
+        "calibrate",
+        "--claims",
+        claims,
+        "--images",
+        scenes.images,
+        *flags,
+        "--out",
+        out := tmp_path / "c.json",
+    ]
+    assert "10 true and 10 false" in cli(*command).err
+    claims.write_text("\n".join(map(json.dumps, rows)))
+    assert "fitted thing" in cli(*command).out
+    assert ciic.correct(results, scenes.images, calibration=out, **options)["captions"] == {
+        names[0]: "A lamp."
+    }
+    with pytest.raises(ciic.InputError, match="fitted on other weights"):
+        ciic.verify(results, scenes.images, calibration=out, **options | {"judge": "other"})
+
+
+def test_a_served_judge_that_gives_no_verdict_leaves_an_error(served, scenes):
+    server, options = served
+    server.respond = lambda _: (
+        200,
+        {},
+        {"choices": [{"message": {"content": "Well, it depends."}}]},
+    )
+    (record,) = ciic.verify({"train_00000.png": "A lamp."}, scenes.images, **options)["photos"]
+    assert "neither yes nor no" in record["error"]
