@@ -337,13 +337,11 @@ def headline(
 HEADLINE = ["AUROC", "CHAIRs", "Recall lost", *KINDS, "Flickr8k cut", "True cut", "False cut"]
 
 
-def measure(
-    data: Data, checker: Checker, judged: list[Judged], val: list[Labelled], out: Path | None
-) -> None:
-    """The controls are fitted on `val`."""
-    default, rows = checker.panel.calibration, []
+def measure(data: Data, checker: Checker, judged: list[Judged], out: Path | None) -> None:
+    """The controls are fitted on the claims that they are scored on, which flatters them."""
+    default, rows, own = checker.panel.calibration, [], list(labelled(data, *judged))
     for name, without in (("Detector alone", JUDGES), ("Judge alone", DETECTORS), ("Both", None)):
-        checker.panel.calibration = calibrated([], val, without) if without else default
+        checker.panel.calibration = calibrated([], own, without) if without else default
         records = [
             [checker.record(r, e._replace(signs=fewer(e.signs, without or set()))) for r, e in part]
             for part in judged[:3]
@@ -367,17 +365,10 @@ if __name__ == "__main__":
     parser.add_argument("--threshold", type=float, default=THRESHOLD)
     parser.add_argument("--out", type=Path, help="a folder for the captions, before and after")
     args = parser.parse_args()
-    folders, chosen = (
-        (args.paragraphs, args.pair_photos, args.flickr),
-        Checker(threshold=args.threshold),
-    )
+    chosen = Checker(threshold=args.threshold)
+    given = Data(args.paragraphs, args.pair_photos, args.flickr, "val" if args.fit else args.split)
     if args.fit:
         fit_visible(chosen)
-    tuning = Data(*folders, "val")
-    known = tuning.judged(chosen)
-    if args.fit:
-        fit(tuning, chosen, known)
+        fit(given, chosen, given.judged(chosen))
     else:
-        given = Data(*folders, args.split)
-        found = known if args.split == "val" else given.judged(chosen)
-        measure(given, chosen, found, list(labelled(tuning, *known)), args.out)
+        measure(given, chosen, given.judged(chosen), args.out)

@@ -20,8 +20,8 @@ from .data.vocabulary import Vocabulary
 from .errors import InputError, listing
 from .grounding.classifier import ObjectClassifier
 from .grounding.confidence import Confidence
-from .grounding.nouns import NounEvidence
 from .modeling.model import CIIC, Tables, build_model
+from .naming.evidence import NounEvidence
 from .naming.names import Names
 from .storage.digests import file_digest
 from .storage.stage_records import StageRecord

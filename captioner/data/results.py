@@ -32,6 +32,15 @@ def read_entries(path: Path, keys: Keys = USUAL) -> list[tuple[Photo, str]]:
     return [result[:2] for result in Results(path, keys)]
 
 
+def as_entries(results: Mapping[Any, str], keys: Keys = USUAL) -> list[tuple[Photo, str]]:
+    if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
+        raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
+    left_out = LeftOut()
+    entries = [(Photo(str(key)), left_out.marks(text, keys)) for key, text in results.items()]
+    left_out.notes("The results")
+    return entries
+
+
 class Result(NamedTuple):
     photo: Photo
     caption: str

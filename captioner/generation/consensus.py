@@ -9,13 +9,13 @@ from torch import Tensor
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
 from ..grounding.classifier import Findings
-from ..grounding.nouns import Evidence, chances_in, supported
 from ..metrics.grammar import is_broken
 from ..metrics.pairwise import pairwise_cider
 from ..metrics.repetition import repeats
 from ..metrics.tally import Array
 from ..modeling.inputs import ViewBatch
 from ..modeling.tokens import END
+from ..naming.evidence import Evidence, chances_in, supported
 from .decoding import Decoding
 from .search import Hypothesis
 

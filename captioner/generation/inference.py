@@ -14,11 +14,11 @@ from ..data.batches import Views, plan_batches
 from ..data.precedents import Precedents
 from ..errors import InputError
 from ..grounding.classifier import Findings, ObjectClassifier
-from ..grounding.nouns import supported
 from ..metrics import Chair, Evaluation, evaluate
 from ..metrics.partners import Partners
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
+from ..naming.evidence import supported
 from ..naming.plain import Namer
 from ..runtime.devices import has_bfloat16, using_tf32
 from ..runtime.packed_weights import has_int8, pack_linears

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ..checkpoint import Checkpoint
 from ..grounding.confidence import caption_signs
-from ..grounding.nouns import chances_in
 from ..modeling.inputs import ImageBatch
 from ..modeling.tokens import END
+from ..naming.evidence import chances_in
 from ..naming.plain import Namer
 
-# The log-odds that a judge denies nothing in a caption, fitted on the starter's val. They follow from
-# the log of its nouns' evidence, its words' mean log-probability, SigLIP's trust in it, and a bias.
+# The log-odds that a judge denies nothing in a caption, fitted on the starter's val. They follow
+# from the log of its nouns' evidence, its words' mean log-probability, SigLIP's trust in it, and a
+# bias.
 _OWN = (1.59, 1.24, 0.3, 2.17)
 # For a plain caption, from SigLIP's chance for its noun.
 _PLAIN = (1.16, 0.42)
@@ -29,7 +30,7 @@ def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]
 def confidences(
     checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], banned: Sequence[str] = ()
 ) -> list[float]:
-    """Without evidence for nouns, a fitted `Confidence` stands in, or the words' mean probability."""
+    """Without evidence for nouns: a fitted `Confidence`, or the words' mean probability."""
     fitted, signs, judged = checkpoint.confidence, signs_of(checkpoint, images, captions), []
     if checkpoint.names:
         namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)

@@ -28,8 +28,8 @@ _FORM, _STYLE = -0.012, 0.022
 _ADDS, _LEADS = 0.014, 0.015
 # The object classifier must give this much to any object that a place names.
 _PRESENT = 0.8
-# The log-odds that the captioner's caption names the subject and invents nothing, from the three signs in `judged` and a
-# bias.
+# The log-odds that the captioner's caption names the subject and invents nothing, from the three
+# signs in `judged` and a bias.
 _FAMILIAR = (1.18, 0.43, 0.56, -1.14)
 # Looks do not tell a person's gender or trade.
 _PERSON = "person"

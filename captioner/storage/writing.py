@@ -63,6 +63,6 @@ def write_json(path: Target, value: object) -> None:
 
 
 def write_versioned_json(
-    path: Path, kind: str, version: int, content: Mapping[str, object]
+    path: Target, kind: str, version: int, content: Mapping[str, object]
 ) -> None:
     write_json(path, {"format": kind, "version": version, **content})

@@ -54,8 +54,9 @@ def tokens(text: str) -> list[str]:
 def difference(before: str, after: str) -> Iterator[tuple[str, str]]:
     """Runs of words, each with "del", "ins" or "span" for those that stay."""
     old, new = tokens(before), tokens(after)
-    plain = ([token.strip().lower() for token in each] for each in (old, new))
-    for tag, a, b, c, d in difflib.SequenceMatcher(None, *plain, autojunk=False).get_opcodes():
+    first, second = ([token.strip().lower() for token in each] for each in (old, new))
+    matcher = difflib.SequenceMatcher(None, first, second, autojunk=False)
+    for tag, a, b, c, d in matcher.get_opcodes():
         runs = [("span", old[a:b])] if tag == "equal" else [("del", old[a:b]), ("ins", new[c:d])]
         yield from ((kind, "".join(run)) for kind, run in runs if run)
 

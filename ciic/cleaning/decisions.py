@@ -80,7 +80,7 @@ class Decisions:
         return key
 
     def get(self, key: Key) -> Decision | None:
-        return (self._made.get(key) or [None])[-1]
+        return made[-1] if (made := self._made.get(key)) else None
 
     def revision(self, key: Key) -> int:
         return self._lines.get(key, 0)

@@ -11,12 +11,11 @@ from tqdm import tqdm
 from captioner.data.captions.keys import Keys
 from captioner.data.captions.rewriting import require_writable, rewrite
 from captioner.data.matching import Photo
-from captioner.data.results import Result, Results, is_integer
+from captioner.data.results import Result, Results, as_entries, is_integer
 from captioner.errors import InputError
 from captioner.runtime.processes import Group
 from captioner.storage.outputs import Target
 
-from ..evaluation.score_files import as_entries
 from ..views.photos import photos_for
 from .checking import CHUNK, Caption, Checker, Record
 

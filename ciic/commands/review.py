@@ -30,10 +30,10 @@ def run(args: argparse.Namespace) -> None:
 
     refuse_input(out := args.out or beside(args.results), [args.results, args.questions])
     options = checking_options(args)
-    keys = Keys(
-        *(options.pop(name, None) for name in ("photo_key", "caption_key")),
-        questions=options.pop("questions", None),
+    photo, caption, questions = (
+        options.pop(name, None) for name in ("photo_key", "caption_key", "questions")
     )
+    keys = Keys(photo, caption, questions=questions)
     with lock(out.with_name(f".{out.name}.lock"), str(out)), join_group(args.device) as group:
         (decisions := Decisions(out, required=False)).require_appendable()
         # Refused now, and not after the review, if `correct` could not write the file back.

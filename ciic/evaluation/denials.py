@@ -1,4 +1,4 @@
-"""How often the judge of `ciic verify` says that a caption's nouns are not there. It needs only the photos."""
+"""How often the judge of `ciic verify` says that a caption's nouns are not there."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

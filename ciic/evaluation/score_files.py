@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.annotations import CaptionedImage, read_captions
-from captioner.data.captions.cells import LeftOut
 from captioner.data.captions.folders import walk_photos
 from captioner.data.captions.keys import USUAL, Keys
 from captioner.data.instances import read_instances
-from captioner.data.matching import Photo
-from captioner.data.results import by_image, read_results
+from captioner.data.results import as_entries, by_image, read_results
 from captioner.errors import InputError
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.metrics.evaluation import Extra, check_ids
@@ -69,15 +67,6 @@ def score(
 def require_resamples(resamples: int) -> None:
     if not 0 <= resamples <= _MOST_RESAMPLES:
         raise InputError(f"--resamples must be 0 to {_MOST_RESAMPLES}, not {resamples}.")
-
-
-def as_entries(results: Mapping[Any, str], keys: Keys = USUAL) -> list[tuple[Photo, str]]:
-    if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
-        raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
-    left_out = LeftOut()
-    entries = [(Photo(str(key)), left_out.marks(text, keys)) for key, text in results.items()]
-    left_out.notes("The results")
-    return entries
 
 
 class Scorer:

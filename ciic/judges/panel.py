@@ -17,6 +17,7 @@ from captioner.storage.memo import Memo
 from captioner.storage.reading import read_json
 
 from ..claims.reading import Claim, Reading
+from ..pretrained.frozen import FrozenModel
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
 from .calibration import BUILT_IN, Calibration, Signs, built_in
@@ -54,7 +55,7 @@ class Panel:
         self.judge = _open(
             judge or (DEFAULT if looker.calibrated else "none"), endpoint, judge, device
         )
-        members = [looker.frozen, *filter(None, [self.judge])]
+        members: list[FrozenModel | Judge] = [looker.frozen, *filter(None, [self.judge])]
         models = [each.weights for each in members]
         self.identity = " and ".join(each.identity for each in members)
         own = [Calibration.load(Path(calibration))] if calibration else []

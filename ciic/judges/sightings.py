@@ -95,11 +95,9 @@ class Looker:
 
     def probability(self, sighting: Sighting) -> float:
         """By the detector alone, that a named object is there. Other detectors' own score."""
-        return (
-            built_in("detector").chance("alone", sighting.signs())
-            if self.calibrated
-            else sighting.boxes[0][0]
-        )
+        if not self.calibrated:
+            return sighting.boxes[0][0]
+        return built_in("detector").chance("alone", sighting.signs()) or 0.0
 
     def _keys(self, wanted: Wanted) -> dict[str, tuple[str, str]]:
         """In the memo, each with its kind and its object."""

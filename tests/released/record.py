@@ -89,12 +89,14 @@ def record_files(out):
     write_tensors(out / "names.pt", *NAMES_FORMAT, names.payload())
 
     model, photos = ciic.load("run"), sorted(scenes.images.iterdir())
+    exported = ciic.load("model.safetensors").describe(photos)
     expected = {
         "fit": FIT,
         "longer": LONGER,
         "study": STUDY,
         "job": JOB,
         "rows": dict(zip((p.name for p in photos), model.describe(photos), strict=True)),
+        "exported rows": dict(zip((p.name for p in photos), exported, strict=True)),
         "captions": {photo.name: model.alternatives(photo, 1)[0] for photo in photos},
         "study scores": json.loads(Path("study/test/summary.json").read_text())["variants"],
     }

@@ -16,7 +16,7 @@ NEW_FLAG_DEFAULTS["study --variants"] = (
     "base,itd,uft,ciic,plain-detector,constant,random-dictionaries,grounded"
 )
 # And what has gone.
-REMOVED = {"export --no-captions", "study_siglip.yaml"}
+REMOVED = {"export --no-captions", "captioner/study_siglip.yaml"}
 
 
 @pytest.fixture(params=RECORDS)

@@ -121,10 +121,10 @@ with_exports = pytest.mark.parametrize(
 @with_exports
 @pytest.mark.parametrize("model", ["run", "model.safetensors"])
 def test_a_run_and_its_exported_file_give_the_recorded_rows(expected, model):
-    found = ciic.load(model, device="cpu").describe(
-        f"run/scenes/images/{n}" for n in expected["rows"]
-    )
-    assert found == [pytest.approx(row, abs=0.002) for row in expected["rows"].values()]
+    # A file that was exported without the training captions has no consensus.
+    rows = expected["rows"] if model == "run" else expected.get("exported rows", expected["rows"])
+    found = ciic.load(model, device="cpu").describe(f"run/scenes/images/{n}" for n in rows)
+    assert found == [pytest.approx(row, abs=0.002) for row in rows.values()]
 
 
 @with_exports

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import ciic
 from captioner.data.annotations import read_captions
-from captioner.grounding.nouns import supported
+from captioner.naming.evidence import supported
 from captioner.naming.names import Names
 from captioner.naming.plain import Namer, Plain
 from ciic.batches import Captioning

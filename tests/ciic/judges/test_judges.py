@@ -44,7 +44,7 @@ def served(tmp_path, monkeypatch):
         top = [{"token": " Yes", "logprob": odds - 1}, {"token": "no", "logprob": -odds - 1}]
         logs = {"content": [top[0] | {"top_logprobs": top}]}
         choice = {"message": {"content": "Yes."}, "finish_reason": "stop", "logprobs": logs}
-        return 200, {}, {"choices": [choice]}
+        return 200, {"choices": [choice]}
 
     with chat_server() as server:
         server.respond = respond
@@ -97,7 +97,6 @@ def test_a_served_judge_that_gives_no_verdict_leaves_an_error(served, scenes):
     server, options = served
     server.respond = lambda _: (
         200,
-        {},
         {"choices": [{"message": {"content": "Well, it depends."}}]},
     )
     (record,) = ciic.verify({"train_00000.png": "A lamp."}, scenes.images, **options)["photos"]

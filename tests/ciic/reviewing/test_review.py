@@ -155,11 +155,9 @@ def test_a_review_by_keyboard_survives_a_kill_and_is_applied_exactly(review, bro
     assert found == [("dropped", True, 0), ("edited", True, 1), ("not reviewed", False, 1)]
     assert "1 decision not applied" in caplog.text
     browser.open(page, PHONE)
-    assert (browser.texts(".state")[0], browser.texts(".result")[0], browser.fits()) == (
-        "edited",
-        edited,
-        True,
-    )
+    assert browser.texts(".state")[:2] == ["dropped", "edited"]
+    assert edited in browser.texts(".result")
+    assert browser.fits()
 
 
 def test_two_tabs_a_phone_the_sample_and_other_sites(review, browser):

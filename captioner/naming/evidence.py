@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ..data.precedents import Precedents
 from ..data.vocabulary import Vocabulary
+from ..grounding.classifier import ObjectClassifier
 from ..metrics.tally import Array
 from ..modeling.inputs import ImageBatch
-from ..naming.names import Names
 from ..objects.nouns import noun_forms
 from ..objects.words import word_set
-from .classifier import ObjectClassifier
+from .names import Names
 
 # The log-odds that a judge affirms a noun, from `signs` and a bias. Fitted on the starter's val.
 _WEIGHTS = np.array([0.5, 0.7, 0.74, 0.45, 2.66])
@@ -28,8 +28,9 @@ _LEAST = 0.5
 _PICTURES = word_set("image photo photograph picture")
 # The list of nouns lacks these.
 _MORE = word_set("board dirt ground head screen")
-_LINKS = word_set("""above across against along and are around at behind beside by down filled for from has
-    in inside is near next of on outside over that through to topped under up while with""")
+_LINKS = word_set("""above across against along and are around at behind beside by down filled for
+    from has in inside is near next of on outside over that through to topped under up while
+    with""")
 
 # Each noun's probability, by its word.
 Evidence = Mapping[str, float]
