@@ -13,10 +13,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import ciic
 from captioner.data.results import write_results
 from captioner.metrics.grammar import is_broken
+from captioner.metrics.tally import totals
+from captioner.storage.writing import write_json
+from ciic.evaluation.denials import Denials
+
+LAST_PHRASE = re.compile(
+    r"^(.*?\w+ \w+) (?:on top of|in front of|next to|on|in|at|with|near|by)(?: \w+){1,3}$"
+)
 
 
 def main(args: argparse.Namespace) -> None:
@@ -33,14 +41,32 @@ def main(args: argparse.Namespace) -> None:
 
     subjects = json.loads((args.subjects / "subjects.json").read_text())
     subjects = [each for each in subjects if each["split"] == args.split]
-    rows = model.describe([args.subjects / "images" / each["file"] for each in subjects])
-    for row, subject in zip(rows, subjects, strict=True):
-        names = "|".join(re.escape(name.lower()) for name in subject["names"])
-        row["named"] = bool(re.search(rf"\b({names})(s|es)?\b", row["text"].lower()))
-        row["file"] = subject["file"]
-    (args.out / "subjects.json").write_text(json.dumps(rows))
-    named, broken = 100 * np.mean([(r["named"], is_broken(r["caption"].split())) for r in rows], 0)
-    print(f"{named:.1f}% name the subject, and {broken:.1f}% are broken")
+    photos = [args.subjects / "images" / each["file"] for each in subjects]
+    rows = model.describe(photos)
+    versions = {"starter": [row["caption"] for row in rows]}
+    if args.before:
+        versions["before"] = json.loads(args.before.read_text())
+    # The control says less, without looking at the photo.
+    versions["cut"] = [
+        LAST_PHRASE.sub(r"\1", c) for c in versions.get("before", versions["starter"])
+    ]
+    for name, captions in versions.items():
+        results = {photo.name: caption for photo, caption in zip(photos, captions, strict=True)}
+        denied, nouns, _ = Denials(args.subjects / "images", [])(results)[0]
+        named = np.mean(list(map(names_subject, captions, subjects)))
+        broken = np.mean([is_broken(caption.split()) for caption in captions])
+        print(name, totals([denied, nouns]), f"named {named:.1%}, broken {broken:.1%}")
+        if name == "starter":
+            is_passed = denied.rows[:, 0] == 0
+            print("AUROC", roc_auc_score(is_passed, [row["confidence"] for row in rows]))
+            for row, photo, passed in zip(rows, photos, is_passed, strict=True):
+                row |= {"file": photo.name, "denied": not passed}
+            write_json(args.out / "subjects.json", rows)
+
+
+def names_subject(caption: str, subject: dict[str, list[str]]) -> bool:
+    names = "|".join(re.escape(name.lower()) for name in subject["names"])
+    return bool(re.search(rf"\b({names})(s|es)?\b", caption.lower()))
 
 
 if __name__ == "__main__":
@@ -49,6 +75,7 @@ if __name__ == "__main__":
     parser.add_argument("subjects", type=Path)
     parser.add_argument("--model", type=Path, help="default: the starter")
     parser.add_argument("--chair-synonyms", type=Path)
+    parser.add_argument("--before", type=Path, help="a JSON list of other captions, to compare")
     parser.add_argument("--split", choices=("val", "test"), default="val")
     parser.add_argument("--out", type=Path, required=True)
     main(parser.parse_args())

@@ -348,6 +348,14 @@ def measure(data: Data, checker: Checker, judged: list[Judged], out: Path | None
         ]
         rows.append([name, *headline(data, *records)])
     measure_paragraphs(data, checker, records[0], out)
+    denials = [
+        (signs["judge"] < 0, claim.name in data.present[row["image_id"]])
+        for (_, row), (_, found) in zip(data.rows, judged[0], strict=True)
+        for claim, signs in found.signs.items()
+        if claim.kind == "object" and claim.is_class
+    ]
+    denied, there = np.array(denials).T
+    print(f"Denied: {denied[~there].mean():.0%} of invented, {denied[there].mean():.0%} of others")
     show(["", *HEADLINE], rows, [3] + [1] * 9)
 
 
