@@ -27,6 +27,7 @@ Token: TypeAlias = Any
 # These are whole without a phrase after them.
 LONE_VERBS = word_set("""cook dance drink eat fly graze jump laugh park play pose relax rest ride
     run see sit skate ski sleep smile stand surf swim travel wait walk work""")
+_GROUPS = word_set("couple family group pair")
 _IN_A_NAME = ("ADJ", "NOUN", "PROPN", "NUM")
 _NAME, _VERSION = "en_core_web_sm", "3.8.0"
 _PACKAGE = f"spacy-model-{_NAME}-{_VERSION}-pyhd8ed1ab_0.conda"
@@ -67,7 +68,8 @@ def parse(texts: Iterable[str]) -> Iterator[Doc]:
 def _with_whole_lists(doc: Doc) -> Doc:
     """It may take the knife of "a mug, a knife and a fork" for another name of the mug."""
     for token in doc:
-        is_one = token.head.tag_ == "NN" and token.head.left_edge.lower_ in ("a", "an")
+        is_one = token.head.left_edge.lower_ in ("a", "an") and token.head.lower_ not in _GROUPS
+        is_one &= token.head.tag_ in ("NN", "NNP")
         if token.dep_ == "appos" and token.conjuncts and is_one:
             token.dep_ = "conj"
         # Or the last noun of a caption without a verb for its verb.

@@ -103,6 +103,11 @@ def test_users_add_nouns_and_ignore_some(read):
             "The table holds a cup and a fork.",
         ),
         ("A cup and a bowl are on the table.", "cup", "A bowl is on the table."),
+        (
+            "A drawing of a green umbrella, a clock and a dog.",
+            "dog",
+            "A drawing of a green umbrella and a clock.",
+        ),
         ("She holds a fork and knife.", "fork", "She holds a knife."),
         ("A boy stands on the beach with a kite.", "kite", "A boy stands on the beach."),
         ("A man holds a red umbrella.", "red", "A man holds an umbrella."),
