@@ -81,7 +81,6 @@ class LocalJudge(ChatJudge):
         )
         return list(self.model.tokenizer.encode(text, add_special_tokens=False))
 
-    @functools.cache  # noqa: B019 (a judge lives as long as its command)
     def _tokens(self, words: tuple[str, ...]) -> list[int]:
         """The first of each word, however an answer may begin with it."""
         forms = [gap + form for w in words for form in (w, w.capitalize()) for gap in ("", " ")]

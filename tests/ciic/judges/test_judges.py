@@ -1,6 +1,8 @@
 """Judges here and on a server, and their calibration."""
 
+import gc
 import json
+import weakref
 
 import pytest
 import torch
@@ -31,6 +33,11 @@ def test_one_look_for_all_questions_gives_what_asking_afresh_gives(real_data):
     yes, no = (logits[judge._tokens((word,))].logsumexp(0) for word in ("yes", "no"))
     assert found[0] == pytest.approx(float(yes - no), abs=0.4)
     assert found[0] < 0 < min(found[1:3])
+    # A program that checks file after file must not gather gigabytes.
+    network = weakref.ref(judge.model.network)
+    del judge
+    gc.collect()
+    assert network() is None
 
 
 @pytest.fixture
