@@ -80,7 +80,7 @@ def test_packed_weights_give_the_same_captions_and_never_go_stale(preset, images
     compare()
     # A loss without a pass through the layers, which is all that they see of a compiled one.
     loss = sum((parameter * torch.randn_like(parameter)).sum() for parameter in model.parameters())
-    stepper(lambda *_: (loss, None), [None], [1.0], 0.1)
+    stepper(lambda *_: (loss, {}, None), [None], [1.0], 0.1)
     compare()
     model.load_state_dict(small_model(preset, 40).state_dict())
     compare()

@@ -31,7 +31,10 @@ def test_ragged_rows_come_back(path):
     assert (store.ids, store.width, store.provenance) == (IDS, 6, ORIGIN)
     for k, image_id in enumerate(IDS):
         for name, value in vars(store.regions(image_id)).items():
-            np.testing.assert_allclose(value, getattr(regions(k), name), rtol=1e-6)
+            if isinstance(value, bytes):
+                assert value == getattr(regions(k), name)
+            else:
+                np.testing.assert_allclose(value, getattr(regions(k), name), rtol=1e-6)
     np.testing.assert_array_equal(store.features("5", most=2), regions(4).features[:2])
     assert list(path.parent.iterdir()) == [path]
 

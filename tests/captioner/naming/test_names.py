@@ -63,4 +63,4 @@ def test_a_caption_is_trusted_less_if_it_names_a_rival_of_what_is_seen():
     judged = Namer(names, Vocabulary(["a"])).judged(ImageBatch(ViewBatch.of([robin] * 5)), captions)
     own, wider, unnamed, rival, both = (each.trust for each in judged)
     assert [own, wider, rival, both] == pytest.approx([1, 1, 0, 1], abs=1e-3)
-    assert 0.01 < unnamed < 0.5
+    assert 2 * rival < unnamed < 0.5
