@@ -65,7 +65,7 @@ def test_training_and_a_resume(configure, scenes, search, precision):
 
 
 @pytest.mark.parametrize("kind", ["neighbours", "learned"])
-def test_consensus_reads_from_the_device_once_a_batch_and_nothing_is_encoded_twice(
+def test_consensus_reads_from_the_device_twice_a_batch_and_nothing_is_encoded_twice(
     configure, scenes, kind
 ):
     grounded = ["grounded=true", f"data.instances={scenes.instances}", "xe.max_steps=1"]
@@ -79,7 +79,8 @@ def test_consensus_reads_from_the_device_once_a_batch_and_nothing_is_encoded_twi
             search, gpu.reads = Search([checkpoint], Decoding(8, 8, consensus=each)), 0
             search.alternatives(images)
             reads[each] = gpu.reads
-    assert (reads[kind] - reads["none"], len(encodings)) == (1, 4)
+    # For the precedents, and for the evidence of nouns.
+    assert (reads[kind] - reads["none"], len(encodings)) == (2, 4)
 
 
 @pytest.mark.parametrize("encoder", [False, True])

@@ -127,7 +127,7 @@ def test_the_recipe_runs_as_written_and_its_models_caption_and_export(coco, cli)
 
 
 def test_the_study_of_photos_runs_from_the_download_and_lists_of_ids(coco, cli):
-    *_, (tool, ids, *folders), first, _, _ = commands("Real photos", name="study")
+    *_, (tool, ids, *folders), first = commands("Real photos", name="study")
     Path(ids).mkdir(parents=True)
     lists = {"train": "1 2 3 4 5", "boxes": "6", "val": "7 8", "test-unseen": "9 10"}
     lists["test-karpathy"] = "11"
@@ -158,7 +158,8 @@ def test_the_studys_table_of_differences_is_that_of_its_configs_and_its_results(
         for c, d in zip(captioners, detectors, strict=True)
     )
     rows = re.findall(
-        r"(?m)^\| `([\w.]+)` \| (\S+) \| (\S+) \|", (ROOT / "docs/study.md").read_text()
+        r"(?m)^\| `([\w.]+)` \| (\S+) \| (\S+) \|",
+        (ROOT / "docs/study.md").read_text().partition("| Setting |")[2],
     )
     assert rows == [(key, paper[key], study[key]) for key, _, _ in rows]
     listed = {key for key, _, _ in rows}

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captioner.errors import InputError
+from captioner.errors import InputError, counted
 from captioner.storage.outputs import claim
 from captioner.storage.writing import atomic_write, write_json
 
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             draw_objects(photo, objects).save(partial, "JPEG", quality=92)
     write_json(listed, records)
     errors = sum("error" in record for record in records)
-    print(f"{args.out}: {len(records) - errors} pictures, and their boxes in {names[0]}")
+    print(f"{args.out}: {counted(len(records) - errors, 'picture')}, and their boxes in {names[0]}")
     return int(bool(errors))
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from captioner.data.matching import Entry, Photo
-from captioner.errors import InputError
+from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
-from ..cleaning.checking import CHUNK, Caption, Checker
+from ..claims.reading import Reader
+from ..judges.panel import Panel
 from ..views.extraction import batched
 from ..views.photos import photos_for
 
@@ -17,18 +18,19 @@ from ..views.photos import photos_for
 class Denials:
     def __init__(self, folder: Path, images: Sequence[Entry], device: str = "auto") -> None:
         self.folder, self.images = folder, {image.id: image for image in images}
-        self.checker = Checker(device=device)
+        self.reader, self.panel = Reader(), Panel(device=device)
 
     def __call__(self, results: Mapping[str, str]) -> tuple[list[Tally], dict[str, str]]:
         paths = photos_for([self.images.get(i, Photo(i)) for i in results], self.folder)
-        captions = tqdm(map(Caption, paths, results.values()), "judging", len(paths), delay=2)
-        found = (
-            each for chunk in batched(captions, CHUNK) for each in self.checker.evidence(chunk)
-        )
+        if missing := [name for name, path in zip(results, paths, strict=True) if not path]:
+            raise InputError(f"{self.folder}: has no photo for the images {listing(missing)}.")
+        asked = zip(filter(None, paths), self.reader(results.values()), strict=True)
+        chunks = batched(tqdm(asked, "judging", len(paths), delay=2), 64)
+        found = (pair for chunk in chunks for pair in zip(chunk, self.panel(chunk), strict=True))
         denied, nouns, unchecked = [], [], []
-        for name, (reading, evidence) in zip(results, found, strict=True):
+        for (_, reading), evidence in found:
             if isinstance(evidence, InputError):
-                raise InputError(f"{self.folder}, image {name}: {evidence}")
+                raise evidence
             odds = [signs["judge"] for c, signs in evidence.signs.items() if c.kind == "object"]
             denied.append(sum(each < 0 for each in odds))
             nouns.append(len(odds))
@@ -41,5 +43,5 @@ class Denials:
             ratio("EstimatedDeniedNouns", denied, nouns),
             ratio("NotCheckable", unchecked),
         ]
-        assert self.checker.panel.judge
-        return tallies, {"denied": f"model-labelled:{self.checker.panel.judge.identity}"}
+        assert self.panel.judge
+        return tallies, {"denied": f"model-labelled:{self.panel.judge.identity}"}

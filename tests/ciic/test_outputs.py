@@ -49,8 +49,15 @@ def test_every_command_that_writes_a_file_guards_it():
         options = {action.dest for action in parser._actions}
         if options & {"out", "html", "csv", "per_image"} and "overwrite" not in options:
             unguarded.add(name)
-    # These go on with a store or a run, by its own record.
-    assert unguarded <= {"import-features", "fit", "extract", "study", "demo", "download"}
+    # These go on with a store, a run or a review, by its own record.
+    assert unguarded - {"review"} <= {
+        "import-features",
+        "fit",
+        "extract",
+        "study",
+        "demo",
+        "download",
+    }
 
 
 @pytest.mark.parametrize("keyword", ["kept", "rejected", "out", "html"])

@@ -148,8 +148,9 @@ def test_captions_and_names_stay_text(cli, browser, systems, tmp_path):
 
 def test_bad_arguments_are_refused_and_overwrite_nothing(cli, systems, tmp_path):
     before = (tmp_path / "second.json").read_bytes()
+    (tmp_path / "link.html").symlink_to("second.json")
     for more, message in [
-        (["--out", tmp_path / "second.json"], "also an input"),
+        (["--out", tmp_path / "link.html"], "also an input"),
         (["--out", tmp_path / "1.png"], "must end in .html"),
         ([tmp_path / "third.json"], "one system, or two"),
         (["--images", tmp_path / "nowhere"], "no such folder"),

@@ -110,8 +110,9 @@ def test_detect_draws_and_lists_the_true_objects_and_keeps_a_changed_picture(cli
     assert np.mean(hits) > 0.5
     picture = out / images[0].id / "a.png.boxes.jpg"
     assert list(Image.open(picture).size) == records[0]["size"]
-    again = ["detect", "--model", fitted.run, picture.parent, "--out", tmp_path / "again"]
-    assert cli(*again).status == 2
+    beside = shutil.copytree(photos / images[0].id, tmp_path / "beside")
+    for _ in range(2):
+        assert "1 picture," in cli("detect", "--model", fitted.run, beside, "--out", beside).out
     picture.write_bytes(b"my own")
     before = contents(out)
     assert "--overwrite" in cli(*command).err
