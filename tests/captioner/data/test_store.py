@@ -31,7 +31,7 @@ def test_ragged_rows_come_back(path):
     assert (store.ids, store.width, store.provenance) == (IDS, 6, ORIGIN)
     for k, image_id in enumerate(IDS):
         for name, value in vars(store.regions(image_id)).items():
-            if isinstance(value, bytes):
+            if name == "content":
                 assert value == getattr(regions(k), name)
             else:
                 np.testing.assert_allclose(value, getattr(regions(k), name), rtol=1e-6)
