@@ -84,7 +84,7 @@ def captions_in(
     is_none = is_missing(record.get(name, "")) and not is_result
     value = [None] if is_none else field(record, name, (str, list), where)
     prompt, found = record.get("prompt", record.get("question")), []
-    for item in _listed(value, where) if isinstance(value, str) else value:
+    for item in _listed(record[name], where) if isinstance(value, str) else value:
         if is_missing(item) and not is_result:
             left_out[MISSING] += 1
             continue

@@ -233,6 +233,11 @@ def test_a_text_file_keeps_its_form(tmp_path, before, after):
     assert [result.caption for result in opened(rewritten(path, "=1"))] == ["=1"]
 
 
+def test_a_caption_in_a_terminals_colours_is_changed(tmp_path):
+    (path := tmp_path / "r.csv").write_text("file,caption\na.jpg,\x1b[32mA big dog.\x1b[0m\n")
+    assert "A dog." in rewritten(path, "A dog.").read_text()
+
+
 def test_karpathys_tokens_and_ids_follow(tmp_path):
     sentences = [
         {"raw": "A dog and a cat.", "tokens": ["a", "dog", "and", "a", "cat"]},
