@@ -12,8 +12,8 @@ from typing import Any
 from captioner.config import Config
 from captioner.data.annotations import photo_folder, read_caption_file
 from captioner.data.boxes.coco import MODEL_LABELLED
-from captioner.data.overlap import Splits, count_overlap, every, held_out_first
-from captioner.data.splits import make_splits
+from captioner.data.overlap import Splits, count_overlap, held_out_first
+from captioner.data.splits import usable
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.devices import choose_device
@@ -109,7 +109,7 @@ def run_stages(
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
     config.data.images = str(images)
-    locate_photos(every(make_splits(read.images, captions, warn=logger.debug)), images)
+    locate_photos(usable(read.images), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
     seen = origin.checkpoint.seen or frozenset() if origin else seen_before(config)

@@ -18,6 +18,10 @@ logger = logging.getLogger(__name__)
 _HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 5000
 
 
+def usable(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
+    return [image for image in images if any(image.tokenized) and image.split != UNUSED]
+
+
 def make_splits(
     images: Sequence[CaptionedImage],
     path: str | Path,
@@ -30,7 +34,7 @@ def make_splits(
     No photo is in two of them, under one name or, going by `contents`, as a copy. Nor do val and
     test hold a photo whose marks are among `seen`.
     """
-    images = [image for image in images if any(image.tokenized) and image.split != UNUSED]
+    images = usable(images)
     photos, named = photo_names(images, contents or {}), {image.split for image in images}
     barred = {photos[i] for i in ids_seen(images, contents or {}, seen)} if seen else set()
     if named <= {""}:
