@@ -226,9 +226,9 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
         is_kind = word in PEOPLE and owners[token.i].name == "person"
         return "person" * (is_kind and not owners[token.i].qualifies), PEOPLE.get(word, ""), token
     if word in _COUNTS and token.dep_ == "nummod":
-        # "At least two" and "two other" give no count.
+        # "At least two", "two other" and "a three person team" give no count.
         around = doc[max(0, token.i - 2) : token.head.i + 1].text.lower()
-        is_open = re.search(r"\b(more|other|additional|or|to)\b|-", around)
+        is_open = re.search(rf"\b(more|other|additional|or|to|an? {word})\b|-", around)
         return (
             "count" * (not (token.n_lefts or token.n_rights or is_open)),
             _COUNTS[word],

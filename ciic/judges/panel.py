@@ -78,7 +78,7 @@ class Panel:
         """A photo is looked at once for all its captions. The nouns `wanted` count as things."""
         names = {c.name for _, reading in captions for c in reading.claims if c.kind == "object"}
         visible = {"", *wanted, *self._visible(names)}
-        kept = [[c for c in reading.claims if c.name in visible] for _, reading in captions]
+        kept = [_to_see(reading.claims, visible) for _, reading in captions]
         asked: dict[Photo, list[Claim]] = {}
         for (photo, _), claims in zip(captions, kept, strict=True):
             asked.setdefault(photo, []).extend(claims)
@@ -128,6 +128,13 @@ class Panel:
         others, version = sorted(names - known), value_digest(_probe())[:8]
         scores = self.looker.memo([f"visible-{version} {name}" for name in others], score)
         return known | {name for name, value in zip(others, scores, strict=True) if value > 0}
+
+
+def _to_see(claims: Sequence[Claim], visible: set[str]) -> list[Claim]:
+    """If a race is nothing to see, "a dirt bike race" claims no bike either."""
+    unseen = {c.noun for c in claims if c.name not in visible and not c.qualifies}
+    hidden = {c.name for c in claims if c.qualifies and c.noun in unseen}
+    return [claim for claim in claims if claim.name in visible and claim.name not in hidden]
 
 
 @functools.cache

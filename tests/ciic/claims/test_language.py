@@ -58,6 +58,7 @@ def test_what_is_said_of_objects(read):
     ]
     found = read("A black and white photo shows a white person and at least two cars.")
     assert not of_kind(found, "count", "colour")
+    assert not of_kind(read("A three person team rides a two wheeled bike."), "count")
     assert not of_kind(read("A boy looks into a children's bookstore."), "person")[1:]
 
 

@@ -139,6 +139,11 @@ def test_styles_are_cut_whole_and_what_is_no_caption_is_not_clean(cli, real_data
     assert (scores["EstimatedDeniedCaptions"], scores["EstimatedDeniedNouns"]) == (50, 20)
 
 
+def test_an_event_out_of_the_frame_claims_no_object(real_data):
+    given = {"3458211052_bb73084398.jpg": "A crowd watching a dirt bike race"}
+    assert ciic.correct(given, real_data / "flickr8k/images")["captions"] == given
+
+
 def test_the_manuals_three_commands(cli, photos, monkeypatch):
     require_download(SMOLVLM)
     monkeypatch.chdir(photos.parent)
