@@ -36,7 +36,11 @@ def quotations(text: str) -> list[Span]:
 
 def unclaimed(doc: Doc) -> set[int]:
     """The places of the tokens that claim nothing."""
-    spans = quotations(text := doc.text) + [each.span() for each in _FIGURE.finditer(text)]
+    spans = quotations(text := doc.text)
+    # A figure inside a quotation ends with it.
+    spans += [
+        f.span() for f in _FIGURE.finditer(text) if not any(a < f.start() < b for a, b in spans)
+    ]
     inside = [token for token in doc if any(start <= token.idx < end for start, end in spans)]
     # "Like a cup, a bowl or a vase" goes on past its comma.
     listed = [

@@ -223,7 +223,9 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
     """The kind of claim that a word makes, if any, with its value and its noun."""
     word, doc = token.lower_, token.doc
     if token.i in owners:
-        is_kind = word in PEOPLE and owners[token.i].name == "person"
+        # "A lady's slipper" needs no lady.
+        is_owner = any(each.dep_ == "case" for each in token.rights)
+        is_kind = word in PEOPLE and owners[token.i].name == "person" and not is_owner
         return "person" * (is_kind and not owners[token.i].qualifies), PEOPLE.get(word, ""), token
     if word in _COUNTS and token.dep_ == "nummod":
         # "At least two", "two other" and "a three person team" give no count.

@@ -25,6 +25,7 @@ def of_kind(reading, *kinds):
         ("A SpaceX Falcon 9 rocket lifts off.", "rocket"),
         ('A sign reads "Beware of the dog. No cats."', "sign"),
         ("A cat sleeps. Shot on a phone with a wide lens.", "cat"),
+        ('A mirror with the words "closer than it seems" reflects a horse.', "mirror, word, horse"),
         ("A narwhal swims in a fjord.", "narwhal, fjord"),
         ("A TV AND A DOG", "tv, dog"),
         ("no_humans, 1girl, teddy_bear, (cup:1.2)", "person, teddy bear, cup"),
@@ -59,6 +60,7 @@ def test_what_is_said_of_objects(read):
     found = read("A black and white photo shows a white person and at least two cars.")
     assert not of_kind(found, "count", "colour")
     assert not of_kind(read("A three person team rides a two wheeled bike."), "count")
+    assert not of_kind(read("Yellow lady's slipper orchids grow."), "person")
     assert not of_kind(read("A boy looks into a children's bookstore."), "person")[1:]
 
 
