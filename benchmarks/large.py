@@ -19,8 +19,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
 PHOTOS, SHARD = 8, 10_000
@@ -46,6 +44,9 @@ def write_csv(path: Path, photos: Path, count: int) -> list[object]:
 
 
 def write_parquet(path: Path, photos: Path, count: int) -> list[object]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     shard = [
         {"image": {"bytes": (photos / row["file"]).read_bytes(), "path": row.pop("file")}} | row
         for row in rows(min(count, SHARD))

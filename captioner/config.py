@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import InputError
-from .registry import settings_of
+from .registry import names_in, settings_of
 from .storage import limits
 from .storage.reading import read_yaml
 
@@ -248,7 +248,7 @@ class Config:
     plugins: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def val_metrics(self) -> list[str]:
-        return ["bleu", "rouge", "cider", *metric_names(self.metrics or "")]
+        return ["bleu", "rouge", "cider", *names_in(self.metrics or "")]
 
     def model_plugins(self) -> dict[str, dict[str, Any]]:
         """The settings of the plug-ins that the weights belong to."""
@@ -256,7 +256,7 @@ class Config:
 
     def training_parts(self, stage: str) -> list[str]:
         """The registered parts that shape a stage's weights, beside the model's own."""
-        losses = metric_names(getattr(self, stage).losses or "")
+        losses = names_in(getattr(self, stage).losses or "")
         return [*self.dictionaries.parts(), *losses, *[self.scst.reward] * (stage == "scst")]
 
     def stages(self) -> tuple[str, ...]:
@@ -264,10 +264,6 @@ class Config:
 
     def can_ground(self) -> bool:
         return self.data.instances is not None or self.data.objects == "captions"
-
-
-def metric_names(text: str) -> list[str]:
-    return text.lower().replace(",", " ").split()
 
 
 def shipped_configs() -> Path:
@@ -320,7 +316,7 @@ def configured(config: Config, name: str | Path | None, overrides: Iterable[str]
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
     # With their defaults written out, so that a later change of those changes no stored model.
     trained_with = *config.training_parts("xe"), *config.training_parts("scst")
-    for part in (*model.parts(), *trained_with, *metric_names(config.metrics or "")):
+    for part in (*model.parts(), *trained_with, *names_in(config.metrics or "")):
         if part not in config.plugins and (defaults := settings_of(part, {})):
             config.plugins[part] = defaults
     return config

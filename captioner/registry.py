@@ -78,6 +78,10 @@ MODELS, REWARDS, METRICS = Registry("model part"), Registry("reward"), Registry(
 LOSSES, DICTIONARIES = Registry("loss"), Registry("dictionary")
 
 
+def names_in(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
 def settings_of(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A part's settings in full: its defaults, and `given` as checked values."""
     _load_installed()

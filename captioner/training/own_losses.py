@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..config import metric_names
 from ..errors import InputError
 from ..modeling.inputs import CaptionBatch, ImageBatch
 from ..modeling.model import CIIC
-from ..registry import LOSSES
+from ..registry import LOSSES, names_in
 from .reward import RewardTask
 
 
@@ -37,7 +36,7 @@ class Pass:
 class OwnLosses:
     def __init__(self, names: str | None, task: RewardTask) -> None:
         self.losses: dict[str, Callable[[Pass], Tensor | None]] = {
-            name: LOSSES.make(name, task.config.plugins, task) for name in metric_names(names or "")
+            name: LOSSES.make(name, task.config.plugins, task) for name in names_in(names or "")
         }
 
     def added_to(self, loss: Tensor, seen: Pass) -> Tensor:

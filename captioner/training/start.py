@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..checkpoint import FROM_XE, Checkpoint, ViewInfo, scst_is_stale
-from ..config import Config, configured, load_config, merged, metric_names
+from ..config import Config, configured, load_config, merged
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
 from ..data.contents import Contents, marks_of
@@ -20,7 +20,7 @@ from ..errors import ChangedInputs, InputError
 from ..grounding.classifier_training import Earlier, fit_classifier
 from ..grounding.objects import TrainingObjects
 from ..modeling.model import build_model, require_parts
-from ..registry import DICTIONARIES, LOSSES, REWARDS
+from ..registry import DICTIONARIES, LOSSES, REWARDS, names_in
 from ..runtime.processes import Group
 from .adapting import adapt, least_count
 from .dictionaries import build_tables
@@ -154,7 +154,7 @@ def check_parts(config: Config, stage: str, splits: Splits) -> None:
     """Refuse a name that nothing has registered, and a stage without images."""
     require_parts(config.model)
     require_metrics(config, splits["val"])
-    LOSSES.require(*metric_names(getattr(config, stage).losses or ""))
+    LOSSES.require(*names_in(getattr(config, stage).losses or ""))
     # Later, the checkpoint holds the entries.
     if stage == "xe" and not config.xe.init:
         DICTIONARIES.require(*config.dictionaries.parts())

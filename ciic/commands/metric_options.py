@@ -68,7 +68,7 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_scorer(args: argparse.Namespace) -> "Scorer":
-    from captioner.config import metric_names
+    from captioner.registry import names_in
 
     from ..evaluation.score_files import Scorer, require_resamples
 
@@ -78,7 +78,7 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
     return Scorer(
         args.references,
         args.instances,
-        None if args.metrics is None else metric_names(args.metrics) or [args.metrics],
+        None if args.metrics is None else names_in(args.metrics) or [args.metrics],
         args.chair_rules or "corrected",
         args.chair_synonyms,
         args.cider_frequencies,
