@@ -33,6 +33,8 @@ def main(args: argparse.Namespace) -> None:
         batch_format="pyarrow",
         batch_size=args.batch_size,
         compute=ray.data.ActorPoolStrategy(size=args.workers),
+        # Workers that reserve every core leave none to read the shards, and wait for ever.
+        num_cpus=args.cpus,
         num_gpus=args.gpus,
     ).write_parquet(args.out)
 
@@ -44,6 +46,7 @@ if __name__ == "__main__":
     parser.add_argument("--photo", default="image", help="the column of photos")
     parser.add_argument("--caption", default="caption", help="the column of captions")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--cpus", type=float, default=0.5, help="for each worker; leave one free")
     parser.add_argument("--gpus", type=float, default=0, help="for each worker")
     parser.add_argument("--batch-size", type=int, default=64)
     main(parser.parse_args())
