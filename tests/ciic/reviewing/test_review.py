@@ -78,7 +78,11 @@ class Reviewing:
     def open(self, width=1280):
         self.browser.open("about:blank")
         self.browser.open(self.address, width)
+        self.wait_for("#photo")
         self.press(Keys.SHIFT)
+
+    def wait_for(self, picture):
+        self.browser.until(lambda: self.browser.one(picture).get_property("naturalWidth"))
 
     def shown(self):
         return self.browser.one("#result").get_property("value"), *self.browser.texts("#state")
@@ -164,6 +168,7 @@ def test_two_tabs_a_phone_the_sample_and_other_sites(review, browser):
     review.open(PHONE)
     assert browser.fits()
     browser.one("#zoom").click()
+    review.wait_for("#large img")
     assert browser.one("#large img").size["width"] > 2 * browser.one("#photo").size["width"]
     browser.one("#large button").click()
 
