@@ -6,6 +6,7 @@ python benchmarks/judging.py CAPTIONS.jsonl PHOTOS
 import argparse
 import json
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -24,7 +25,7 @@ class Afresh(ChatJudge):
         self.judge = judge
 
     @torch.no_grad()
-    def answers(self, photo: Image.Image, questions: list[Question]) -> list[float]:  # type: ignore[override]
+    def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         model, found = self.judge.model, []
         for text, *sides in questions:
             logits = model.network(**model.inputs([photo], text), logits_to_keep=1).logits[0, -1]
@@ -36,7 +37,7 @@ class Afresh(ChatJudge):
 def main(args: argparse.Namespace) -> None:
     rows = list(map(json.loads, args.captions.read_text().splitlines()))[: args.count]
     photos = [open_photo(next(args.photos.glob(f"*{row['image_id']:012}.*"))) for row in rows]
-    claims = [each.claims for each in Reader([], [], [])(row["caption"] for row in rows)]
+    claims = [each.claims for each in Reader()(row["caption"] for row in rows)]
     (judge := LocalJudge(DEFAULT, "auto"))(photos[0], claims[0][:1])
     found = []
     for name, each in {"One look": judge, "Afresh": Afresh(judge)}.items():

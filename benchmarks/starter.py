@@ -50,9 +50,10 @@ def main(args: argparse.Namespace) -> None:
     versions["cut"] = [
         LAST_PHRASE.sub(r"\1", c) for c in versions.get("before", versions["starter"])
     ]
+    denials = Denials(args.subjects / "images", [])
     for name, captions in versions.items():
         results = {photo.name: caption for photo, caption in zip(photos, captions, strict=True)}
-        denied, nouns, _ = Denials(args.subjects / "images", [])(results)[0]
+        denied, nouns, _ = denials(results)[0]
         named = np.mean(list(map(names_subject, captions, subjects)))
         broken = np.mean([is_broken(caption.split()) for caption in captions])
         print(name, totals([denied, nouns]), f"named {named:.1%}, broken {broken:.1%}")

@@ -50,14 +50,8 @@ def test_every_command_that_writes_a_file_guards_it():
         if options & {"out", "html", "csv", "per_image"} and "overwrite" not in options:
             unguarded.add(name)
     # These go on with a store, a run or a review, by its own record.
-    assert unguarded - {"review"} <= {
-        "import-features",
-        "fit",
-        "extract",
-        "study",
-        "demo",
-        "download",
-    }
+    resuming = {"import-features", "fit", "extract", "study", "demo", "download", "review"}
+    assert unguarded <= resuming
 
 
 @pytest.mark.parametrize("keyword", ["kept", "rejected", "out", "html"])
