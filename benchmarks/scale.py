@@ -81,7 +81,7 @@ def first_step(stage: str, settings: list[str]) -> None:
         os._exit(0)
 
     Stepper.__call__ = report  # type: ignore[assignment,method-assign]
-    train(load_config("paper", settings), stage)
+    train(load_config("paper", [*settings, "graphs=false"]), stage)
 
 
 def start_up(stage: str, settings: list[str]) -> dict[str, float]:

@@ -25,7 +25,8 @@ from captioner.runtime.memory import keep_freed_memory
 class Task(NamedTuple):
     prepare: Callable[[torch.device, list[str]], Work]
     needs: tuple[str, ...] = ()
-    cpu_only: bool = False
+    # The only kind of device that it is for.
+    only_on: str | None = None
 
 
 # Our model as CTranslate2 can run it: one view, and no dictionaries.
@@ -34,17 +35,18 @@ TASKS = {
     "xe_step": Task(lambda *a: Workload("released", *a).xe()),
     "scst_step": Task(lambda *a: Workload("released", *a).scst()),
     "beam3": Task(lambda *a: Workload("released", *a).search()),
-    "beam3_int8": Task(lambda *a: Workload("released", *a).search(int8=True), cpu_only=True),
+    "beam3_int8": Task(lambda *a: Workload("released", *a).search(int8=True), only_on="cpu"),
     "beam3_early_stop": Task(lambda *a: Workload("released", *a).search(real_lengths=True)),
     "scst_step_early_stop": Task(lambda *a: Workload("released", *a).scst(real_lengths=True)),
     "plain_beam3_int8": Task(
         lambda device, more: Workload("released", device, [*PLAIN, *more]).search(int8=True),
-        cpu_only=True,
+        only_on="cpu",
     ),
     "paper_glove_xe_step": Task(lambda *a: Workload("ablations/ciic_glove", *a).xe()),
     "paper_xe_step": Task(lambda *a: Workload("paper", *a).xe()),
     "paper_scst_step": Task(lambda *a: Workload("paper", *a).scst()),
     "paper_beam3": Task(lambda *a: Workload("paper", *a).search()),
+    "paper_validation": Task(lambda *a: Workload("paper", *a).validation(), only_on="cuda"),
     "textbook_xe_step": Task(lambda device, _: peers.textbook(device, "xe")),
     "textbook_scst_step": Task(lambda device, _: peers.textbook(device, "scst")),
     "textbook_beam3": Task(lambda device, _: peers.textbook(device, "search")),
@@ -101,7 +103,8 @@ def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[s
         # macOS counts bytes, and Linux kibibytes.
         unit = 1 if sys.platform == "darwin" else 1024
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak
+        # Reserved, since what a graph uses does not count as allocated.
+        peak = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else peak
         figures[f"{name.removesuffix('_step')}_peak_gb"] = round(peak / 1e9, 2)
     return figures
 
@@ -131,9 +134,8 @@ def main() -> None:
     skipped = []
     for name in names:
         task = TASKS[name]
-        if not all(map(importlib.util.find_spec, task.needs)) or (
-            task.cpu_only and device.type != "cpu"
-        ):
+        suits_device = task.only_on in (None, device.type)
+        if not (suits_device and all(map(importlib.util.find_spec, task.needs))):
             skipped.append(name)
             continue
         # A process each, so that none inherits another's memory or allocator settings.

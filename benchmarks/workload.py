@@ -1,28 +1,35 @@
 """The workload of speed.py, run through the product's own training step and search."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from captioner.checkpoint import Checkpoint, ViewInfo
 from captioner.config import load_config
 from captioner.data.annotations import CaptionedImage
-from captioner.data.batches import Batch
+from captioner.data.batches import Batch, Views
+from captioner.data.store import Provenance, Regions
+from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
-from captioner.generation.inference import place_model, set_search_precision
+from captioner.generation.inference import StoreCaptioner, place_model, set_search_precision
 from captioner.generation.search import beam_search
 from captioner.modeling.decoder import Memory
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
 from captioner.modeling.model import CIIC, Tables
 from captioner.runtime.processes import Group
 from captioner.training.objectives import CrossEntropy, Objective, SelfCritical
+from captioner.training.replayed_step import build_stepper
 from captioner.training.reward import CiderReward
-from captioner.training.step import Stepper
+from captioner.training.validation import validate
 
 IMAGES, CAPTIONS, WORDS, STEPS = 10, 5, 9488, 16
+VAL_IMAGES = 1000
 VIEWS = {"primary": (36, 2048), "iod": (100, 1024)}
 # From 7 to 16 words, with a mean of 10.5, as in COCO.
 LENGTHS = [
@@ -68,6 +75,7 @@ class Workload:
             )
         elif glove:
             tables = Tables(torch.randn(WORDS, 300), torch.rand(500, 2048), torch.randn(500, 300))
+        self.vocabulary = Vocabulary([f"w{k}" for k in range(WORDS - len(SPECIALS))])
         widths = {name: width for name, (_, width) in VIEWS.items()}
         self.model = CIIC(self.config, WORDS, widths, tables).to(device)
         # No caption ends, so every search runs all its steps.
@@ -87,7 +95,7 @@ class Workload:
     def scst(self, *, real_lengths: bool = False) -> Work:
         if real_lengths:
             self._end_captions()
-        vocabulary = Vocabulary([f"w{k}" for k in range(WORDS - len(SPECIALS))])
+        vocabulary = self.vocabulary
         # Each reference holds words of the model's own captions, so that rewards differ.
         found = beam_search(
             self.model.eval(), self.images.to(self.device), CAPTIONS, STEPS, n_best=CAPTIONS
@@ -110,10 +118,28 @@ class Workload:
     def search(self, *, int8: bool = False, real_lengths: bool = False) -> Work:
         place_model(self.model, self.device, int8=int8)
         set_search_precision(self.model, self.config.precision)
-        self.model.compiles_search = self.config.compile and not int8
         if real_lengths:
             self._end_captions()
         return lambda: beam_search(self.model, self.images.to(self.device), 3, STEPS)
+
+    def validation(self) -> Work:
+        """Captions, scores, the loss and the dictionaries' effects, from stores in a warm cache."""
+        random, scratch = np.random.default_rng(0), tempfile.TemporaryDirectory()
+        words = random.integers(len(SPECIALS), WORDS, (VAL_IMAGES, CAPTIONS, 11)).tolist()
+        references = [tuple(map(self.vocabulary.decode, image)) for image in words]
+        images = [CaptionedImage(str(n), "", "val", r, r) for n, r in enumerate(references)]
+        for name, shape in VIEWS.items():
+            path = Path(scratch.name, f"{name}.h5")
+            writer = StoreWriter(path, Provenance(name, "noise"))
+            regions = Regions(random.random(shape, np.float32), np.zeros((shape[0], 4)), (640, 480))
+            writer.add_all({image.id: regions for image in images})
+            writer.finish()
+            setattr(self.config.data, name, str(path))
+        infos = {name: ViewInfo(width, name, "noise") for name, (_, width) in VIEWS.items()}
+        checkpoint = Checkpoint(self.config, self.vocabulary, infos, self.model)
+        member = StoreCaptioner(checkpoint, Views(self.config))
+        # It holds on to the folder, which goes with it.
+        return lambda: (scratch, validate(member, images, Group(self.device)))
 
     def _end_captions(self) -> None:
         """Make each image's captions end at a length of its own, from LENGTHS."""
@@ -130,6 +156,8 @@ class Workload:
         decoder.register_forward_hook(end)
 
     def _step(self, objective: Objective, batch: Batch, stage: str) -> Work:
-        stepper = Stepper(self.model.train(), self.config, stage, Group(self.device))
+        stepper = build_stepper(self.model.train(), self.config, stage, Group(self.device))
+        # As the loader leaves it.
+        batch = batch.padded() if stepper.pads else batch
         batch = batch.pin_memory() if self.device.type == "cuda" else batch
         return lambda: stepper(objective, [batch.to(self.device)], [1.0], 1e-6)

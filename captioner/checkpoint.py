@@ -151,6 +151,11 @@ class Checkpoint:
             )
 
 
+def stored_config(path: Path) -> Config:
+    """Without building the model."""
+    return config_from_dict(read_tensors(path, FORMAT, VERSION)["config"], str(path))
+
+
 def scst_is_stale(folder: Path) -> bool:
     """Whether XE's best model has changed since SCST began from it."""
     start, record = folder / "xe" / "best.pt", StageRecord(folder / "scst")

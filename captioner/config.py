@@ -1,4 +1,4 @@
-"""The captioner's settings. The defaults are the paper preset."""
+"""The captioner's settings. The defaults are the paper preset, but for its precision."""
 
 import dataclasses
 import difflib
@@ -208,14 +208,18 @@ class DecodeConfig:
     max_words: Words = 20
     # For a `grounded` model: how hard search penalises objects that it sees no evidence of.
     check: Amount = 1.0
-    # Images searched at once.
-    batch_size: Images = 50
+    # Stored images searched at once. null follows a GPU's free memory, and is 50 elsewhere.
+    batch_size: Images | None = None
     # Choose, of the beam's captions, the one that agrees best with these stand-in references.
     consensus: Literal["none", "samples", "neighbours", "both", "learned"] = "none"
     # For `ciic fit` on SigLIP: whether an unfamiliar photo gets a plain caption, which can name
     # a subject that no training caption has. And a file of your own nouns, to add to ours.
     names: bool = False
     nouns: str | None = None
+
+    def fixed_batch_size(self) -> int:
+        """For work that does not follow the device's memory."""
+        return self.batch_size or 50
 
 
 @dataclass
@@ -228,7 +232,9 @@ class Config:
     # Of the training passes; the weights stay in float32. "auto" takes bfloat16 where the device
     # has it, and for search too.
     precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
-    # Whether training, and search over stored features, have fixed shapes and are compiled.
+    # Whether one CUDA device records each training step as a graph, and replays it.
+    graphs: bool = True
+    # Whether training compiles each layer.
     compile: bool = False
     # Whether an NVIDIA GPU may multiply float32 matrices in TF32.
     tf32: bool = False
@@ -294,9 +300,23 @@ def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Co
 def merged(config: Config, name: str | Path | None, overrides: Iterable[str]) -> Config:
     """Change `config` by any file and the overrides, without asking whether they fit together."""
     if name is not None:
-        _apply_file(config, find_config(name), ())
+        for path, key, value in _file_settings(find_config(name)):
+            _assign(config, key, value, str(path))
     apply_overrides(config, overrides)
     return config
+
+
+def given_keys(name: str | Path | None, overrides: Iterable[str]) -> frozenset[str]:
+    """The settings that the user gave, as overrides or in a file that is not one of our presets."""
+    keys = {override.partition("=")[0].strip() for override in overrides}
+    if name is not None:
+        settings = _file_settings(find_config(name))
+        keys |= {key for path, key, _ in settings if not _is_preset(path)}
+    return frozenset(keys)
+
+
+def _is_preset(path: Path) -> bool:
+    return path.resolve().is_relative_to(shipped_configs().resolve())
 
 
 def configured(config: Config, name: str | Path | None, overrides: Iterable[str] = ()) -> Config:
@@ -354,7 +374,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
+def _file_settings(path: Path, children: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str, Any]]:
+    """Each key and value with the file that has it, those of a file's base first."""
     if path.resolve() in children:
         raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
     values = read_yaml(path)
@@ -366,10 +387,10 @@ def _apply_file(config: Config, path: Path, children: tuple[Path, ...]) -> None:
             base_path = path.parent / base if (path.parent / base).is_file() else find_config(base)
         except InputError as error:
             raise InputError(f"{path}, key 'base': {error}") from error
-        _apply_file(config, base_path, (*children, path.resolve()))
+        yield from _file_settings(base_path, (*children, path.resolve()))
     seen = set()
     for key, value in flatten(values):
-        _assign(config, key, value, str(path))
+        yield path, key, value
         if key in seen:
             raise InputError(f"{path}: the key {key!r} is repeated. Keep one.")
         seen.add(key)

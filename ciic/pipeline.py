@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from captioner.config import Config
+from captioner.config import Config, given_keys
 from captioner.data.annotations import photo_folder, read_caption_file
 from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.overlap import Splits, count_overlap, held_out_first
@@ -21,7 +21,7 @@ from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 from captioner.training.splitting import seen_before
-from captioner.training.start import check_grounding, check_stage
+from captioner.training.start import check_grounding, check_stage, keep_precision
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
@@ -80,11 +80,15 @@ def choose_settings(
     from_model: str | Path | None,
 ) -> tuple[Preset, Origin | None]:
     if from_model is None:
-        return load_preset(preset or default_preset(run), overrides, config), None
-    if preset:
-        logger.warning("The preset %s is not used: --from brings its own networks.", preset)
-    origin = Origin(from_model)
-    return replace(load_preset("small"), captioner=origin.config(overrides, config)), origin
+        chosen, origin = load_preset(preset or default_preset(run), overrides, config), None
+    else:
+        if preset:
+            logger.warning("The preset %s is not used: --from brings its own networks.", preset)
+        origin = Origin(from_model)
+        chosen = replace(load_preset("small"), captioner=origin.config(overrides, config))
+    chosen.captioner.out = str(run.captioner)
+    keep_precision(chosen.captioner, "scst", given_keys(config, overrides))
+    return chosen, origin
 
 
 def run_stages(

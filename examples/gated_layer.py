@@ -18,6 +18,9 @@ class Settings:
 
 @MODELS.register("gated", Settings)
 class GatedLayer(ITDLayer):
+    # Its forward pass is tensor operations alone, so a CUDA graph may replay it.
+    recordable = True
+
     def __init__(self, config: ModelConfig, settings: Settings) -> None:
         super().__init__(config)
         inner = settings.factor * config.width

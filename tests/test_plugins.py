@@ -69,13 +69,11 @@ def test_a_checkpoint_holds_a_name_and_settings_and_imports_nothing(examples, co
     assert "gated_layer" not in sys.modules
 
 
-@pytest.mark.parametrize("is_static", [False, True])
-def test_a_recurrent_captioners_state_follows_its_beams(examples, is_static, monkeypatch):
+def test_a_recurrent_captioners_state_follows_its_beams(examples):
     config = load_config("paper", ["model.name=recurrent", "model.width=16", "model.ffn_width=8"])
     model = build_model(config, 9, WIDTHS, Tables()).double().eval()
     model.decoder.output.bias.detach()[END] += 0.5
-    monkeypatch.setattr(torch, "compile", lambda step, **_: step)
-    model.compiles_search, images = is_static, random_images((3, 2), (1, 4), (2, 2))
+    images = random_images((3, 2), (1, 4), (2, 2))
     for image, found in zip(
         images, beam_search(model, batch_of(images), 4, 6, n_best=4), strict=True
     ):

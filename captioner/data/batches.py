@@ -1,8 +1,9 @@
 """From feature stores and captions to the model's batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,9 +17,12 @@ from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
 from ..runtime.trees import map_tensors
 from .annotations import CaptionedImage
+from .buckets import padded_captions, padded_images
 from .matching import match_photos, name_of
 from .store import FeatureStore
 from .vocabulary import Vocabulary
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,20 @@ class Batch:
     indices: list[int]
     images: ImageBatch
     captions: CaptionBatch | None = None
+    # Whether it has one of a few shapes, which SCST's candidates then get too.
+    is_padded: bool = False
+
+    def padded(self) -> "Batch":
+        captions = self.captions and padded_captions(self.captions)
+        return Batch(self.indices, padded_images(self.images), captions, is_padded=True)
 
     def pin_memory(self) -> "Batch":
         """The loader calls this in a thread, so that `to` need not wait for its copies."""
         return map_tensors(self, torch.Tensor.pin_memory)
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(
-            self.indices, self.images.to(device), self.captions and self.captions.to(device)
-        )
+        captions = self.captions and self.captions.to(device)
+        return replace(self, images=self.images.to(device), captions=captions)
 
 
 class Views:
@@ -50,6 +59,10 @@ class Views:
     def require(self, images: Sequence[CaptionedImage]) -> None:
         for store in self.stores.values():
             require_features(store, images)
+
+    def most_regions(self, name: str, images: Sequence[CaptionedImage]) -> int:
+        stored = max((self.stores[name].count(image.id) for image in images), default=1)
+        return min(stored, self.most[name] or stored)
 
     def features(self, image_id: str) -> dict[str, NDArray[Any]]:
         return {name: s.features(image_id, self.most[name]) for name, s in self.stores.items()}
@@ -132,17 +145,20 @@ class Batches(Dataset[Batch]):
         self, images: Sequence[CaptionedImage], views: Views, targets: Targets | None = None
     ) -> None:
         self.ids, self.views, self.targets = [image.id for image in images], views, targets
-        self.epoch, self.drop_regions = 0, 0.0
+        self.epoch, self.drop_regions, self.pads = 0, 0.0, False
 
     def __getitem__(self, indices: list[int]) -> Batch:
         targets = self.targets
         captions = CaptionBatch.of([targets[index] for index in indices]) if targets else None
         return Batch(indices, self.views.batch([self.ids[index] for index in indices]), captions)
 
+    def _finished(self, batch: Batch) -> Batch:
+        if self.drop_regions:
+            batch = self._thinned(batch)
+        return batch.padded() if self.pads else batch
+
     def _thinned(self, batch: Batch) -> Batch:
         """Without some primary regions. The last one stays, as it may be the whole photo."""
-        if not self.drop_regions:
-            return batch
         random, images = np.random.default_rng([self.epoch, *batch.indices]), []
         for regions in batch.images.primary.by_image():
             last = len(regions) - 1
@@ -156,13 +172,29 @@ class Batches(Dataset[Batch]):
             self,
             batch_size=None,
             sampler=plan,
-            collate_fn=self._thinned,  # type: ignore[arg-type]
+            collate_fn=self._finished,  # type: ignore[arg-type]
             num_workers=workers,
             generator=torch.Generator(),
             worker_init_fn=shield_worker,
             pin_memory=device.type == "cuda",
         )
         return (batch.to(device) for batch in loader)
+
+
+def read_ahead(read: Callable[[list[int]], T], plan: Iterable[list[int]]) -> Iterator[T]:
+    """`read` of each batch, while a thread reads the next.
+
+    A few large batches do not repay the start of workers, and may not fit their shared memory.
+    """
+    with ThreadPoolExecutor(1) as reader:
+        current = None
+        for indices in plan:
+            following = reader.submit(read, indices)
+            if current:
+                yield current.result()
+            current = following
+        if current:
+            yield current.result()
 
 
 def plan_batches(images: int, size: int, shuffle: tuple[int, int] | None = None) -> list[list[int]]:

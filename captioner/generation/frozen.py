@@ -18,8 +18,6 @@ from ..runtime.packed_weights import Product, pack, pack_linears, packed_dtype
 
 # Attention's kernel does not split its keys among a GPU's cores, so it suits only a few.
 _FEW_ENTRIES = 512
-# A static search pads each image's regions to a multiple of this.
-_REGIONS = 128
 
 # Each decoder's copy in a reduced precision, and the state of the weights that it was made from.
 _copies = weakref.WeakKeyDictionary[Decoder, tuple[Decoder, object]]()
@@ -57,36 +55,29 @@ def decoder_in(model: CIIC, dtype: torch.dtype | None) -> Decoder:
         for each in twin.state_dict(keep_vars=True).values():
             each.grad, each.data = None, each.data.to(dtype) if each.is_floating_point() else each
     elif made_from != state:
-        twin.load_state_dict(weights)
+        torch._foreach_copy_(list(twin.state_dict().values()), list(decoder.state_dict().values()))
     _copies[decoder] = twin, state
     return twin.train(decoder.training)
 
 
-def memory_of(decoder: Decoder, images: ImageBatch, *, is_static: bool) -> Memory:
+def memory_of(decoder: Decoder, images: ImageBatch) -> Memory:
     assert images.encoded is not None
     weight = decoder.output.weight
     memory = decoder.remember(images.encoded.to(weight), images.primary.packing.to(weight.device))
-    layers = [_ready(layer, _REGIONS if is_static else None) for layer in memory.layers]
-    return Memory(layers, [_quickest(each, may_pack=not is_static) for each in memory.dictionaries])
+    return Memory(list(map(_ready, memory.layers)), list(map(_quickest, memory.dictionaries)))
 
 
-def _ready(source: KeyValues, multiple: int | None) -> KeyValues:
+def _ready(source: KeyValues) -> KeyValues:
     """With its mask as numbers, which attention would otherwise make at every word."""
     keys, values, real = source
-    if real is None and multiple is None:
+    if real is None:
         return source
     mask = keys.new_zeros(len(keys), 1, 1, keys.shape[2])
-    if real is not None:
-        mask.masked_fill_(~real, -math.inf)
-    if multiple is None:
-        return KeyValues(keys, values, mask)
-    more = -keys.shape[2] % multiple
-    keys, values = (F.pad(each, (0, 0, 0, more)).contiguous() for each in (keys, values))
-    return KeyValues(keys, values, F.pad(mask, (0, more), value=-math.inf))
+    return KeyValues(keys, values, mask.masked_fill_(~real, -math.inf))
 
 
-def _quickest(plain: Entries, *, may_pack: bool) -> Entries:
-    if may_pack and len(plain.keys) > _FEW_ENTRIES and (dtype := packed_dtype(plain.keys)):
+def _quickest(plain: Entries) -> Entries:
+    if len(plain.keys) > _FEW_ENTRIES and (dtype := packed_dtype(plain.keys)):
         matrices = plain.keys * plain.scale(), plain.values.T
         by_keys, by_values = (pack(each, None, dtype) for each in matrices)
         return _Packed(**vars(plain), by_keys=by_keys, by_values=by_values)

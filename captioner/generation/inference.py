@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ..checkpoint import Checkpoint
 from ..config import Config
 from ..data.annotations import CaptionedImage
-from ..data.batches import Views, plan_batches
+from ..data.batches import Views, plan_batches, read_ahead
 from ..data.precedents import Precedents
 from ..errors import InputError
 from ..grounding.classifier import Findings, ObjectClassifier
@@ -23,6 +23,7 @@ from ..naming.plain import Namer
 from ..runtime.devices import has_bfloat16, using_tf32
 from ..runtime.packed_weights import has_int8, pack_linears
 from ..storage import limits
+from .batch_sizes import bytes_of_an_image, images_that_fit
 from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Barred, Constraints, Decoding
 from .frozen import encoded
@@ -73,18 +74,11 @@ class Alternative(NamedTuple):
 class Search:
     """A model or ensemble with fixed decoding options. The first model supplies the defaults."""
 
-    def __init__(
-        self,
-        checkpoints: Sequence[Checkpoint],
-        decoding: Decoding | None = None,
-        *,
-        compile: bool = False,
-    ) -> None:
+    def __init__(self, checkpoints: Sequence[Checkpoint], decoding: Decoding | None = None) -> None:
         self.models, self.decoding = [c.model for c in checkpoints], decoding or Decoding()
         self.vocabulary, self.own = checkpoints[0].vocabulary, checkpoints[0].config.decode
         for checkpoint in checkpoints:
             set_search_precision(checkpoint.model, checkpoint.config.precision)
-            checkpoint.model.compiles_search = compile and not _is_int8(checkpoint.model)
         self.tf32 = checkpoints[0].config.tf32
         asked = self.decoding.check
         self.classifiers = [c.classifier and c.classifier.to(c.model.device) for c in checkpoints]
@@ -103,8 +97,9 @@ class Search:
             size = max(size, BEAM_SIZE) if own == "none" else size
         self.nouns = checkpoints[0].nouns() if self.consensus and self.check else None
         self.beam_size = self.decoding.beam_size or size
-        rows = max(self.beam_size, self.decoding.n_best)
-        self.batch_size = max(1, min(self.own.batch_size, limits.SEARCH_ROWS // rows))
+        self.captions_an_image = max(self.beam_size, self.decoding.n_best)
+        self.most_images = max(1, limits.SEARCH_ROWS // self.captions_an_image)
+        self.batch_size = min(self.own.fixed_batch_size(), self.most_images)
 
     def hypotheses(
         self, *images: ImageBatch, barred: Barred | None = None
@@ -246,15 +241,34 @@ def caption_images(
     """A caption for each image, by id. An ensemble's members must share their vocabulary."""
     for member in members:
         member.require(images)
-    checkpoints = [member.checkpoint for member in members]
-    search = Search(checkpoints, decoding, compile=checkpoints[0].config.compile)
-    plan = plan_batches(len(images), search.batch_size)
-    results: dict[str, str] = {}
-    for indices in tqdm(plan, desc="captioning", unit="batch", leave=False, delay=5):
-        ids = [images[index].id for index in indices]
-        found = search.alternatives(*(member.views.batch(ids) for member in members))
-        results.update(zip(ids, (best.caption for best, *_ in found), strict=True))
-    return results
+    search = Search([member.checkpoint for member in members], decoding)
+    plan = plan_batches(len(images), _batch_size(search, members, images))
+
+    def read(indices: list[int]) -> list[ImageBatch]:
+        return [member.views.batch([images[k].id for k in indices]) for member in members]
+
+    captions: list[str] = []
+    batches = read_ahead(read, plan)
+    for views in tqdm(batches, "captioning", len(plan), leave=False, unit="batch", delay=5):
+        captions += [best.caption for best, *_ in search.alternatives(*views)]
+    return {image.id: caption for image, caption in zip(images, captions, strict=True)}
+
+
+def _batch_size(
+    search: Search, members: Sequence[StoreCaptioner], images: Sequence[CaptionedImage]
+) -> int:
+    device, at_once = search.models[0].device, search.captions_an_image
+    # What a seed draws depends on the batch, so for sampling that may not follow the memory.
+    if device.type != "cuda" or search.own.batch_size or search.decoding.samples:
+        return search.batch_size
+    if search.stand_ins in ("samples", "both"):
+        at_once = max(at_once, SAMPLES)
+    tokens = at_once * search.own.max_words
+    needed = sum(
+        bytes_of_an_image(*member, images, tokens=tokens, tokens_at_once=at_once)
+        for member in members
+    )
+    return min(images_that_fit(device, needed), search.most_images)
 
 
 def score_split(

@@ -13,11 +13,9 @@ from ..modeling.cache import CacheSize
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..modeling.tokens import END, PAD, SPECIALS, START, UNKNOWN
-from ..runtime.devices import compiled
 from ..runtime.trees import map_tensors
 from .decoding import Constraints, Decoding
 from .frozen import decoder_in, encoded, memory_of, search_dtype
-from .static import in_fixed_tensors
 from .steps import State, beam_step, sampling_step
 
 # Models, each with its own views of the same images.
@@ -51,8 +49,8 @@ class Hypothesis(NamedTuple):
 class _Run:
     """One search of one batch.
 
-    A compiled one is static. Any other saves what work it can: a beam starts one wide, attention
-    sees only the tokens so far, and an image leaves the batch once it is done.
+    It saves what work it can: a beam starts one wide, attention sees only the tokens so far, and
+    an image leaves the batch once it is done.
     """
 
     def __init__(
@@ -63,34 +61,31 @@ class _Run:
         self.device, self.images = members[0][0].device, len(members[0][1])
         self.max_words, self.doubts = max_words, doubts
         self.constraints = map_tensors(rules, lambda tensor: tensor.to(self.device))
-        # What is barred has new shapes in every batch.
-        self.is_static = members[0][0].compiles_search and not (rules and rules.barred)
 
     def start(self, captions: int, most: int, min_words: int) -> State:
         """With so many empty `captions` of each image, of which there may come to be `most`."""
-        device, width = self.device, most if self.is_static else captions
-        words = torch.full((self.images, width, 1 + self.max_words), PAD, device=device)
+        device = self.device
+        words = torch.full((self.images, captions, 1 + self.max_words), PAD, device=device)
         words[:, :, -1] = START
-        scores = torch.zeros(self.images, width, device=device)
-        scores[:, captions:] = -math.inf
+        scores = torch.zeros(self.images, captions, device=device)
         positions = torch.arange(self.max_words, device=device)
         specials = allowed_words(
             scores.new_zeros(len(positions), len(SPECIALS)), positions, min_words
         )
         ended = scores.new_full([self.decoders[0].output.out_features], -math.inf)
-        ended[PAD] = 0
-        size = CacheSize(self.images, width, most * self.max_words, self.is_static)
-        state = State(
+        # Assigning to one element would copy from the CPU, which a CUDA graph cannot record.
+        ended[PAD].fill_(0)
+        size = CacheSize(self.images, captions, most * self.max_words)
+        return State(
             *(words, scores, scores.isinf(), positions[:1].clone(), specials, ended),
             [
-                memory_of(decoder, images, is_static=self.is_static)
+                memory_of(decoder, images)
                 for decoder, (_, images) in zip(self.decoders, self.members, strict=True)
             ],
             [decoder.new_cache(size) for decoder in self.decoders],
             self.doubts,
             self.constraints,
         )
-        return in_fixed_tensors(state, self.decoders[0]) if self.is_static else state
 
     def finish(
         self,
@@ -103,7 +98,6 @@ class _Run:
 
         `arguments` gives the step's own, for a position and a number of images.
         """
-        step = compiled(step, self.device) if self.is_static else step
         active, left = list(range(len(state.words))), list[tuple[list[int], Tensor, Tensor]]()
         for position in range(self.max_words):
             step(state, self.decoders, *arguments(position, len(active)))
@@ -112,7 +106,7 @@ class _Run:
             done = state.finished[:, :settled].all(dim=1).tolist()
             if all(done):
                 break
-            if any(done) and not self.is_static:
+            if any(done):
                 leaving, staying = (
                     [k for k, d in enumerate(done) if d == v] for v in (True, False)
                 )
@@ -122,7 +116,7 @@ class _Run:
                 active = [active[k] for k in staying]
                 state = state.select(torch.tensor(staying, device=self.device))
         left.append((active, state.words, state.scores))
-        found = dict(itertools.chain(*(zip(i, _hypotheses(*r), strict=True) for i, *r in left)))
+        found = dict(itertools.chain(*(zip(i, hypotheses_of(*r), strict=True) for i, *r in left)))
         return [found[image] for image in range(self.images)]
 
 
@@ -209,7 +203,27 @@ def ensemble_sample(
         return run.finish(run.start(count, count, min_words), sampling_step, arguments, count)
 
 
-def _hypotheses(words: Tensor, scores: Tensor) -> list[list[Hypothesis]]:
+@torch.no_grad()
+def search_to_the_limit(
+    model: CIIC, images: ImageBatch, count: int, max_words: int, temperature: float | None
+) -> list[Tensor]:
+    """A beam of `count`, or with a temperature so many samples, as `hypotheses_of` takes them.
+
+    It never asks the device which captions have finished, so a CUDA graph can record it whole.
+    """
+    run = _Run([(model, images)], max_words, None, None)
+    with torch.autocast(run.device.type, enabled=False):
+        state = run.start(count if temperature else 1, count, min_words=1)
+        for _ in range(max_words):
+            if temperature:
+                uniform = torch.rand(run.images, count, 1, device=run.device)
+                sampling_step(state, run.decoders, Decoding(temperature=temperature), uniform)
+            else:
+                beam_step(state, run.decoders, count, length_penalty=0.0)
+    return [state.words, state.scores]
+
+
+def hypotheses_of(words: Tensor, scores: Tensor) -> list[list[Hypothesis]]:
     """Convert ids [B, K, T] and scores [B, K] to lists, dropping the beam's empty slots."""
     values = scores.tolist()
     if any(map(math.isnan, itertools.chain(*values))):

@@ -1,4 +1,4 @@
-"""One word of beam search or sampling. A step reads nothing back, so it can be compiled whole."""
+"""One word of beam search or sampling. A step reads nothing back, so it can be recorded."""
 
 import math
 from collections.abc import Sequence
@@ -59,16 +59,11 @@ class State:
 
     def add_words(self, before: Tensor, chosen: Tensor, scores: Tensor) -> None:
         """Go on from the captions `before` with the words `chosen` [B, K]."""
-        words = torch.cat([before[:, :, 1:], chosen[:, :, None]], dim=2)
+        self.words = torch.cat([before[:, :, 1:], chosen[:, :, None]], dim=2)
+        self.scores = scores
         # The ids up to END are PAD, which follows it, and START, which only an empty place gets.
-        finished = (chosen <= END) | scores.isneginf()
+        self.finished = (chosen <= END) | scores.isneginf()
         self.position.add_(1)
-        if self.caches[0].filled is None:
-            self.words.copy_(words)
-            self.scores.copy_(scores)
-            self.finished.copy_(finished)
-        else:
-            self.words, self.scores, self.finished = words, scores, finished
 
     def select(self, images: Tensor) -> Self:
         return replace(

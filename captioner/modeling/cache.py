@@ -15,8 +15,6 @@ class CacheSize(NamedTuple):
     captions: int
     # For each image's tokens, over all its captions and steps.
     room: int
-    # Whether every step has the same shapes, and writes to the same tensors.
-    is_static: bool = False
 
 
 @dataclass
@@ -35,8 +33,8 @@ class Cache:
     mask: Tensor
     # [K]: where the newest tokens lie.
     slots: Tensor
-    # How much of the room is used. None in a static cache, whose attention looks at all of it.
-    filled: int | None
+    # How much of the room is used.
+    filled: int = 0
 
     @classmethod
     def of(
@@ -48,24 +46,21 @@ class Cache:
         states: Sequence[int] = (),
     ) -> Self:
         """`layers` are each attention's heads and their width, and `states` the states' widths."""
-        images, captions, room, is_static = size
+        images, captions, room = size
         # CUDA's attention would copy a mask whose rows are not aligned.
         room += -room % 16
-        new = like.new_zeros if is_static else like.new_empty
         return cls(
-            [new((images, room, 2, *layer)) for layer in layers],
+            [like.new_empty((images, room, 2, *layer)) for layer in layers],
             [like.new_zeros(images, captions, width) for width in states],
             like.new_full((images, 1, captions, room), -math.inf),
             torch.arange(-captions, 0, device=like.device),
-            None if is_static else 0,
         )
 
     def add_step(self) -> None:
         """Give each caption a slot for one new token."""
         self.slots.add_(len(self.slots))
         self.mask.scatter_(3, self.slots[:, None].expand(len(self.mask), 1, -1, -1), 0)
-        if self.filled is not None:
-            self.filled += len(self.slots)
+        self.filled += len(self.slots)
 
     def extend(self, layer: int, new: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Add this step's keys and values [2, B, H, K, D / H], and return all with the mask."""
@@ -75,15 +70,10 @@ class Cache:
 
     def follow(self, parents: Tensor) -> None:
         """From now on, caption k of image b continues that image's caption `parents[b, k]`."""
-        mask = followed(self.mask[:, 0], parents)[:, None]
-        states = [followed(each, parents) for each in self.states]
-        if self.filled is None:
-            for held, new in zip((self.mask, *self.states), (mask, *states), strict=True):
-                held.copy_(new)
-            return
-        self.mask, self.states, captions = mask, states, parents.shape[1]
-        if captions != len(self.slots):
-            self.slots = torch.arange(self.filled - captions, self.filled, device=mask.device)
+        self.mask = followed(self.mask[:, 0], parents)[:, None]
+        self.states = [followed(each, parents) for each in self.states]
+        if (captions := parents.shape[1]) != len(self.slots):
+            self.slots = torch.arange(self.filled - captions, self.filled, device=parents.device)
 
     def select(self, images: Tensor) -> Self:
         layers = [held.new_empty(len(images), *held.shape[1:]) for held in self.layers]

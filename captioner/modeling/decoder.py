@@ -73,6 +73,8 @@ class WordEmbedding(nn.Module):
 
 @MODELS.register("itd")
 class ITDLayer(nn.Module):
+    recordable = True
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.self_attention = SelfAttention(config, causal=True)

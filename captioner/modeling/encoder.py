@@ -16,6 +16,8 @@ from .packing import Packing
 class UFTLayer(nn.Module):
     """Without the IOD view, an ordinary encoder layer."""
 
+    recordable = True
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.self_attention = SelfAttention(config, causal=False)

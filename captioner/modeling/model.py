@@ -41,6 +41,9 @@ class Tables:
 class CIIC(nn.Module):
     """`widths` gives the feature width of each view, "primary" and "iod"."""
 
+    # A CUDA graph may replay it. A subclass does not inherit this; see docs/plugins.md.
+    recordable = True
+
     def __init__(self, config: Config, words: int, widths: dict[str, int], tables: Tables) -> None:
         super().__init__()
         if (config.model.words == "glove") != (tables.word_vectors is not None):
@@ -49,8 +52,6 @@ class CIIC(nn.Module):
         self.decoder = self.build_decoder(config, words, tables)
         # Of the decoder in search, if not the weights' own.
         self.search_dtype: torch.dtype | None = None
-        # Whether search has fixed shapes, and goes through torch.compile.
-        self.compiles_search = False
 
     def build_encoder(self, config: Config, widths: dict[str, int]) -> UFTEncoder:
         model = config.model

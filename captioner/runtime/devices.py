@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 
@@ -66,7 +65,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """For fixed shapes. On CUDA, torch then records each graph's kernels and replays them."""
-    options: dict[str, Any] = {"mode": "reduce-overhead"} if device.type == "cuda" else {}
-    return torch.compile(function, dynamic=False, **options)
+def free_bytes(device: torch.device) -> int:
+    """Of a CUDA device, once torch has given back the memory that it only keeps for later."""
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]

@@ -27,7 +27,9 @@ class Muon(torch.optim.Optimizer):
                     state["mean"] = torch.zeros_like(matrix)
                 ahead = matrix.grad.lerp(state["mean"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(_orthogonal(ahead), alpha=0.2 * group["lr"] * max(matrix.shape) ** 0.5)
+                # Not as `alpha`, which takes only a number. In a CUDA graph the rate is a tensor.
+                size = 0.2 * max(matrix.shape) ** 0.5 * group["lr"]
+                matrix.sub_(_orthogonal(ahead).to(matrix.dtype).mul_(size))
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

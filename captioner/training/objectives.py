@@ -1,7 +1,7 @@
 """The two losses: cross-entropy (Eq. 10) and self-critical sequence training (Eq. 11)."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from torch import Tensor
 
 from ..config import SCSTConfig
 from ..data.batches import Batch
+from ..data.buckets import padded_captions
 from ..errors import InputError
-from ..generation.search import allowed_words, beam_search, sample
+from ..generation.search import Hypothesis, allowed_words, beam_search, sample
 from ..modeling.inputs import CaptionBatch, ImageBatch, Tokens
 from ..modeling.model import CIIC
+from .compiling import uncompiled
 from .own_losses import OwnLosses, Pass
 from .reward import Reward
 
@@ -55,6 +57,15 @@ class CrossEntropy:
         return StepResult(self.own.added_to(loss, seen) if self.own else loss, seen.scalars)
 
 
+class Candidates(NamedTuple):
+    """What SCST's search found for a batch. A word weighs its caption's share of the advantage."""
+
+    captions: CaptionBatch
+    mean_reward: float
+    # As in `StepResult`.
+    divisor: float | None
+
+
 @dataclass(frozen=True)
 class SelfCritical:
     """Searches without gradients, then scores the candidates in one pass.
@@ -67,6 +78,11 @@ class SelfCritical:
     reward: Reward
     own: OwnLosses | None = None
 
+    @property
+    def temperature(self) -> float | None:
+        """None for a beam."""
+        return self.config.temperature if self.config.search == "sample" else None
+
     def __call__(self, model: CIIC, batch: Batch, forward: Forward | None = None) -> StepResult:
         training = model.training
         try:
@@ -75,29 +91,40 @@ class SelfCritical:
             model.train(training)
 
     def _result(self, model: CIIC, batch: Batch, forward: Forward) -> StepResult:
-        # A compiled pass is quicker with its own encoder.
-        images = batch.images if model.compiles_search else model.encode(batch.images)
-        count, temperature = self.config.candidates, None
-        if self.config.search == "sample":
-            temperature = self.config.temperature
-            found = sample(model, images, count, self.max_words, temperature=temperature)
-        else:
-            found = beam_search(model, images, count, self.max_words, n_best=count)
+        images, count = model.encode(batch.images), self.config.candidates
+        with uncompiled():
+            if self.temperature:
+                found = sample(model, images, count, self.max_words, temperature=self.temperature)
+            else:
+                found = beam_search(model, images, count, self.max_words, n_best=count)
         # Autocast would reuse any weights that it cast for the search, which carry no gradient.
         torch.clear_autocast_cache()
-        candidates = [[hypothesis.ids for hypothesis in image] for image in found]
-        counts, flat = list(map(len, candidates)), [c for image in candidates for c in image]
+        captions, mean_reward, divisor = self.rewarded(model, batch, found)
+        seen = Pass(model, batch.indices, images, captions, forward(images, captions.inputs))
+        seen.log("reward", mean_reward)
+        loss = policy_loss(seen.logits, captions, self.temperature)
+        return StepResult(
+            self.own.added_to(loss, seen) if self.own else loss, seen.scalars, divisor
+        )
+
+    def rewarded(
+        self, model: CIIC, batch: Batch, found: Sequence[Sequence[Hypothesis]]
+    ) -> Candidates:
+        """The part of a step that runs on the CPU, between the search and the pass."""
+        by_image = [[hypothesis.ids for hypothesis in image] for image in found]
+        counts, flat = list(map(len, by_image)), [ids for image in by_image for ids in image]
         rewards = np.asarray(self.reward(np.repeat(batch.indices, counts).tolist(), flat), float)
         if rewards.shape != (len(flat),) or not np.isfinite(rewards).all():
             raise InputError(
                 f"The reward {self.config.reward} must give a finite number for each candidate."
             )
-        captions = CaptionBatch.of(candidates).to(images.primary.features.device)
-        seen = Pass(model, batch.indices, images, captions, forward(images, captions.inputs))
-        seen.log("reward", float(rewards.mean()))
-        loss = policy_loss(seen.logits, captions, advantages(rewards, counts), temperature)
-        words = len(captions.targets) / len(flat) if self.config.mean_over == "words" else None
-        return StepResult(self.own.added_to(loss, seen) if self.own else loss, seen.scalars, words)
+        by_word = np.repeat(advantages(rewards, counts) / len(flat), list(map(len, flat)))
+        weights = torch.from_numpy(by_word).to(model.decoder.output.weight.dtype)
+        captions = replace(CaptionBatch.of(by_image), weights=weights)
+        if batch.is_padded:
+            captions = padded_captions(captions)
+        divisor = len(by_word) / len(flat) if self.config.mean_over == "words" else None
+        return Candidates(captions.to(model.device), float(rewards.mean()), divisor)
 
 
 def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[np.float64]:
@@ -108,19 +135,13 @@ def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[n
     return np.where(others > 0, rewards - baseline, 0.0)
 
 
-def policy_loss(
-    logits: Tensor,
-    captions: CaptionBatch,
-    advantage: NDArray[np.float64],
-    temperature: float | None = None,
-) -> Tensor:
+def policy_loss(logits: Tensor, captions: CaptionBatch, temperature: float | None = None) -> Tensor:
     """The mean of -advantage * log p(candidate), whose gradient estimates that of Eq. 11.
 
-    Candidates that were sampled come with their `temperature`.
+    The advantages are in the captions' weights. Samples come with their `temperature`.
     """
+    assert captions.weights is not None
     if temperature:
         # Score under the distribution that was drawn from, or the gradient is biased.
         logits = allowed_words(logits / temperature, captions.inputs.positions)
-    surprise = F.cross_entropy(logits, captions.targets, reduction="none")
-    caption = (captions.inputs.positions == 0).cumsum(dim=0) - 1
-    return (torch.from_numpy(advantage).to(surprise)[caption] * surprise).sum() / len(advantage)
+    return (captions.weights * F.cross_entropy(logits, captions.targets, reduction="none")).sum()

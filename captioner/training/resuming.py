@@ -20,7 +20,7 @@ from .earlier import changed_inputs, epoch_images, record_scst
 DIVERGED = "diverged"
 # Settings that a stage may change when it goes on: places, the machine, and its length.
 _FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile"}
+_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile", "graphs"}
 _FREE |= {"decode.names", "decode.nouns", "data.images", "data.extract_batch", "metrics"}
 _FREE_IN_STAGE = {"checkpoint_steps", "accumulate", "init", "skip"}
 # With these changed, it goes on too, but ends otherwise than if it had had them from the start.

@@ -3,12 +3,12 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checkpoint import FROM_XE, Checkpoint, ViewInfo, scst_is_stale
-from ..config import Config, configured, load_config, merged
+from ..checkpoint import FROM_XE, Checkpoint, ViewInfo, scst_is_stale, stored_config
+from ..config import Config, configured, given_keys, load_config, merged
 from ..data.annotations import CaptionedImage
 from ..data.batches import Views
 from ..data.contents import Contents, marks_of
@@ -236,12 +236,25 @@ def stage_config(stage: str, name: str | Path | None, overrides: Sequence[str]) 
     last = Path(told.out, "scst", "last.pt")
     source = last if last.exists() and not _is_stale(told, stage) else None
     if stage == "xe" or not (source := source or initial_path(told, stage)):
-        return load_config(name or "paper", overrides)
-    config = Checkpoint.load(source).config
-    config.out = told.out
-    if source != last:
-        config.scst.init = told.scst.init
-    return configured(config, name, overrides)
+        config = load_config(name or "paper", overrides)
+    else:
+        config = Checkpoint.load(source).config
+        config.out = told.out
+        if source != last:
+            config.scst.init = told.scst.init
+        configured(config, name, overrides)
+    keep_precision(config, stage, given_keys(name, overrides))
+    return config
+
+
+def keep_precision(config: Config, stage: str, given: Collection[str]) -> None:
+    """A run that has begun keeps its own, whatever its preset has now, unless one is `given`."""
+    if "precision" in given:
+        return
+    stages = ["xe"] if _is_stale(config, stage) else [stage, "xe"]
+    paths = [Path(config.out, each, name) for each in stages for name in ("last.pt", "best.pt")]
+    if stored := next(filter(Path.is_file, paths), None):
+        config.precision = stored_config(stored).precision
 
 
 def inherit(config: Config, start: Checkpoint, path: Path) -> Config:

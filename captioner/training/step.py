@@ -1,7 +1,7 @@
 """One optimiser step, with data parallelism, gradient accumulation and mixed precision."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..config import Config, StageConfig
 from ..data.batches import Batch
-from ..modeling.inputs import ImageBatch, Tokens
 from ..modeling.model import CIIC
-from ..runtime.devices import choose_dtype, compiled, using_tf32
+from ..runtime.devices import choose_dtype, using_tf32
 from ..runtime.processes import Group
-from .buckets import bucketed
+from .compiling import compile_layers, room_for_shapes
 from .fast_dropout import use_fast_dropout
 from .objectives import Forward, Objective, StepResult
 from .optimizer import build_optimizers
+from .recordable import plugin_obstacle
 
 
 class Part(NamedTuple):
@@ -44,15 +44,9 @@ def divide_batch(
     return parts or [Part([batch[0]], 0.0)]
 
 
-def _in_buckets(forward: Forward) -> Forward:
-    def padded(images: ImageBatch, tokens: Tokens) -> Tensor:
-        torch.compiler.cudagraph_mark_step_begin()
-        return forward(*bucketed(images, tokens))[: len(tokens.ids)]
-
-    return padded
-
-
 class Stepper:
+    """Takes each step as torch does, one operation after another."""
+
     def __init__(self, model: CIIC, config: Config, stage: str, group: Group) -> None:
         settings: StageConfig = getattr(config, stage)
         precision = config.precision
@@ -64,21 +58,24 @@ class Stepper:
         self.scaler = torch.GradScaler(group.device.type, enabled=precision == "float16")
         use_fast_dropout(model)
         self.tf32, self.compiles = config.tf32, config.compile
-        model.compiles_search = config.compile
+        # Whether it wants its batches padded to a few shapes.
+        self.pads = config.compile and not plugin_obstacle(model, settings)
+        if config.compile:
+            compile_layers(model, fixed_shapes=self.pads)
+        # Lines for the stage's log, which the trainer takes away.
+        self.news: list[str] = []
         self.parallel = None
         if group.size > 1:
             self.parallel = DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True
             )
         self.forward: Forward = self.parallel or model
-        if config.compile:
-            self.forward = _in_buckets(compiled(self.forward, group.device))
 
     def __call__(
         self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float], rate: float
     ) -> StepResult:
         """Take one batch for each share. The result is this process's part of the global mean."""
-        with using_tf32(self.tf32):
+        with self._in_step():
             results = self._passes(objective, batches, shares)
             divisors = [each.divisor for each in results if each.divisor is not None]
             divisor = sum(self.group.gather(sum(divisors))) if divisors else 1
@@ -88,13 +85,21 @@ class Stepper:
             scalars[name] = scalars.get(name, 0) + value
         return StepResult(torch.stack([each.loss for each in results]).sum() / divisor, scalars)
 
+    def close(self) -> None:
+        """Called when the stage ends, however it does."""
+
+    @contextlib.contextmanager
+    def _in_step(self) -> Iterator[None]:
+        with (
+            using_tf32(self.tf32),
+            room_for_shapes() if self.compiles else contextlib.nullcontext(),
+        ):
+            yield
+
     def _passes(
         self, objective: Objective, batches: Iterable[Batch], shares: Sequence[float]
     ) -> list[StepResult]:
         results = []
-        for each in self.parameters if self.compiles and shares[1:] else ():
-            # A CUDA graph's next pass would overwrite gradients that lie in its own memory.
-            each.grad = torch.zeros_like(each) if each.requires_grad else None
         for number, (share, batch) in enumerate(zip(shares, batches, strict=False), 1):
             waits = self.parallel is not None and number < len(shares)
             with self.parallel.no_sync() if self.parallel and waits else contextlib.nullcontext():
@@ -108,7 +113,7 @@ class Stepper:
             results.append(StepResult(loss.detach() * share, scalars, divisor and divisor * share))
         return results
 
-    def _update(self, rate: float, divisor: float) -> None:
+    def _update(self, rate: float | Tensor, divisor: float = 1) -> None:
         for optimizer in self.optimizers.values():
             self.scaler.unscale_(optimizer)
         if divisor != 1:
@@ -123,7 +128,10 @@ class Stepper:
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
-        # A fused optimiser does not, and search would keep its packed or reduced copies.
+        self._mark_weights_changed()
+
+    def _mark_weights_changed(self) -> None:
+        """Search renews its copies of the weights by their versions, which fused Adam leaves."""
         torch.autograd.graph.increment_version(self.parameters)
 
     def state_dict(self) -> dict[str, Any]:

@@ -25,15 +25,17 @@ from ..runtime.processes import Group, join_group, require_shared
 from ..runtime.signals import Stopped, deferred_stop
 from ..storage.locks import lock_folder
 from ..storage.writing import write_json, write_text
+from .compiling import uncompiled
 from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
 from .own_losses import OwnLosses
 from .progress import Progress
+from .replayed_step import build_stepper
 from .resuming import DIVERGED
 from .reward import RewardTask, build_reward
 from .splitting import stored_splits, trained_rows
 from .start import open_stage, xe_score
-from .step import Stepper, divide_batch
+from .step import divide_batch
 from .validation import validate
 
 logger = logging.getLogger(__name__)
@@ -63,7 +65,7 @@ class Trainer:
         start = open_stage(config, stage, splits, self.group)
         self.state, self.views, self.digests, self.objects = start
         self.model = self.state.model.to(self.group.device)
-        self.stepper = Stepper(self.model, config, stage, self.group)
+        self.stepper = build_stepper(self.model, config, stage, self.group)
         if not self.group.leads:
             # Its own dropout masks and samples.
             seed = np.random.SeedSequence([config.seed, self.group.rank, self.state.step])
@@ -93,6 +95,7 @@ class Trainer:
             f"CIIC {__version__} trains {state.stage.upper()} to step {self.total_steps}, on "
             f"{len(self.rows)} images, with {self.group.size} x {self.group.device}"
         )
+        self._log_news()
         try:
             while self._validation_is_due() or state.step < self.total_steps:
                 if self._validation_is_due():
@@ -110,8 +113,16 @@ class Trainer:
                 f"{state.stage}.clip_norm, and run again. If that fails too, remove that folder."
             ) from error
         finally:
+            self.stepper.close()
+            self._log_news()
             self.progress.close()
         return self.history
+
+    def _log_news(self) -> None:
+        for line in self.stepper.news:
+            logger.info("%s: %s", self.state.stage.upper(), line)
+            self.progress.log(line)
+        self.stepper.news.clear()
 
     def _prepare_task(self) -> None:
         config, vocabulary, images = self.state.config, self.state.vocabulary, self.splits["train"]
@@ -148,7 +159,7 @@ class Trainer:
         if workers is None:
             workers = 4 if group.device.type == "cuda" else 0
         passes = [part.indices for parts in steps for part in parts]
-        self.batches.epoch = epoch
+        self.batches.epoch, self.batches.pads = epoch, self.stepper.pads
         batches = self.batches.load(passes, workers, group.device)
         self.model.train()
         for parts in steps:
@@ -156,6 +167,7 @@ class Trainer:
             rate = learning_rate(settings, config.model.width, state.step, self.total_steps)
             result = self.stepper(self.objective, batches, [part.share for part in parts], rate)
             self.progress.add_step(result, rate)
+            self._log_news()
             stops = group.any(stop_requested())
             # Before a validation too, which a stop can then cut short at no loss.
             if stops or self._validation_is_due() or state.step % settings.checkpoint_steps == 0:
@@ -165,6 +177,9 @@ class Trainer:
                 logger.info("Saved step %d in %s.", state.step, self.folder / "last.pt")
                 if not stop_requested():
                     raise Stopped
+                return
+            if self.stepper.pads != self.batches.pads:
+                # The rest of the epoch needs another loader.
                 return
 
     def _validation_is_due(self) -> bool:
@@ -179,7 +194,8 @@ class Trainer:
 
     def _validate(self) -> None:
         state, group, images = self.state, self.group, self.splits["val"]
-        evaluation, loss, effects = validate(StoreCaptioner(state, self.views), images, group)
+        with uncompiled():
+            evaluation, loss, effects = validate(StoreCaptioner(state, self.views), images, group)
         scores = state.val_scores = evaluation.scores
         diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.

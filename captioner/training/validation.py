@@ -9,13 +9,15 @@ import torch.nn.functional as F
 
 from ..config import Config
 from ..data.annotations import CaptionedImage
-from ..data.batches import Batch, Batches, Targets, plan_batches
+from ..data.batches import Batch, Batches, Targets, plan_batches, read_ahead
 from ..errors import InputError
+from ..generation.batch_sizes import bytes_of_an_image, images_that_fit
 from ..generation.effects import effects
 from ..generation.inference import StoreCaptioner, caption_images
 from ..metrics import Evaluation, evaluate
 from ..metrics.tally import Array
 from ..runtime.processes import Group
+from ..storage import limits
 
 # The dictionaries' effects are measured on so many images.
 _EFFECT_IMAGES = 500
@@ -88,5 +90,13 @@ def surprises(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array
 def _batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Iterator[Batch]:
     (checkpoint, views), config = member, member.checkpoint.config
     targets = Targets(images, checkpoint.vocabulary, config.data.max_words)
-    plan = plan_batches(len(images), min(config.decode.batch_size, config.xe.batch_size))
-    return Batches(images, views, targets).load(plan, 0, checkpoint.model.device)
+    device = checkpoint.model.device
+    size = min(config.decode.fixed_batch_size(), config.xe.batch_size)
+    if device.type == "cuda":
+        words = int(targets.words.max(initial=1))
+        needed = bytes_of_an_image(*member, images, tokens=words, tokens_at_once=words)
+        size = min(images_that_fit(device, needed), config.decode.batch_size or limits.BATCH)
+    batches = read_ahead(
+        Batches(images, views, targets).__getitem__, plan_batches(len(images), size)
+    )
+    return (batch.to(device) for batch in batches)

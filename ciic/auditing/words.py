@@ -78,7 +78,8 @@ class Auditor:
         found = self.search.hypotheses(stack_views([case.features for case in cases]))
         captions = [best.ids for best, *_ in found]
         plans = [self._trials(case, ids) for case, ids in zip(cases, captions, strict=True)]
-        batches = batched((t for p in plans for t in p.values()), self.search.own.batch_size)
+        trials = (trial for plan in plans for trial in plan.values())
+        batches = batched(trials, self.search.own.fixed_batch_size())
         outcomes = (each for batch in batches for each in self._outcomes(batch))
         return [
             self._record(case, ids, {key: next(outcomes) for key in plan})

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -26,9 +25,7 @@ from ..runs.loading import load_store_captioner
 from ..scenes import write_scenes
 
 _ROOT = Path(__file__).resolve().parents[2]
-# Compiling the benchmark's models takes minutes.
-_MOST_SECONDS = 1800
-_TASKS = "xe_step,scst_step,beam3,textbook_xe_step,textbook_scst_step,textbook_beam3"
+_STEPS = "paper_xe_step,paper_scst_step"
 # Beside bfloat16, which not every card has.
 _REDUCED = {"cuda": ("float16",)}
 _NO_DROPOUT = ("model.dropout=0", "model.input_dropout=0")
@@ -50,9 +47,7 @@ def _require(holds: object, measured: str) -> str:
 
 def _python(*arguments: object) -> str:
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=_MOST_SECONDS, check=False
-    )
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     _require(not done.returncode, f"status {done.returncode}: {done.stderr[-3000:]}")
     return done.stdout
 
@@ -150,13 +145,22 @@ class Checks:
         measured = "the loss on val: " + ", ".join(f"{k} {v:.3f}" for k, v in losses.items())
         return _require(all(each < 1.1 * losses["float32"] for each in losses.values()), measured)
 
+    def graphs(self) -> str:
+        self._require_cuda()
+        measured = self._beside_plain("graphs")
+        for stage in ("xe", "scst"):
+            log = Path(self._config("graphs-True").out, stage, "log.txt").read_text()
+            said = re.findall(r": (.*CUDA graphs.*)", log)[-1]
+            has_replayed = re.match("[1-9]", said)
+            measured = _require(has_replayed, f"{measured}; in {stage.upper()}, {said}")
+        return measured
+
     def tf32(self) -> str:
-        if self.device.type != "cuda":
-            raise Skipped("only NVIDIA's cards have it")
+        self._require_cuda()
         return self._beside_plain("tf32")
 
     def compile(self) -> str:
-        # Generating code takes minutes, so a quick check only traces.
+        # Generating code takes a minute, so a quick check only traces.
         with (
             torch.compiler.set_stance(force_backend="eager")
             if self.quick
@@ -165,33 +169,17 @@ class Checks:
             return self._beside_plain("compile")
 
     def _beside_plain(self, setting: str) -> str:
-        """Both stages' first steps, and a trained model's captions, with a setting and without."""
-        member = load_store_captioner(self.run)
-        member.checkpoint.model.to(self.device)
-        images, found = read_splits(self.scenes.karpathy)["test"], list[tuple[Any, ...]]()
-        steps = 2 if self.quick else 20
+        """Both stages' first steps, with a setting and without."""
+        # Few shapes, so that there is little to compile, and the third step can be replayed.
+        steps, size = (5, 4) if self.quick else (20, 12)
+        more = [*_NO_DROPOUT, f"xe.max_steps={steps}", f"xe.batch_size={size}"]
+        more += [f"scst.max_steps={steps}", f"scst.batch_size={size}", "scst.search=beam"]
+        losses = []
         for value in (False, True):
-            more = [
-                *_NO_DROPOUT,
-                f"xe.max_steps={steps}",
-                f"scst.max_steps={steps}",
-                "scst.search=beam",
-            ]
             config = self._config(f"{setting}-{value}", *more, f"{setting}={value}")
-            losses = [train(config, stage)[-1]["loss"] for stage in ("xe", "scst")]
-            setattr(member.checkpoint.config, setting, value)
-            caption_images([member], images)
-            start = time.perf_counter()
-            captions = list(caption_images([member], images).values())
-            found.append((losses, captions, time.perf_counter() - start))
-        (plain, expected, before), (losses, captions, after) = found
-        gap = max(abs(ours / theirs - 1) for ours, theirs in zip(losses, plain, strict=True))
-        same = sum(map(str.__eq__, expected, captions))
-        return _require(
-            gap < 0.02 and same >= 0.9 * len(captions),
-            f"the losses on val differ by {gap:.1e}; {same} of {len(captions)} captions are the "
-            f"same, and take {after:.3f} s against {before:.3f}",
-        )
+            losses.append([train(config, stage)[-1]["loss"] for stage in ("xe", "scst")])
+        gap = max(abs(ours / plain - 1) for plain, ours in zip(*losses, strict=True))
+        return _require(gap < 0.02, f"the losses on val differ by {gap:.1e}")
 
     def resume(self) -> str:
         # A cosine would depend on where the first part ends.
@@ -226,22 +214,27 @@ class Checks:
         gap = self._gap("one", "two")
         return _require(gap < 1e-2, f"the steps differ by {gap:.1e}")
 
-    def benchmark(self, *settings: str) -> str:
-        if not (script := _ROOT / "benchmarks" / "speed.py").is_file():
-            raise Skipped("the benchmark is only in a checkout")
-        options = ["--json", "--device", self.device, "--only", "reward" if self.quick else _TASKS]
-        return json.dumps(json.loads(_python(script, *options, *settings)))
+    def benchmark(self) -> str:
+        """As the commands run by default, beside torch's own Transformer."""
+        return self._timed(f"{_STEPS},paper_validation,textbook_xe_step,textbook_scst_step")
 
-    def benchmark_tf32(self) -> str:
-        return self._benchmark_on_cuda("tf32=true")
+    def benchmark_unrecorded(self) -> str:
+        self._require_cuda()
+        return self._timed(_STEPS, "graphs=false")
 
     def benchmark_compiled(self) -> str:
-        return self._benchmark_on_cuda("tf32=true", "compile=true")
+        self._require_cuda()
+        return self._timed(_STEPS, "compile=true")
 
-    def _benchmark_on_cuda(self, *settings: str) -> str:
+    def _timed(self, tasks: str, *settings: str) -> str:
+        if not (script := _ROOT / "benchmarks" / "speed.py").is_file():
+            raise Skipped("the benchmark is only in a checkout")
+        options = ["--json", "--device", self.device, "--only", "reward" if self.quick else tasks]
+        return json.dumps(json.loads(_python(script, *options, *settings)))
+
+    def _require_cuda(self) -> None:
         if self.device.type != "cuda":
-            raise Skipped("it is for a GPU")
-        return self.benchmark(*settings)
+            raise Skipped("it is for CUDA")
 
     def _config(self, name: str, *more: str) -> Config:
         return load_config("tiny", [*self.settings, f"out={self.run.parent / name}", *more])

@@ -1,11 +1,14 @@
 """Running every check, into one report that holds no path and no name of the machine."""
 
+import contextlib
 import importlib.metadata
 import platform
+import signal
 import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -16,31 +19,62 @@ from captioner.storage.writing import write_text
 
 from .checks import Checks, Failed, Skipped
 
+# What compiles comes last, as it is the first to be too slow for a small machine.
 CHECKS = (
     "train_iod",
     "extract",
     "train",
     "same_as_cpu",
+    "graphs",
     "mixed_precision",
     "resume",
     "two_processes",
     "tf32",
-    "compile",
     "benchmark",
-    "benchmark_tf32",
+    "benchmark_unrecorded",
     "benchmark_compiled",
+    "compile",
 )
+# With the start of Python, that is under ten minutes.
+MOST_SECONDS = 570
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, which a library might catch."""
+
+
+@contextlib.contextmanager
+def _until(deadline: float) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    if (seconds := deadline - time.monotonic()) <= 0:
+        raise _OutOfTime
+    if sys.platform == "win32":
+        # It has no alarm, so a check that has begun ends in its own time.
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def run_checks(out: Target, device: torch.device, *, quick: bool = False) -> bool:
     """Returns whether none failed. The report is written anew after each one."""
-    lines, passed = _machine(device), True
+    lines, passed, deadline = _machine(device), True, time.monotonic() + MOST_SECONDS
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(Path(scratch), device, quick=quick)
         for name in CHECKS:
             start = time.monotonic()
             try:
-                outcome = f"passed: {getattr(checks, name)()}"
+                with _until(deadline):
+                    outcome = f"passed: {getattr(checks, name)()}"
+            except _OutOfTime:
+                outcome = "NOT FINISHED: the ten minutes are over"
             except Skipped as cause:
                 outcome = f"skipped: {cause}"
             except Exception as error:  # Whatever it is, it belongs in the report.

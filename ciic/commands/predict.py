@@ -39,7 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN",
         help="the run whose stores to read (default: each model's own)",
     )
-    add("--batch-size", type=int, metavar="N", help="default: the first model's own")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="default: what fits a GPU's free memory, or else the first model's own",
+    )
     add_decoding(parser)
     add_without(parser, "D1,D2")
     add_device(parser)
@@ -70,6 +75,9 @@ def run(args: argparse.Namespace) -> None:
     if args.batch_size is not None:
         require_count("--batch-size", args.batch_size, limits.BATCH)
         config.decode.batch_size = args.batch_size
+    elif device.type == "cuda" and not decoding.samples:
+        # A stored size suited the machine that trained the model.
+        config.decode.batch_size = None
     for path, member in zip(args.model, members, strict=True):
         if member.checkpoint.vocabulary.words != members[0].checkpoint.vocabulary.words:
             raise InputError(

@@ -103,5 +103,5 @@ def _sample(images: Sequence[CaptionedImage]) -> Sequence[CaptionedImage]:
 def _batches(
     member: StoreCaptioner, results: Mapping[str, str]
 ) -> Iterator[tuple[ImageBatch, list[str]]]:
-    for ids in batched(results, member.checkpoint.config.decode.batch_size):
+    for ids in batched(results, member.checkpoint.config.decode.fixed_batch_size()):
         yield member.views.batch(ids), [results[i] for i in ids]

@@ -34,7 +34,7 @@ def explain(member: StoreCaptioner, captions: Mapping[str, str]) -> Explanations
     result = Explanations()
     layouts: dict[bytes, int] = {}
     users: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
-    for ids in batched(captions, checkpoint.config.decode.batch_size):
+    for ids in batched(captions, checkpoint.config.decode.fixed_batch_size()):
         coded = [checkpoint.vocabulary.encode(captions[image_id]) for image_id in ids]
         for image_id, found in zip(
             ids, trace(checkpoint.model, views.batch(ids), coded), strict=True

@@ -82,7 +82,7 @@ def _forget_paths(config: Config) -> None:
     config.plugins = config.model_plugins()
     config.scst.reward, config.metrics, config.select = fresh.scst.reward, None, fresh.select
     config.xe.losses = config.scst.losses = None
-    config.compile = config.tf32 = False
+    config.graphs, config.compile, config.tf32 = fresh.graphs, fresh.compile, fresh.tf32
     data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 
 

@@ -21,7 +21,7 @@ SCENES = "scenes"
 
 # Settings that do not change a result: places, and the machine.
 _INCIDENTAL = (
-    *("out", "device", "compile", "decode.batch_size", "xe.checkpoint_steps"),
+    *("out", "device", "compile", "graphs", "decode.batch_size", "xe.checkpoint_steps"),
     *("scst.checkpoint_steps", "scst.accumulate", "scst.skip"),
     *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
     *(

@@ -1,4 +1,6 @@
-# The paper's CIIC with one-hot words. These are the defaults of captioner/config.py, written out.
+# The paper's CIIC with one-hot words. These are the defaults of captioner/config.py, written out,
+# but for the precision.
+precision: auto
 data:
   min_count: 6
   max_words: 16

@@ -1,5 +1,6 @@
 # For a few thousand photos on a CPU. Chosen on the val split of docs/results.md's photos.
 base: paper.yaml
+precision: float32
 # The evidence check alone: on val, the counterfactuals added nothing to it.
 grounded: true
 data:

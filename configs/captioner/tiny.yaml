@@ -1,5 +1,6 @@
 # For generated scenes and smoke tests.
 base: paper.yaml
+precision: float32
 data:
   min_count: 1
   max_words: 20

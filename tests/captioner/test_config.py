@@ -10,7 +10,14 @@ from tests.support import ROOT
 
 
 def test_the_paper_preset_is_the_default():
-    assert load_config() == Config()
+    assert load_config() == Config(precision="auto")
+
+
+def test_the_papers_presets_take_auto_and_those_for_a_cpu_keep_float32():
+    folder = ROOT / "configs/captioner"
+    names = [path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.yaml")]
+    exact = {name for name in names if load_config(name).precision == "float32"}
+    assert exact == {"tiny", "planted", "small", "study", "finetune"}
 
 
 def test_files_inherit_and_overrides_win(tmp_path):

@@ -42,6 +42,8 @@ NEWER = {
     },
     "FLOAT32_PRECISION": "",
 }
+# CUDA adds up RoIAlign's gradients in any order, so two trainings are equal only on a CPU.
+EXACTLY = ["MODEL.DEVICE", "cpu"]
 
 
 @pytest.fixture
@@ -90,10 +92,10 @@ def test_a_key_that_would_be_ignored_is_refused(train, tmp_path, key, value, con
 
 def test_crops_precise_norms_biases_and_cudnn_are_honoured(train, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    assert train().status == 0
+    assert train(*EXACTLY).status == 0
 
     def differing(*more):
-        assert train(*more, out=more[0]).status == 0
+        assert train(*more, *EXACTLY, out=more[0]).status == 0
         ours, plain = state(tmp_path / more[0])["model"], state(tmp_path / "d")["model"]
         return {name.rpartition(".")[2] for name in plain if not ours[name].equal(plain[name])}
 
@@ -146,7 +148,8 @@ def test_each_stage_works_under_its_saved_config_as_it_does_here(
     photo = np.array(
         Image.fromarray(load_photo(scenes.images / "val_00000.png")).resize((300, 120))
     )
-    theirs, detector = DefaultPredictor(cfg)(photo[:, :, ::-1])["instances"], Detector.load(file)
+    theirs = DefaultPredictor(cfg)(photo[:, :, ::-1])["instances"]
+    detector = Detector.load(file, cfg.MODEL.DEVICE)
     image = torch.tensor(detector.resized(photo)).permute(2, 0, 1)
     with torch.no_grad():
         (ours,) = detector.model.eval()([{"image": image, "height": 120, "width": 300}])
@@ -192,6 +195,8 @@ def test_the_pass_for_z_skips_a_cut_photo_and_goes_on_after_a_stop(
         cut.write_bytes(cut.read_bytes()[:-400])
     monkeypatch.setattr(dictionary, "SAVE_PHOTOS", 10)
     assert train("DATA.IMAGES", photos, out="whole").status == 0
+    # The same plain detector, which a GPU would not train a second time.
+    shutil.copytree(tmp_path / "whole/plain", tmp_path / "d/plain")
     calls, plain = [], dictionary.box_features
 
     def stopping(*arguments):

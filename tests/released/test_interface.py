@@ -15,6 +15,7 @@ NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None"}
 NEW_FLAG_DEFAULTS["study --variants"] = (
     "base,itd,uft,ciic,plain-detector,constant,random-dictionaries,grounded"
 )
+NEW_SETTINGS = {"decode.batch_size": None}
 # And what has gone.
 REMOVED = {"export --no-captions", "captioner/study_siglip.yaml"}
 
@@ -77,7 +78,7 @@ def test_every_command_takes_its_old_flags(released):
 def test_every_setting_keeps_its_default(released):
     assert len(released["settings"]) > 60
     now = interface.settings()
-    assert {key: now[key] for key in released["settings"]} == released["settings"]
+    assert {key: now[key] for key in released["settings"]} == released["settings"] | NEW_SETTINGS
 
 
 def test_every_config_and_route_is_there(released):

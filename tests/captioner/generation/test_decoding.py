@@ -19,7 +19,7 @@ VOCABULARY = Vocabulary(["a", "hot", "dog"])
 
 
 def search(model, limit, **options):
-    config = load_config("paper", [f"decode.max_words={limit}"])
+    config = load_config("paper", ["precision=float32", f"decode.max_words={limit}"])
     return Search([Checkpoint(config, VOCABULARY, {}, model)], Decoding.of(**options))
 
 

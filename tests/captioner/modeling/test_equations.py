@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -154,8 +155,9 @@ def gradient(loss, model):
 
 
 def loss_of(model, image, candidates, advantage, temperature=None):
-    captions = CaptionBatch.of(candidates)
-    return policy_loss(model(batch_of([image]), captions.inputs), captions, advantage, temperature)
+    weights = np.repeat(advantage / len(advantage), list(map(len, candidates[0])))
+    captions = replace(CaptionBatch.of(candidates), weights=torch.from_numpy(weights))
+    return policy_loss(model(batch_of([image]), captions.inputs), captions, temperature)
 
 
 def test_sampled_scst_gradient_is_on_average_that_of_eq_11():

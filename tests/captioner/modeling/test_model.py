@@ -24,13 +24,12 @@ def test_alone_equals_batched(preset):
 
 
 @pytest.mark.parametrize("preset", VARIANTS)
-@pytest.mark.parametrize("is_static", [False, True])
-def test_cached_equals_uncached(preset, is_static):
+def test_cached_equals_uncached(preset):
     model, images = small_model(preset), batch_of(random_images((3, 1), (1, 6)))
     words = torch.randint(4, 11, (2, 3, 7))
     uncached = model(images, CaptionBatch.of(words.tolist()).inputs).view(6, 7, -1)
     memory = model.decoder.remember(model.encoder(images), images.primary.packing)
-    cache, last = model.decoder.new_cache(CacheSize(2, 3, 21, is_static)), torch.full((6,), START)
+    cache, last = model.decoder.new_cache(CacheSize(2, 3, 21)), torch.full((6,), START)
     for step in range(7):
         cache.add_step()
         tokens = Tokens(last, torch.full((6,), step), Packing(6, 1), Packing(2, 3))

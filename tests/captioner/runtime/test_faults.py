@@ -127,7 +127,8 @@ def test_a_signal_to_one_of_two_processes_saves_both(signalled, settings, tmp_pa
 def test_signalled_extraction_gives_the_same_store(
     signalled, cli, extract_into, tmp_path, function, call, number, save_seconds
 ):
-    command = extract_into
+    # A GPU's own batches would be too few for the signal's call to come.
+    command = [extract_into[0], "--batch-size", 4, *extract_into[1:]]
     assert signalled(function, call, number, *command, tmp_path / "a", save_seconds=save_seconds)
     assert list((tmp_path / "a/features/primary.h5.shards").glob("*.h5"))
     assert cli(*command, tmp_path / "a").status == cli(*command, tmp_path / "b").status == 0

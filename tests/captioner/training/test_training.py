@@ -23,7 +23,10 @@ from captioner.training import trainer
 from captioner.training.objectives import CrossEntropy
 from captioner.training.optimizer import learning_rate
 from captioner.training.resuming import is_unfinished
+from captioner.training.start import stage_config
 from captioner.training.trainer import Trainer, train
+from ciic.pipeline import choose_settings
+from ciic.runs.folder import RunFolder
 from tests.support import ROOT, python
 
 
@@ -309,7 +312,7 @@ def test_a_model_trained_on_cuda_captions_alike_on_the_cpu(configure):
     assert score_split(checkpoint, images, Views(config))[0] == on_cpu
 
 
-def test_scst_can_keep_to_the_images_with_many_captions(configure):
+def test_scst_can_keep_to_the_images_with_many_captions(configure, monkeypatch):
     config = configure(
         "xe.max_steps=1", "scst.min_captions=2", "scst.batch_size=3", "scst.epochs=2"
     )
@@ -323,13 +326,12 @@ def test_scst_can_keep_to_the_images_with_many_captions(configure):
     assert not Path(config.out, "scst").exists()
 
     stage, seen = Trainer(config, "scst", splits), []
-    step = stage.stepper._passes
-    stage.stepper._passes = lambda objective, *rest: step(
-        lambda model, batch, forward: (
-            seen.extend(batch.indices) or objective(model, batch, forward)
-        ),
-        *rest,
-    )
+
+    def reward(indices, candidates):
+        seen.extend(set(indices))
+        return np.zeros(len(candidates))
+
+    monkeypatch.setattr(trainer, "build_reward", lambda *_: reward)
     assert [record["step"] for record in stage.run()] == [2, 4]
     assert sorted(seen) == sorted(2 * rich)
     assert not is_unfinished(Path(config.out, "scst"))
@@ -354,3 +356,27 @@ def test_steps_and_validation_leave_no_batch_to_the_garbage_collector(configure,
         gc.set_debug(0)
         gc.garbage.clear()
     assert left == []
+
+
+@pytest.mark.parametrize("stage", ["xe", "scst"])
+def test_a_stored_run_keeps_its_precision_unless_one_is_given(configure, settings, tmp_path, stage):
+    def precision(name, *more):
+        return stage_config(stage, name, [*settings, *more]).precision
+
+    assert stage_config("xe", None, settings).precision == "auto"
+    train(configure("xe.max_steps=1", "precision=float32", preset="paper"), "xe")
+    (tmp_path / "based.yaml").write_text("base: paper\n")
+    (tmp_path / "own.yaml").write_text("base: paper\nprecision: auto\n")
+    kept = [precision(name) for name in (None, "paper", "released", tmp_path / "based.yaml")]
+    assert kept == ["float32"] * 4
+    assert precision(None, "precision=auto") == precision(tmp_path / "own.yaml") == "auto"
+
+
+def test_fit_keeps_a_stored_runs_precision(configure, tmp_path):
+    def precision(*overrides):
+        return choose_settings(run, "paper", overrides, None, None)[0].captioner.precision
+
+    run = RunFolder(tmp_path)
+    assert precision() == "auto"
+    train(configure("xe.max_steps=1", f"out={run.captioner}"), "xe")
+    assert (precision(), precision("precision=bfloat16")) == ("float32", "bfloat16")

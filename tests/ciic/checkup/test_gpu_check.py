@@ -2,14 +2,19 @@ import copy
 import re
 import shutil
 import sys
+import time
 
 import pytest
 import torch
 
+from captioner.errors import TrainingError
+from captioner.runtime import graphs
 from captioner.training import trainer
 from captioner.training.step import Stepper
 from ciic.checkup import checks, report
 from ciic.cli import main
+from ciic.scenes import SceneFiles
+from tests import simulated_graphs
 from tests.simulated_device import DEVICE, Placement, simulated_gpu
 
 
@@ -37,7 +42,7 @@ def test_the_cpu_form_runs_every_check(checked):
     status, text, *_ = checked
     assert status == 0, text
     passed = re.findall(r"(?m)^(\w+) \(\d+ s\) passed", text)
-    for_a_gpu = {"mixed_precision", "tf32", "benchmark_tf32", "benchmark_compiled"}
+    for_a_gpu = {"graphs", "mixed_precision", "tf32", "benchmark_unrecorded", "benchmark_compiled"}
     assert set(report.CHECKS) - set(passed) <= for_a_gpu
 
 
@@ -77,17 +82,36 @@ def test_a_sound_card_passes_and_one_that_computes_wrongly_fails(
         getattr(again, name)()
 
 
-def test_a_compiler_that_computes_wrongly_fails(again, monkeypatch):
-    def miscompiled(function, **_):
-        return (
-            (lambda *a: function(*a).flip(-1))
-            if isinstance(function, torch.nn.Module)
-            else function
-        )
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+def test_graphs_that_do_nothing_or_are_never_replayed_fail(again, tmp_path, monkeypatch):
+    again.device = DEVICE
+    again.settings = [*again.settings, f"device={DEVICE}", "data.workers=0", "decode.max_words=6"]
+    with simulated_gpu():
+        assert re.search(r"in XE, [1-9] of 5 steps.*in SCST, [1-9] of 5 steps", again.graphs())
+    for owner, name, fault, message in (
+        (simulated_graphs.Graph, "replay", lambda graph: None, "differ|not finite"),
+        (graphs, "MOST_GRAPHS", 0, "0 of 5 steps"),
+    ):
+        again.run = shutil.copytree(again.run, tmp_path / name / "run")
+        monkeypatch.setattr(owner, name, fault)
+        with simulated_gpu(), pytest.raises((checks.Failed, TrainingError), match=message):
+            again.graphs()
 
-    monkeypatch.setattr(torch, "compile", miscompiled)
+
+def test_a_compiler_that_computes_wrongly_fails(again, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda layer, **_: lambda *a: layer(*a).flip(-1))
     with pytest.raises(checks.Failed, match="losses on val differ"):
         again.compile()
+
+
+def test_the_checks_end_when_their_time_is_over(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "CHECKS", ("graphs", "train", "resume"))
+    monkeypatch.setattr(report, "MOST_SECONDS", 2)
+    monkeypatch.setattr(checks, "write_scenes", lambda folder, _: SceneFiles.under(folder))
+    monkeypatch.setattr(checks.Checks, "train", lambda _: time.sleep(600))
+    cli("gpu-check", "--device", "cpu", "--quick", "--out", tmp_path / "r.txt")
+    outcomes = re.findall(r"(?m)^\w+ \(\d+ s\) ([^:]+)", (tmp_path / "r.txt").read_text())
+    assert outcomes == ["skipped", "NOT FINISHED", "NOT FINISHED"]
 
 
 def test_a_resume_that_forgets_the_optimiser_fails(again, monkeypatch):

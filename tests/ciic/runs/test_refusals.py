@@ -233,15 +233,17 @@ def test_nan_in_a_store_is_blamed_on_the_store(refused):
     refused("hold NaN", *SCST, "scst.max_steps=2", "scst.epochs=2")
 
 
-def test_after_a_divergence_the_advice_can_be_followed(cli, settings, tmp_path):
-    train = ["train", "--stage", "xe", "--config", "tiny", *settings, "xe.checkpoint_steps=1"]
-    train += ["xe.schedule=constant", "xe.warmup_steps=0", "xe.lr=1000", "precision=float16"]
-    assert cli(*train, "xe.max_steps=1", "xe.lr=1000").status == 0
+def test_after_a_divergence_the_advice_can_be_followed(cli, settings, monkeypatch):
+    train = ["train", "--stage", "xe", "--config", "tiny", *settings, "xe.lr=1e9"]
+    with monkeypatch.context() as patch:
+        # The saved weights must be sound. Whether huge ones recover depends on the device.
+        patch.setattr("captioner.training.trainer.learning_rate", lambda *_: 0.001)
+        assert cli(*train, "xe.max_steps=1").status == 0
     assert cli(*train, "xe.lr=0.001").status == 2
     done = cli(*train)
     assert (done.status, "Lower xe.lr" in done.err) == (1, True), done.err
-    assert cli(*train, "xe.lr=0.001", "xe.clip_norm=1", "precision=float32").status == 0
-    assert cli(*train, "xe.lr=0.002", "xe.clip_norm=1", "xe.epochs=3").status == 2
+    assert cli(*train, "xe.lr=0.001", "xe.clip_norm=2", "precision=bfloat16").status == 0
+    assert cli(*train, "xe.lr=0.002", "xe.clip_norm=2", "xe.epochs=3").status == 2
 
 
 @pytest.mark.parametrize(

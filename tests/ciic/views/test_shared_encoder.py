@@ -51,6 +51,9 @@ def trained(scenes, tmp_path_factory):
         "siglip",
     ]
     arguments += ["--out", str(folder / "run"), f"primary.backbone={folder / 'eye'}", *SMALL]
+    # The six test photos are then one batch, as in `caption`. A GPU rounds by the batch's size,
+    # which decides between the regions of a detector that has hardly been trained.
+    arguments += ["data.extract_batch=6"]
     with pytest.MonkeyPatch.context() as patch:
         passes = count_passes(patch)
         assert main(arguments) == 0

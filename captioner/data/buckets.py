@@ -1,4 +1,4 @@
-"""Padding a packed batch to one of a few shapes, so that a few compiled graphs serve all batches.
+"""Padding a packed batch to one of a few shapes, so that a few graphs serve all batches.
 
 The rows that are added lie where attention pads anyway, so no real row sees them.
 """
@@ -9,28 +9,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..modeling.inputs import ImageBatch, Tokens, ViewBatch
+from ..modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
 from ..modeling.packing import Packing
+from ..modeling.tokens import SPECIALS
 
 # The least sizes of what only attention sees. They are generous, as that costs little.
 _REGIONS, _CAPTIONS, _CAPTION_WORDS, _IMAGE_WORDS = 128, 64, 32, 128
 
 
-def bucketed(images: ImageBatch, tokens: Tokens) -> tuple[ImageBatch, Tokens]:
-    """The model gives these the same logits, and then those of the added tokens."""
+def padded_images(images: ImageBatch) -> ImageBatch:
+    return ImageBatch(_view(images.primary), images.iod and _view(images.iod))
+
+
+def padded_captions(captions: CaptionBatch) -> CaptionBatch:
+    """The same loss, since the added targets weigh nothing."""
+    tokens, real, weights = _tokens(captions.inputs), len(captions.targets), captions.weights
+    if weights is None:
+        weights = torch.full([real], 1 / real)
+    added = (0, len(tokens.ids) - real)
+    # A word that sampling allows. A forbidden one has an infinite loss, and that times 0 is NaN.
+    targets = F.pad(captions.targets, added, value=len(SPECIALS))
+    return CaptionBatch(tokens, targets, F.pad(weights, added))
+
+
+def _tokens(tokens: Tokens) -> Tokens:
     by_caption, by_image, real = tokens.by_caption, tokens.by_image, len(tokens.ids)
     shapes = (
         (_doubled(by_caption.groups, _CAPTIONS), _doubled(by_caption.longest, _CAPTION_WORDS)),
         (by_image.groups, _doubled(by_image.longest, _IMAGE_WORDS)),
     )
     rows = min(_rows(real), *(groups * longest for groups, longest in shapes))
-    padded = Tokens(
+    return Tokens(
         F.pad(tokens.ids, (0, rows - real)),
         F.pad(tokens.positions, (0, rows - real)),
         _grown(by_caption, tokens.ids, *shapes[0], rows),
         _grown(by_image, tokens.ids, *shapes[1], rows),
     )
-    return ImageBatch(_view(images.primary), images.iod and _view(images.iod)), padded
 
 
 def _view(view: ViewBatch) -> ViewBatch:
