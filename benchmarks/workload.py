@@ -1,6 +1,8 @@
 """The workload of speed.py, run through the product's own training step and search."""
 
 import dataclasses
+import itertools
+import string
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -75,7 +77,9 @@ class Workload:
             )
         elif glove:
             tables = Tables(torch.randn(WORDS, 300), torch.rand(500, 2048), torch.randn(500, 300))
-        self.vocabulary = Vocabulary([f"w{k}" for k in range(WORDS - len(SPECIALS))])
+        # Of letters alone, as real words are. The metrics take longer to split any others.
+        spellings = map("".join, itertools.product(string.ascii_lowercase, repeat=3))
+        self.vocabulary = Vocabulary(list(spellings)[: WORDS - len(SPECIALS)])
         widths = {name: width for name, (_, width) in VIEWS.items()}
         self.model = CIIC(self.config, WORDS, widths, tables).to(device)
         # No caption ends, so every search runs all its steps.

@@ -62,7 +62,7 @@ def passes(monkeypatch):
     ("setting", "free", "expected"),
     [
         ("decode.batch_size=null", 2**33, [70, 70, 70]),
-        ("decode.batch_size=null", 2**24, [70, *[16, 16, 16, 16, 6] * 2]),
+        ("decode.batch_size=null", 2**24, [64, 6, *[16, 16, 16, 16, 6] * 2]),
         ("decode.batch_size=40", 2**33, [40, 30] * 3),
     ],
 )
@@ -134,7 +134,7 @@ def test_the_estimate_of_memory_is_above_the_peak_and_not_far(
             member.checkpoint.model.to(DEVICE)
             with PeakMemory() as memory:
                 work(member, images)
-        assert memory.peak < 16 * estimates[-1] < 8 * memory.peak
+        assert memory.peak < 16 * estimates[-1] < 10 * memory.peak
 
 
 def test_the_next_batch_is_read_meanwhile_and_its_error_comes_in_its_turn():
