@@ -123,28 +123,6 @@ def ctranslate2_search(device: torch.device, precision: str) -> Work:
     return lambda: translator.translate_batch(sources, beam_size=3, **lengths)
 
 
-def detector(device: torch.device, stock: bool) -> Work:
-    """R101-FPN on one photo of 800 x 1067: detectron2's own inference, or our extraction."""
-    from ciic.views.detector import DetectorView, load_config
-    from iod.building import build_detector
-    from iod.config import plain_stage
-    from iod.detector import Detector
-
-    cfg = load_config("iod_R101", ["MODEL.DEVICE", str(device)])
-    model = build_detector(plain_stage(cfg) if stock else cfg).eval()
-    for name, value in model.state_dict().items():
-        # Random weights need damping to stay finite through 33 blocks.
-        if name.endswith("conv3.norm.weight"):
-            value.fill_(0.1)
-    photo = np.random.randint(256, size=(800, 1067, 3), dtype=np.uint8)
-    if stock:
-        inputs = [{"image": torch.from_numpy(photo).permute(2, 0, 1).contiguous()}]
-        return torch.inference_mode()(lambda: model(inputs))
-    model.roi_heads.box_predictor.set_dictionary(torch.rand(80, 1024), torch.ones(80))
-    view = DetectorView(Detector(cfg, model, [], None))
-    return lambda: view([photo])
-
-
 def reward(ours: bool) -> Work:
     """CIDEr-D of a step's 50 candidates. Both sides have their frequencies ready."""
     from captioner.data.annotations import CaptionedImage

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import peers
 import torch
@@ -21,12 +21,26 @@ from workload import Work, Workload
 from captioner.runtime.devices import choose_device, using_tf32
 from captioner.runtime.memory import keep_freed_memory
 
+if TYPE_CHECKING:
+    from detectors import Bench
+
 
 class Task(NamedTuple):
     prepare: Callable[[torch.device, list[str]], Work]
     needs: tuple[str, ...] = ()
     # The only kind of device that it is for.
     only_on: str | None = None
+    # Whether it takes the settings in capitals, and not the others.
+    is_detectors: bool = False
+
+
+def _detector_task(prepare: Callable[["Bench"], Work]) -> Task:
+    def with_bench(device: torch.device, settings: list[str]) -> Work:
+        from detectors import Bench
+
+        return prepare(Bench(device, [part for each in settings for part in each.split("=", 1)]))
+
+    return Task(with_bench, ("detectron2",), is_detectors=True)
 
 
 # Our model as CTranslate2 can run it: one view, and no dictionaries.
@@ -60,8 +74,13 @@ TASKS = {
     "ctranslate2_beam3_int8": Task(
         lambda device, _: peers.ctranslate2_search(device, "int8"), ("ctranslate2", "transformers")
     ),
-    "regions": Task(lambda device, _: peers.detector(device, stock=False), ("detectron2",)),
-    "stock_detectron2": Task(lambda device, _: peers.detector(device, stock=True), ("detectron2",)),
+    "regions": _detector_task(lambda bench: bench.one_photo(stock=False)),
+    "stock_detectron2": _detector_task(lambda bench: bench.one_photo(stock=True)),
+    "detector_step": _detector_task(lambda bench: bench.step(stock=False)),
+    "stock_detector_step": _detector_task(lambda bench: bench.step(stock=True)),
+    "dictionary": _detector_task(lambda bench: bench.dictionary()),
+    "iod_extraction": _detector_task(lambda bench: bench.iod_extraction()),
+    "primary_extraction": _detector_task(lambda bench: bench.primary_extraction()),
     "reward": Task(lambda *_: peers.reward(ours=True)),
     "pycocoevalcap_reward": Task(lambda *_: peers.reward(ours=False), ("pycocoevalcap",)),
     "help": Task(
@@ -70,19 +89,23 @@ TASKS = {
     "matrix_product": Task(lambda device, _: peers.matrix_products(device)[0]),
 }
 _PEERS = ("textbook", "transformers", "ctranslate2", "stock", "pycocoevalcap")
+# Each goes through many photos, so one pass warms it up and one is timed.
+_LONG = ("dictionary", "iod_extraction", "primary_extraction")
 _WARM_UPS, _LEAST_SECONDS = 2, 3.0
 
 
-def median_seconds(work: Work, device: torch.device, repeats: int) -> float:
+def median_seconds(
+    work: Work, device: torch.device, repeats: int, warm_ups: int = _WARM_UPS
+) -> float:
     """Quick work is repeated more often, to fill a few seconds."""
     times: list[float] = []
-    while len(times) < _WARM_UPS + repeats or sum(times[_WARM_UPS:]) < _LEAST_SECONDS:
+    while len(times) < warm_ups + repeats or sum(times[warm_ups:]) < _LEAST_SECONDS:
         start = time.perf_counter()
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return statistics.median(times[_WARM_UPS:])
+    return statistics.median(times[warm_ups:])
 
 
 def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[str, float]:
@@ -95,9 +118,16 @@ def measure(name: str, args: argparse.Namespace, device: torch.device) -> dict[s
             median_seconds(w, device, args.repeats) for w in peers.matrix_products(device)
         )
         return {"ceiling_gflops": round(2 * peers.CEILING_SIDE**3 / seconds / 1e9)}
+    task = TASKS[name]
+    settings = [s for s in args.settings if s.partition("=")[0].isupper() == task.is_detectors]
+    if name in _LONG:
+        from detectors import photo_count
+
+        seconds = median_seconds(task.prepare(device, settings), device, repeats=1, warm_ups=1)
+        return {f"{name}_photos_per_s": float(f"{photo_count(device) / seconds:.3g}")}
     # For the peers too.
     with using_tf32("tf32=true" in args.settings):
-        seconds = median_seconds(TASKS[name].prepare(device, args.settings), device, args.repeats)
+        seconds = median_seconds(task.prepare(device, settings), device, args.repeats)
     figures = {f"{name}_s": float(f"{seconds:.3g}")}
     if name.endswith("_step"):
         # macOS counts bytes, and Linux kibibytes.
@@ -117,7 +147,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--one", choices=TASKS, help=argparse.SUPPRESS)
-    parser.add_argument("settings", nargs="*", metavar="key=value", help="as in precision=bfloat16")
+    parser.add_argument(
+        "settings",
+        nargs="*",
+        metavar="key=value",
+        help="as in precision=float32 or IOD.COMPILE=True",
+    )
     args = parser.parse_args()
     device = choose_device(args.device)
     if args.one:

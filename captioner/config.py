@@ -311,11 +311,11 @@ def given_keys(name: str | Path | None, overrides: Iterable[str]) -> frozenset[s
     keys = {override.partition("=")[0].strip() for override in overrides}
     if name is not None:
         settings = _file_settings(find_config(name))
-        keys |= {key for path, key, _ in settings if not _is_preset(path)}
+        keys |= {key for path, key, _ in settings if not is_preset(path)}
     return frozenset(keys)
 
 
-def _is_preset(path: Path) -> bool:
+def is_preset(path: Path) -> bool:
     return path.resolve().is_relative_to(shipped_configs().resolve())
 
 

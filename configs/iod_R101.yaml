@@ -7,8 +7,8 @@ MODEL:
 INPUT:
   MIN_SIZE_TRAIN: (640, 672, 704, 736, 768, 800)
 IOD:
-  # As each of the recipe's eight GPUs has, so that one card takes the same step.
-  PASS_SIZE: 2
+  # As many photos in a pass as the card has room for, so that any card takes the same step.
+  PASS_SIZE: -1
 SOLVER:
   IMS_PER_BATCH: 16
   BASE_LR: 0.02

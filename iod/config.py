@@ -18,6 +18,8 @@ OPTIMIZERS = ("SGD", "AdamW")
 PRECISIONS = ("float32", "bfloat16", "auto", "int8")
 # As SOLVER.MAX_ITER, it leaves the length to `fit_schedule`.
 BY_DATA = -1
+# As IOD.PASS_SIZE, it leaves the size to `choose_pass_size`.
+BY_MEMORY = -1
 # Far above real use, so that a slip of the finger is refused before it takes all the memory.
 _LIMITS = {
     **dict.fromkeys(("SOLVER.IMS_PER_BATCH", "IOD.PASS_SIZE"), 1024),
@@ -58,8 +60,11 @@ def add_iod_config(cfg: CfgNode) -> None:
     # Training leaves out a box whose area is under the square of this, in resized pixels.
     cfg.IOD.LEAST_BOX = 0
 
-    # A GPU takes its share of a batch in passes of this many photos; 0 takes it in one.
+    # A GPU takes its share of a batch in passes of this many photos. 0 takes it in one, and -1
+    # takes as many as fit its free memory.
     cfg.IOD.PASS_SIZE = 0
+    # Whether training compiles the residual blocks, and on a GPU the IoU.
+    cfg.IOD.COMPILE = False
 
     # The frozen encoder under the backbone `build_encoder_pyramid`.
     cfg.IOD.ENCODER = CfgNode()
@@ -145,9 +150,12 @@ def load_config(
             f"{path}: SOLVER.MAX_ITER, SOLVER.IMS_PER_BATCH and IOD.REGIONS.COUNT must be over 0."
         )
     for key, most in _LIMITS.items():
-        value = value_of(cfg, key)
-        if not all(0 <= each <= most for each in (value if isinstance(value, tuple) else [value])):
-            raise DetectorInputError(f"{path}: {key} must be from 0 to {most:,}, not {value}.")
+        value, least = value_of(cfg, key), BY_MEMORY if key == "IOD.PASS_SIZE" else 0
+        values = value if isinstance(value, tuple) else [value]
+        if not all(least <= each <= most for each in values):
+            raise DetectorInputError(
+                f"{path}: {key} must be from {least} to {most:,}, not {value}."
+            )
     _cut_warm_up(cfg.SOLVER)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"

@@ -9,7 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, DatasetFromList, MetadataCatalog, detection_utils
 from detectron2.data import transforms as T
-from detectron2.structures import BoxMode
+from detectron2.structures import Boxes, BoxMode, Instances
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -65,6 +65,17 @@ def model_input(photo: Pixels, channel_order: str) -> Tensor:
     """RGB [H, W, 3] -> [3, H, W] in the order that the model was trained with."""
     ordered = photo[:, :, ::-1] if channel_order == "BGR" else photo
     return torch.from_numpy(ordered.transpose(2, 0, 1).copy())
+
+
+def on_device(record: Record, device: torch.device) -> Record:
+    """A mapped record, copied without waiting. The model's own copies would wait for each photo."""
+    truth = record["instances"]
+    image, boxes, classes = (
+        each.to(device, non_blocking=True)
+        for each in (record["image"], truth.gt_boxes.tensor, truth.gt_classes)
+    )
+    instances = Instances(truth.image_size, gt_boxes=Boxes(boxes), gt_classes=classes)
+    return record | {"image": image, "instances": instances}
 
 
 def augmentations(cfg: CfgNode, *, is_train: bool) -> list[T.Augmentation]:

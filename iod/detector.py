@@ -1,7 +1,6 @@
 """A trained detector as one file, and its use on photos."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +17,30 @@ from torch import Tensor
 
 from .building import build_detector
 from .config import default_config
-from .datasets import Pixels, augmentations, model_input
+from .datasets import Pixels, augmentations
 from .errors import DetectorInputError
 from .folding import folded
+from .passes import in_float16, shared_passes
 from .predictor import InterventionalOutputLayers
-from .regions import Detections, box_features, detect_regions
-from .weights import load_state, read_checkpoint
+from .regions import Detections, detect_regions, features_of_boxes
+from .weights import in_plain_layout, load_state, read_checkpoint
 
 FORMAT = "ciic-detector"
 VERSION = 2
+
+
+def saved_config(saved: dict[str, Any], path: str | Path) -> CfgNode:
+    """The config inside a `payload`."""
+    if saved["version"] > VERSION:
+        raise DetectorInputError(
+            f"{path}: {FORMAT} version {saved['version']} is newer than this release reads "
+            f"({VERSION}). Upgrade CIIC."
+        )
+    cfg = default_config()
+    # The file may come from a detectron2 with more keys than this one.
+    cfg.set_new_allowed(True)
+    cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
+    return cfg
 
 
 @dataclass
@@ -69,15 +83,7 @@ class Detector:
                 f"{path}: bare weights, without a config. Give the detector.pth that "
                 "`ciic train-iod` writes, or add --detector-config."
             )
-        if saved["version"] > VERSION:
-            raise DetectorInputError(
-                f"{path}: {FORMAT} version {saved['version']} is newer than this release reads "
-                f"({VERSION}). Upgrade CIIC."
-            )
-        cfg = default_config()
-        # The file may come from a detectron2 with more keys than this one.
-        cfg.set_new_allowed(True)
-        cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(saved["config"])))
+        cfg = saved_config(saved, path)
         # A copy of its encoder is looked for around OUTPUT_DIR, and the file may have moved.
         cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = device, str(Path(path).resolve().parent)
         if int8:
@@ -91,7 +97,7 @@ class Detector:
             "format": FORMAT,
             "version": VERSION,
             "config": self.cfg.dump(),
-            "model": {name: value.cpu() for name, value in self.model.state_dict().items()},
+            "model": in_plain_layout(dict(self.model.state_dict())),
             "class_names": self.class_names,
             "trained_on": self.trained_on,
         }
@@ -118,35 +124,38 @@ class Detector:
 
     @torch.inference_mode()
     def regions(self, photos: Sequence[Pixels]) -> list[Detections]:
-        """The regions of each RGB photo, with boxes in its own pixels."""
-        images = [model_input(self.resized(photo), self.cfg.INPUT.FORMAT) for photo in photos]
-        # Only equal sizes share a pass: padding would make features depend on batch mates.
-        groups = defaultdict(list)
-        for index, image in enumerate(images):
-            groups[image.shape].append(index)
-        found = {}
-        wanted = self.cfg.IOD.REGIONS
-        for shape, indices in groups.items():
-            batch = [images[index] for index in indices]
-            detections = detect_regions(self._for_inference, batch, wanted.COUNT, wanted.NMS_THRESH)
-            for index, regions in zip(indices, detections, strict=True):
-                scale = np.divide(photos[index].shape[1::-1], shape[:0:-1])
+        """The regions of each RGB photo, on the CPU, with boxes in its own pixels."""
+        model, wanted = self.for_inference, self.cfg.IOD.REGIONS
+        images, found = list(map(self._as_input, photos)), {}
+        for places in shared_passes(model, images):
+            batch = [self._on_device(images[place]) for place in places]
+            work = functools.partial(detect_regions, model, batch, wanted.COUNT, wanted.NMS_THRESH)
+            for place, regions in zip(places, in_float16(model, work), strict=True):
+                regions = Detections(**{k: each.cpu() for k, each in vars(regions).items()})
+                scale = np.divide(photos[place].shape[1::-1], images[place].shape[:0:-1])
                 boxes = regions.boxes * regions.boxes.new_tensor([*scale, *scale])
-                found[index] = replace(regions, boxes=boxes)
-        return [found[index] for index in range(len(photos))]
+                found[place] = replace(regions, boxes=boxes)
+        return [found[place] for place in range(len(photos))]
 
     @torch.inference_mode()
     def features_in(self, photo: Pixels, boxes: Sequence[Sequence[float]]) -> Tensor:
         """The features [N, D] of given XYXY boxes, in the photo's own pixels."""
-        model, resized = self._for_inference, self.resized(photo)
-        batch = model.preprocess_image([{"image": model_input(resized, self.cfg.INPUT.FORMAT)}])
+        model, image = self.for_inference, self._as_input(photo)
         scaled = Boxes(torch.tensor(boxes, device=model.device))
-        scaled.scale(*np.divide(resized.shape[1::-1], photo.shape[1::-1]))
-        return box_features(model, model.backbone(batch.tensor), [scaled])
+        scaled.scale(*np.divide(image.shape[:0:-1], photo.shape[1::-1]))
+        return features_of_boxes(model, [self._on_device(image)], [scaled])
+
+    def _as_input(self, photo: Pixels) -> Tensor:
+        """RGB [3, H, W], on the photo's own memory. Reordering that takes a CPU milliseconds."""
+        return torch.from_numpy(self.resized(photo)).permute(2, 0, 1)
+
+    def _on_device(self, image: Tensor) -> Tensor:
+        image = image.to(self.model.device)
+        return image.flip(0) if self.cfg.INPUT.FORMAT == "BGR" else image
 
     @functools.cached_property
-    def _for_inference(self) -> GeneralizedRCNN:
-        """Made at the first call of `regions`, which later changes to `model` do not reach."""
+    def for_inference(self) -> GeneralizedRCNN:
+        """Made at its first use, which later changes to `model` do not reach."""
         return folded(self.model)
 
     def resized(self, photo: Pixels) -> Pixels:
@@ -156,5 +165,7 @@ class Detector:
         if isinstance(resize, ResizeTransform):
             # A very thin photo would be scaled to no pixels at all.
             resize.new_h, resize.new_w = max(1, resize.new_h), max(1, resize.new_w)
-        resized: Pixels = resize.apply_image(photo)
-        return resized
+            if (resize.new_h, resize.new_w) != photo.shape[:2]:
+                photo = resize.apply_image(photo)
+        # Contiguous and writable, as torch needs it.
+        return np.require(photo, requirements=["C", "W"])

@@ -1,18 +1,19 @@
-"""A faster copy of a finished detector, for inference only."""
+"""Folding batch norms into their convolutions, which saves a pass over each feature map."""
 
 import copy
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from detectron2.modeling import GeneralizedRCNN
-from torch import nn
+from torch import Tensor, nn
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
 def folded(model: GeneralizedRCNN) -> GeneralizedRCNN:
-    """Each batch norm is folded into its convolution, and pixels are stored channels last."""
+    """A copy for inference only, without batch norms, and with pixels stored channels last."""
     model = copy.deepcopy(model).eval()
     for layer in list(model.modules()):
         if isinstance(layer, Conv2d) and isinstance(layer.norm, FrozenBatchNorm2d | nn.BatchNorm2d):
@@ -23,3 +24,22 @@ def folded(model: GeneralizedRCNN) -> GeneralizedRCNN:
                 *(norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias),
             )
     return model.to(memory_format=torch.channels_last)
+
+
+class _FoldingConv2d(Conv2d):
+    """A convolution and its frozen norm as one, with the same weights and gradients."""
+
+    def forward(self, x: Tensor) -> Any:
+        if (norm := self.norm) is None:
+            return super().forward(x)
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        mean = norm.running_mean if self.bias is None else norm.running_mean - self.bias
+        weight, bias = self.weight * scale[:, None, None, None], norm.bias - mean * scale
+        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+        return x if self.activation is None else self.activation(x)
+
+
+def fold_in_training(model: nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is Conv2d and isinstance(layer.norm, FrozenBatchNorm2d):
+            layer.__class__ = _FoldingConv2d

@@ -17,7 +17,7 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from .datasets import Record
-from .dictionary import class_means, class_sums
+from .dictionary import class_means, class_sums, knows_its_entries
 from .errors import DetectorInputError
 from .predictor import InterventionalOutputLayers
 
@@ -64,8 +64,7 @@ class DictionaryHook(HookBase):
             raise DetectorInputError("DictionaryHook found no box in its batches.")
         means = class_means(sums, counts, list(map(str, range(len(counts)))))
         predictor.set_dictionary(means, counts)
-        guesses = predictor.cls_score(predictor.dictionary)[:, :-1].argmax(dim=1).cpu()
-        if (guesses == torch.arange(len(counts)))[counts > 0].float().mean() < 0.5:
+        if not knows_its_entries(predictor):
             logger.warning(
                 "The classifier misses most of Z's own entries. Z means little unless "
                 "MODEL.WEIGHTS is a plain detector that was trained on these classes."

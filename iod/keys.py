@@ -1,6 +1,7 @@
 """detectron2's own keys: each is honoured, or else refused here by name."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from detectron2.config import CfgNode, get_cfg
@@ -43,11 +44,24 @@ def value_of(cfg: CfgNode, key: str) -> Any:
     return functools.reduce(lambda node, name: node.get(name), key.split("."), cfg)
 
 
+def set_value(cfg: CfgNode, key: str, value: Any) -> None:
+    parent, _, name = key.rpartition(".")
+    (value_of(cfg, parent) if parent else cfg)[name] = value
+
+
+def flattened(node: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        if isinstance(value, CfgNode):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
 def add_newer_keys(cfg: CfgNode) -> None:
     """So that a config which a newer detectron2 has dumped can be read."""
     for key, default in _NEWER.items():
-        parent, _, name = key.rpartition(".")
-        (value_of(cfg, parent) if parent else cfg).setdefault(name, default)
+        if value_of(cfg, key) is None:
+            set_value(cfg, key, default)
 
 
 def refuse_unused_keys(cfg: CfgNode) -> None:

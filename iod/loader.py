@@ -56,6 +56,7 @@ class Steps(Dataset[list[Record]]):
         # Each stage has an order of its own.
         self.seed = seed_for(seed, Path(cfg.OUTPUT_DIR).name)
         self.rank, self.first = comm.get_rank(), 0
+        self.pins = torch.device(cfg.MODEL.DEVICE).type == "cuda"
 
     def __getitem__(self, step: tuple[int, Sequence[int]]) -> list[Record]:
         number, indices = step
@@ -74,6 +75,7 @@ class Steps(Dataset[list[Record]]):
             collate_fn=list,
             worker_init_fn=share_memory,
             generator=torch.Generator(),
+            pin_memory=self.pins,
         )
 
     def _plan(self) -> Iterator[list[int]]:

@@ -8,6 +8,8 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
+from .passes import in_float16, require_no_overflow
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -22,9 +24,21 @@ class Detections:
 def box_features(model: GeneralizedRCNN, maps: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
     """The paper's x, [R, D], for the boxes of a batch of images."""
     heads = model.roi_heads
-    pooled = heads.box_pooler([maps[name] for name in heads.box_in_features], boxes)
+    # RoIAlign gives the boxes the type of the maps, and float16 would round them to whole pixels.
+    pooled = heads.box_pooler([maps[name].float() for name in heads.box_in_features], boxes)
     features: Tensor = heads.box_head(pooled)
+    require_no_overflow(*maps.values(), features)
     return features
+
+
+def features_of_boxes(model: GeneralizedRCNN, images: list[Tensor], boxes: list[Boxes]) -> Tensor:
+    """x, in float32, for given boxes of [3, H, W] images that may share a pass."""
+
+    def work() -> Tensor:
+        batch = model.preprocess_image([{"image": image} for image in images])
+        return box_features(model, model.backbone(batch.tensor), boxes)
+
+    return in_float16(model, work).float()
 
 
 def choose_regions(boxes: Tensor, scores: Tensor, count: int, nms_thresh: float) -> Tensor:

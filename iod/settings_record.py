@@ -1,13 +1,14 @@
 """A stage's settings.json: what it was trained with, and so whether it may go on."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 
 from .errors import DetectorChanged
+from .keys import flattened
 
 DETECTOR_FILE, SETTINGS_FILE = "detector.pth", "settings.json"
 DATA, PHOTOS = "the training data", "the training photos"
@@ -18,6 +19,7 @@ _INCIDENTAL = (
     "DATALOADER.NUM_WORKERS",
     *(f"IOD.ENCODER.{key}" for key in ("CACHE_GB", "NAME", "PRECISION", "REVISION")),
     "IOD.PASS_SIZE",
+    "IOD.COMPILE",
     "CUDNN_BENCHMARK",
     "MODEL.DEVICE",
     "MODEL.META_ARCHITECTURE",
@@ -47,7 +49,7 @@ def checked_settings(
     Unless `exact`, an unfinished stage may go on with, say, a lower rate or a smaller batch.
     `by_data` says that its length was not given, but followed from the number of photos.
     """
-    folder, now = Path(cfg.OUTPUT_DIR), json.loads(json.dumps({**dict(_flatten(cfg)), **data}))
+    folder, now = Path(cfg.OUTPUT_DIR), json.loads(json.dumps({**dict(flattened(cfg)), **data}))
     if not ((folder / SETTINGS_FILE).exists() and any(folder.glob("*.pth"))):
         return dict(now)
     before, finished = (
@@ -76,11 +78,3 @@ def checked_settings(
             f"{cfg.SOLVER.MAX_ITER}. Raise SOLVER.MAX_ITER, or choose another output folder."
         )
     return dict(now)
-
-
-def _flatten(node: CfgNode, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, CfgNode):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

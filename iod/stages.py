@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
@@ -18,13 +19,15 @@ from .building import build_detector
 from .config import BY_DATA, fine_tune_stage, fit_schedule, plain_stage
 from .datasets import PhotoLoader, Record
 from .detector import Detector
-from .dictionary import build_dictionary
+from .dictionary import build_dictionary, knows_its_entries
+from .errors import DetectorChanged
 from .host import Host
 from .keys import refuse_unused_keys
 from .predictor import InterventionalOutputLayers
 from .settings_record import DATA, DETECTOR_FILE, PHOTOS, SETTINGS_FILE, checked_settings
+from .start import Start, require_classes
 from .trainer import Trainer, coco_ap
-from .weights import load_initial_weights, load_state, read_checkpoint
+from .weights import is_file_name, load_initial_weights, load_state, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +36,14 @@ FINAL_FILE = Path("interventional", DETECTOR_FILE)
 Scores = dict[str, float | None]
 
 
-def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> dict[str, Scores]:
+def train_detector(
+    cfg: CfgNode, host: Host, start: Start | None = None, *, allow_pickle: bool = False
+) -> dict[str, Scores]:
     """Run the stages that OUTPUT_DIR lacks, and return each detector's AP on DATASETS.TEST.
 
     Leaves a `detector.pth` in `plain/` and in `interventional/`. An unfinished stage goes on from
-    its last checkpoint. Training saves one before it obeys a signal.
+    its last checkpoint. Training saves one before it obeys a signal. `start` is the whole detector
+    that MODEL.WEIGHTS names, if it names one.
     """
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     cfg, class_names, ids, data = _with_data(cfg, host)
@@ -52,17 +58,24 @@ def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> d
             model = build_detector(first)
             if not Path(first.OUTPUT_DIR, "last_checkpoint").exists():
                 load_initial_weights(model, first, allow_pickle=allow_pickle)
-            _train(Detector(first, model, class_names, ids), plain_file, host)
+            if start and start.is_plain_stage:
+                _finish(Detector(first, model, class_names, start.trained_on), plain_file, host)
+            else:
+                seen = _with_photos(_seen_at_the_start(cfg, start), ids)
+                _train(Detector(first, model, class_names, seen), plain_file, host)
 
         _claim(host, last, data)
         if not final_file.exists():
-            start = Path(last.OUTPUT_DIR, "initial.pth")
-            if not start.exists():
+            initial = Path(last.OUTPUT_DIR, "initial.pth")
+            if not initial.exists():
                 _seed(last, "start")
-                _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), start, host)
+                _write_start(last, Detector.load(plain_file, cfg.MODEL.DEVICE), initial, host)
             model = build_detector(last)
-            load_state(model, read_checkpoint(start)["model"], start)
-            _train(Detector(last, model, class_names, ids), final_file, host)
+            load_state(model, read_checkpoint(initial)["model"], initial)
+            if start and start.class_names is None:
+                _warn_of_other_classes(model, start)
+            seen = _with_photos(read_checkpoint(plain_file)["trained_on"], ids)
+            _train(Detector(last, model, class_names, seen), final_file, host)
 
     return {
         Path(stage.OUTPUT_DIR).name: json.loads(Path(stage.OUTPUT_DIR, "ap.json").read_text())
@@ -70,9 +83,36 @@ def train_detector(cfg: CfgNode, host: Host, *, allow_pickle: bool = False) -> d
     }
 
 
-def check_settings(cfg: CfgNode, host: Host, *, exact: bool = False) -> None:
+def _seen_at_the_start(cfg: CfgNode, start: Start | None) -> list[str] | None:
+    if start:
+        return start.trained_on
+    # A file that has gone since the stage began may have been a whole detector.
+    is_gone = is_file_name(cfg.MODEL.WEIGHTS) and not Path(cfg.MODEL.WEIGHTS).exists()
+    return None if is_gone else []
+
+
+def _with_photos(seen: list[str] | None, ids: list[str]) -> list[str] | None:
+    """A detector whose earlier photos are unknown stays so."""
+    return None if seen is None else list(dict.fromkeys([*seen, *ids]))
+
+
+def _warn_of_other_classes(model: GeneralizedRCNN, start: Start) -> None:
+    predictor = model.roi_heads.box_predictor
+    if isinstance(predictor, InterventionalOutputLayers) and not knows_its_entries(predictor):
+        logger.warning(
+            "%s does not name its classes, and misses most of the boxes' classes in Z. Check that "
+            "they are in its own order, and that its config is the one that it was trained with.",
+            start.path,
+        )
+
+
+def check_settings(
+    cfg: CfgNode, host: Host, start: Start | None = None, *, exact: bool = False
+) -> None:
     """Refuse now what `train_detector` would, and write nothing."""
     refuse_unused_keys(cfg)
+    if start:
+        _check_start(cfg, start)
     if any(Path(cfg.OUTPUT_DIR).glob(f"*/{SETTINGS_FILE}")):
         by_data, (cfg, _, _, data) = cfg.SOLVER.MAX_ITER == BY_DATA, _with_data(cfg, host)
         for stage in (plain_stage(cfg), fine_tune_stage(cfg)):
@@ -85,6 +125,26 @@ def check_settings(cfg: CfgNode, host: Host, *, exact: bool = False) -> None:
                 read_checkpoint(folder / DETECTOR_FILE)
             elif (folder / "last_checkpoint").exists():
                 read_checkpoint(folder / (folder / "last_checkpoint").read_text().strip())
+
+
+def _check_start(cfg: CfgNode, start: Start) -> None:
+    class_names = list(MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes)
+    require_classes(start, class_names)
+    first = plain_stage(_prepared(cfg, len(class_names)))
+    load_state(model := build_detector(first), start.weights, start.path)
+    folder = Path(first.OUTPUT_DIR)
+    if not any(folder.glob("*.pth")):
+        return
+    held = read_checkpoint(folder / DETECTOR_FILE) if (folder / DETECTOR_FILE).exists() else None
+    is_start = held is not None and all(
+        weight.cpu().equal(held["model"].get(name, torch.empty(0)))
+        for name, weight in model.state_dict().items()
+    )
+    if start.is_plain_stage and not (held and is_start and held["trained_on"] == start.trained_on):
+        raise DetectorChanged(
+            f"{folder} holds another detector than {start.path}, or one with other --trained-on. "
+            "Restore them, or choose another output folder."
+        )
 
 
 def _with_data(cfg: CfgNode, host: Host) -> tuple[CfgNode, list[str], list[str], dict[str, str]]:
@@ -130,6 +190,10 @@ def _train(detector: Detector, path: Path, host: Host) -> None:
     if trainer.start_iter < trainer.max_iter:
         trainer.train_until_stopped()
     trainer.settle_batch_norm()
+    _finish(detector, path, host)
+
+
+def _finish(detector: Detector, path: Path, host: Host) -> None:
     scores = coco_ap(detector.cfg, detector.model, host.load_photo)
     if comm.is_main_process():
         host.write(json.dumps(scores, indent=1), Path(detector.cfg.OUTPUT_DIR, "ap.json"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import math
 import tempfile
@@ -28,11 +29,13 @@ from detectron2.utils.events import EventStorage
 from fvcore.nn.precise_bn import get_bn_modules, update_bn_stats
 from tqdm import tqdm
 
-from .datasets import PhotoLoader, PhotoMapper, Record, register
+from .datasets import PhotoLoader, PhotoMapper, Record, on_device, register
 from .effect import effect
 from .host import Host
 from .loader import Steps, seed_for
+from .pass_size import choose_pass_size
 from .predictor import InterventionalOutputLayers
+from .speed import room_to_compile, speed_up, uncompiled
 from .weights import SafeCheckpointer
 
 
@@ -76,22 +79,29 @@ class Trainer(DefaultTrainer):
 
     def __init__(self, cfg: CfgNode, model: GeneralizedRCNN, host: Host) -> None:
         self.detector, self.host = model, host
+        speed_up(model, cfg)
         super().__init__(cfg)
         self.scaler = torch.GradScaler(model.device.type, enabled=cfg.SOLVER.AMP.ENABLED)
         self.batches = iter(self.steps)
 
+    @functools.cached_property
+    def pass_size(self) -> int:
+        """Chosen at the first step, when a resumed model has its weights."""
+        return choose_pass_size(self.cfg, self.detector, self.steps.size)
+
     def run_step(self) -> None:
-        """As detectron2's, but seeded by the step, and in passes of IOD.PASS_SIZE photos."""
-        inner, start = self._trainer, time.perf_counter()
+        """As detectron2's, but seeded by the step, and in passes of `pass_size` photos."""
+        inner, size, start = self._trainer, self.pass_size, time.perf_counter()
         inner.iter, batch = self.iter, next(self.batches)
-        waited, size = time.perf_counter() - start, self.cfg.IOD.PASS_SIZE or len(batch)
+        waited = time.perf_counter() - start
+        batch = [on_device(record, self.detector.device) for record in batch]
         torch.manual_seed(seed_for(self.steps.seed, comm.get_rank(), self.iter))
         self.optimizer.zero_grad()
         totals: dict[str, Any] = {}
         for first in range(0, len(batch), size):
             part, waits = batch[first : first + size], first + size < len(batch)
             alone = getattr(self.model, "no_sync", None) if waits else None
-            with (alone or contextlib.nullcontext)():
+            with (alone or contextlib.nullcontext)(), room_to_compile():
                 with torch.autocast(self.detector.device.type, enabled=self.scaler.is_enabled()):
                     losses = {k: v * (len(part) / len(batch)) for k, v in self.model(part).items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
@@ -158,7 +168,7 @@ class Trainer(DefaultTrainer):
         if wanted.ENABLED and get_bn_modules(self.detector.train()):
             steps = copy.copy(self.steps)
             steps.first = 0
-            with EventStorage():
+            with EventStorage(), uncompiled():
                 update_bn_stats(self.detector, steps, wanted.NUM_ITER)
 
     def _evaluate(self) -> dict[str, float]:
@@ -175,6 +185,11 @@ class Trainer(DefaultTrainer):
         self.iter, saved = state_dict["iteration"], state_dict["_trainer"]
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({**saved["optimizer"], "param_groups": groups})
+        for weight, state in self.optimizer.state.items():
+            for name, value in state.items():
+                # A fused optimiser needs its moments in the layout of their weights.
+                if isinstance(value, torch.Tensor) and value.ndim == 4:
+                    state[name] = torch.empty_like(weight).copy_(value)
         if saved.get("grad_scaler"):
             self.scaler.load_state_dict(saved["grad_scaler"])
         self.steps.first = self.iter + 1
@@ -204,7 +219,7 @@ def coco_ap(
         mapper = PhotoMapper(cfg, load_photo, is_train=False)
         loader = build_detection_test_loader(cfg, name, mapper=mapper)
         batches = tqdm(loader, "detector, AP", unit="photo", disable=not comm.is_main_process())
-        with _effect_of_z(model) as of_z:
+        with _effect_of_z(model) as of_z, uncompiled():
             scores = inference_on_dataset(model, batches, evaluator).get("bbox", {})
     scores |= of_z
     return {key: None if math.isnan(value) else float(value) for key, value in scores.items()}

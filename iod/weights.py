@@ -13,6 +13,7 @@ from detectron2.modeling import GeneralizedRCNN
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from .errors import DetectorInputError
 from .host import Host
@@ -89,6 +90,13 @@ def load_state(model: nn.Module, state: dict[str, Any], source: str | Path) -> N
     model.load_state_dict({name: torch.as_tensor(state[name]) for name in wanted}, strict=False)
 
 
+def in_plain_layout(tree: Any) -> Any:
+    """Its tensors on the CPU and channels first, however training has laid them out."""
+    return tree_map_only(
+        Tensor, lambda each: each.to("cpu", memory_format=torch.contiguous_format, copy=True), tree
+    )
+
+
 def resnet_to_detectron2(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename a timm or torchvision ResNet's weights to those of detectron2's `ResNet`."""
     renamed = {}
@@ -104,6 +112,11 @@ def resnet_to_detectron2(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
+def is_file_name(weights: str) -> bool:
+    """Whether MODEL.WEIGHTS names a file, and not a download or nothing."""
+    return bool(weights) and (not weights.startswith(TIMM_PREFIX) or Path(weights).exists())
+
+
 def load_initial_weights(
     model: GeneralizedRCNN, cfg: CfgNode, *, allow_pickle: bool = False
 ) -> None:
@@ -111,10 +124,10 @@ def load_initial_weights(
     source = cfg.MODEL.WEIGHTS
     if not source:
         return
-    if source.startswith(TIMM_PREFIX) and not Path(source).exists():
-        state = _download_resnet(source)
-    else:
+    if is_file_name(source):
         state = read_checkpoint(source, allow_pickle=allow_pickle)["model"]
+    else:
+        state = _download_resnet(source)
     if "layer1.0.conv1.weight" not in state:
         load_state(model, state, source)
         return
@@ -153,7 +166,10 @@ class SafeCheckpointer(DetectionCheckpointer):
         if not self.save_to_disk:
             return
         state = {key: part.state_dict() for key, part in self.checkpointables.items()}
-        payload = {"model": self.model.state_dict(), **state, **kwargs}
+        weights = self.model.state_dict()
+        # In place, since detectron2 reads the layers' versions from this very dictionary.
+        weights.update(in_plain_layout(dict(weights)))
+        payload = {"model": weights, **in_plain_layout(state), **kwargs}
         self.host.save(payload, Path(self.save_dir, f"{name}.pth"))
         self.tag_last_checkpoint(f"{name}.pth")
         # By what is there, since detectron2's `max_to_keep` forgets it at a restart.

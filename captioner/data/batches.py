@@ -1,9 +1,8 @@
 """From feature stores and captions to the model's batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from .buckets import padded_captions, padded_images
 from .matching import match_photos, name_of
 from .store import FeatureStore
 from .vocabulary import Vocabulary
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -179,22 +176,6 @@ class Batches(Dataset[Batch]):
             pin_memory=device.type == "cuda",
         )
         return (batch.to(device) for batch in loader)
-
-
-def read_ahead(read: Callable[[list[int]], T], plan: Iterable[list[int]]) -> Iterator[T]:
-    """`read` of each batch, while a thread reads the next.
-
-    A few large batches do not repay the start of workers, and may not fit their shared memory.
-    """
-    with ThreadPoolExecutor(1) as reader:
-        current = None
-        for indices in plan:
-            following = reader.submit(read, indices)
-            if current:
-                yield current.result()
-            current = following
-        if current:
-            yield current.result()
 
 
 def plan_batches(images: int, size: int, shuffle: tuple[int, int] | None = None) -> list[list[int]]:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ..checkpoint import Checkpoint
 from ..config import Config
 from ..data.annotations import CaptionedImage
-from ..data.batches import Views, plan_batches, read_ahead
+from ..data.batches import Views, plan_batches
 from ..data.precedents import Precedents
 from ..errors import InputError
 from ..grounding.classifier import Findings, ObjectClassifier
@@ -20,6 +20,7 @@ from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..naming.evidence import supported
 from ..naming.plain import Namer
+from ..runtime.ahead import one_ahead
 from ..runtime.devices import has_bfloat16, using_tf32
 from ..runtime.packed_weights import has_int8, pack_linears
 from ..storage import limits
@@ -248,7 +249,7 @@ def caption_images(
         return [member.views.batch([images[k].id for k in indices]) for member in members]
 
     captions: list[str] = []
-    batches = read_ahead(read, plan)
+    batches = one_ahead(read, plan)
     for views in tqdm(batches, "captioning", len(plan), leave=False, unit="batch", delay=5):
         captions += [best.caption for best, *_ in search.alternatives(*views)]
     return {image.id: caption for image, caption in zip(images, captions, strict=True)}

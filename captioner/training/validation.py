@@ -9,13 +9,14 @@ import torch.nn.functional as F
 
 from ..config import Config
 from ..data.annotations import CaptionedImage
-from ..data.batches import Batch, Batches, Targets, plan_batches, read_ahead
+from ..data.batches import Batch, Batches, Targets, plan_batches
 from ..errors import InputError
 from ..generation.batch_sizes import bytes_of_an_image, images_that_fit
 from ..generation.effects import effects
 from ..generation.inference import StoreCaptioner, caption_images
 from ..metrics import Evaluation, evaluate
 from ..metrics.tally import Array
+from ..runtime.ahead import one_ahead
 from ..runtime.processes import Group
 from ..storage import limits
 
@@ -96,7 +97,7 @@ def _batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Iterat
         words = int(targets.words.max(initial=1))
         needed = bytes_of_an_image(*member, images, tokens=words, tokens_at_once=words)
         size = min(images_that_fit(device, needed), config.decode.batch_size or limits.BATCH)
-    batches = read_ahead(
+    batches = one_ahead(
         Batches(images, views, targets).__getitem__, plan_batches(len(images), size)
     )
     return (batch.to(device) for batch in batches)

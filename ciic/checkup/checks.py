@@ -26,6 +26,7 @@ from ..scenes import write_scenes
 
 _ROOT = Path(__file__).resolve().parents[2]
 _STEPS = "paper_xe_step,paper_scst_step"
+_STOCK_BYTES = 20 * 2**30
 # Beside bfloat16, which not every card has.
 _REDUCED = {"cuda": ("float16",)}
 _NO_DROPOUT = ("model.dropout=0", "model.input_dropout=0")
@@ -79,7 +80,8 @@ class Checks:
             "MODEL.DEVICE": self.device,
             "SOLVER.MAX_ITER": 4 if self.quick else 200,
             "SOLVER.AMP.ENABLED": True,
-            "IOD.PASS_SIZE": 4,
+            # By the memory, which on a CPU would leave the batch norms too few photos.
+            "IOD.PASS_SIZE": -1 if self.device.type == "cuda" else 4,
         }
         pairs = (each for pair in options.items() for each in pair)
         scores = json.loads(
@@ -221,6 +223,20 @@ class Checks:
     def benchmark_unrecorded(self) -> str:
         self._require_cuda()
         return self._timed(_STEPS, "graphs=false")
+
+    def benchmark_detector(self) -> str:
+        """Beside stock detectron2, whose one pass of 16 photos needs 14 GB."""
+        self._require_cuda()
+        has_room = self.quick or torch.cuda.mem_get_info(self.device)[0] > _STOCK_BYTES
+        return self._timed("detector_step,stock_detector_step" if has_room else "detector_step")
+
+    def benchmark_extraction(self) -> str:
+        self._require_cuda()
+        return self._timed("dictionary,iod_extraction,primary_extraction")
+
+    def benchmark_compiled_detector(self) -> str:
+        self._require_cuda()
+        return self._timed("detector_step", "IOD.COMPILE=True")
 
     def benchmark_compiled(self) -> str:
         self._require_cuda()

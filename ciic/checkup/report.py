@@ -32,8 +32,11 @@ CHECKS = (
     "tf32",
     "benchmark",
     "benchmark_unrecorded",
+    "benchmark_detector",
+    "benchmark_extraction",
     "benchmark_compiled",
     "compile",
+    "benchmark_compiled_detector",
 )
 # With the start of Python, that is under ten minutes.
 MOST_SECONDS = 570

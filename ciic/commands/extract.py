@@ -50,7 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", type=Path, metavar="RUN", help="use this trained run's own extractors")
     add("--detector", type=Path, metavar="PATH", help="a folder or weights (default: RUN/detector)")
     add("--detector-config", metavar="F", help="the config of bare detectron2 weights")
-    add("--batch-size", type=int, metavar="N", help="default: 4, or 32 for an encoder on a GPU")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="default: 4. On a GPU 32, or 256 for a detector, which sorts them into passes of 16",
+    )
     add("--shard", metavar="K/N", help="do part K of N, from 0. torchrun sets it by itself")
     add(
         "--cache-gb",

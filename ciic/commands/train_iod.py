@@ -1,6 +1,7 @@
 """Train the interventional detector: whichever of its three stages are missing."""
 
 import argparse
+import logging
 import multiprocessing
 import signal
 from pathlib import Path
@@ -9,7 +10,9 @@ from captioner.runtime.console import run_command
 from captioner.runtime.signals import on_signals
 
 from ..runs.detector.source import require_detectron2
-from .options import add_allow_pickle, add_json, print_json
+from .options import add_allow_pickle, add_json, add_trained_on, print_json
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--eval-only", action="store_true", help="only score MODEL.WEIGHTS, or the trained detector"
     )
+    add(
+        "--from",
+        dest="plain",
+        type=Path,
+        metavar="DETECTOR",
+        help="a trained Faster R-CNN to take as the first stage: ours, or detectron2's weights",
+    )
+    add(
+        "--detector-config",
+        metavar="F",
+        help="the config that bare weights were trained with (default: config.yaml beside them)",
+    )
+    add_trained_on(parser)
     add("--num-gpus", type=int, default=1, metavar="N", help="on each machine")
     add("--num-machines", type=int, default=1, metavar="N")
     add("--machine-rank", type=int, default=0, metavar="N")
@@ -70,20 +86,29 @@ def _worker(args: argparse.Namespace) -> None:
 def _work(args: argparse.Namespace) -> None:
     from detectron2.utils import comm
 
+    from captioner.data.overlap import count_overlap, describe_overlap
     from captioner.runtime.processes import require_shared
 
     from ..runs.detector import training
     from ..runs.detector.data import register_data
+    from ..runs.detector.start import StartOptions, open_start
     from ..views.detector import load_config
 
     cfg = load_config(args.config_file, args.opts, allow_pickle=args.allow_pickle)
+    options = StartOptions(args.plain, args.detector_config, args.trained_on, args.allow_pickle)
+    start = open_start(cfg, args.config_file, args.opts, options)
     require_shared(Path(cfg.OUTPUT_DIR), comm.all_gather, leads=comm.is_main_process())
-    register_data(cfg)
+    splits = register_data(cfg)
     if args.eval_only:
+        if start and not start.intervenes:
+            cfg.MODEL.ROI_HEADS.NAME = "StandardROIHeads"
         scores = {"detector": training.score(cfg, allow_pickle=args.allow_pickle)}
     else:
-        scores = training.train(cfg, allow_pickle=args.allow_pickle)
+        scores = training.train(cfg, start, allow_pickle=args.allow_pickle)
     if comm.is_main_process():
+        overlap = count_overlap(start.trained_on, splits or {}) if start else {}
+        if leak := describe_overlap(overlap, cfg.MODEL.WEIGHTS):
+            logger.warning("%s", leak)
         if args.json:
             print_json(scores)
         else:

@@ -30,8 +30,11 @@ from iod.stages import (
 )
 
 from .detector_backbone import pin_encoder
-from .extraction import BATCH_SIZE, batch_size_on, fingerprint
+from .extraction import batch_size_on, fingerprint
 from .photos import Pixels, load_photo, photo_contents
+
+# The detector sorts these into passes by their shapes. Of fewer, most would find no batch mates.
+_GROUPED_ON_GPU = 256
 
 
 @contextlib.contextmanager
@@ -48,13 +51,19 @@ def load_config(
     config: str | Path, overrides: Sequence[Any] = (), *, allow_pickle: bool = False
 ) -> CfgNode:
     """A detector config, by path or by the name of a shipped one."""
-    path = find_config(config, ".")
-    cfg = iod.load_config(path, overrides, allow_pickle=allow_pickle)
-    while path.is_file():
-        refuse_repeated_keys(text := read_text(path), path)
-        base = re.search(r"""(?m)^_BASE_:\s*["']?([^"'#\n]*)""", text)
-        path = path.parent / (base[1].strip() if base else "")
+    cfg = iod.load_config(find_config(config, "."), overrides, allow_pickle=allow_pickle)
+    for path in config_files(config):
+        refuse_repeated_keys(read_text(path), path)
     return cfg
+
+
+def config_files(config: str | Path) -> Iterator[Path]:
+    """A config's file, and then each one that it is based on."""
+    path = find_config(config, ".")
+    while path.is_file():
+        yield path
+        base = re.search(r"""(?m)^_BASE_:\s*["']?([^"'#\n]*)""", read_text(path))
+        path = path.parent / (base[1].strip() if base else "")
 
 
 def _load_in_loader(path: str) -> Pixels:
@@ -79,7 +88,9 @@ class DetectorView:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
         ids, self.encoder = detector.trained_on, pin_encoder(detector.cfg)
-        self.batch_size = batch_size_on(detector.cfg.MODEL.DEVICE) if self.encoder else BATCH_SIZE
+        self.batch_size = batch_size_on(detector.cfg.MODEL.DEVICE)
+        if detector.model.device.type == "cuda" and not self.encoder:
+            self.batch_size = _GROUPED_ON_GPU
         under = f" on {self.encoder.record.name}" if self.encoder else ""
         self.provenance = Provenance(
             fingerprint(detector.model.state_dict(), detector.settings()),
@@ -131,11 +142,11 @@ class DetectorView:
     def __call__(self, photos: Sequence[Pixels]) -> list[Regions]:
         return [
             Regions(
-                found.features.float().cpu().numpy(),
-                found.boxes.float().cpu().numpy(),
+                found.features.float().numpy(),
+                found.boxes.float().numpy(),
                 (photo.shape[1], photo.shape[0]),
-                found.scores.float().cpu().numpy(),
-                found.labels.cpu().numpy(),
+                found.scores.float().numpy(),
+                found.labels.numpy(),
             )
             for photo, found in zip(photos, self.detector.regions(photos), strict=True)
         ]

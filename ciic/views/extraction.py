@@ -21,6 +21,7 @@ from captioner.data.contents import Content, Contents
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
 from captioner.errors import InputError, counted, listing
+from captioner.runtime.ahead import one_ahead
 from captioner.runtime.signals import deferred_stop
 from captioner.storage.locks import Busy
 
@@ -33,6 +34,8 @@ logger = logging.getLogger(__name__)
 BATCH_SIZE, _SMALL_ON_GPU = 4, 32
 # A kill loses at most this much work.
 _SAVE_SECONDS = 60
+# Photos that are handed to the decoding threads, so that none of those is idle.
+_AHEAD = 32
 
 T = TypeVar("T")
 
@@ -215,13 +218,14 @@ def _add(
         photo = load_photo(path)
         return _Read(view.shrink(photo), (photo.shape[1], photo.shape[0]), content_and_look(path))
 
-    ahead = 2 * max([8, *map(len, batches)])
-    loaded = read_ahead((photos[image_id] for batch in batches for image_id in batch), read, ahead)
+    loaded = read_ahead((photos[image_id] for batch in batches for image_id in batch), read, _AHEAD)
+    # The whole next batch is decoded while the view works on this one.
+    decoded = one_ahead(lambda batch: list(zip(batch, loaded, strict=False)), batches)
     bar = tqdm(desc=f"{name} view", total=sum(map(len, batches)), unit="photo", disable=not batches)
     with deferred_stop() as stop_requested, bar:
-        for batch in itertools.takewhile(lambda _: not stop_requested(), batches):
+        for batch in itertools.takewhile(lambda _: not stop_requested(), decoded):
             readable = {}
-            for image_id, photo in zip(batch, loaded, strict=False):
+            for image_id, photo in batch:
                 if any("\ud800" <= char <= "\udfff" for char in image_id):
                     photo = InputError(f"{image_id!r}: the name is not UTF-8. Rename the photo.")
                 if isinstance(photo, InputError):

@@ -197,17 +197,18 @@ def test_the_pass_for_z_skips_a_cut_photo_and_goes_on_after_a_stop(
     assert train("DATA.IMAGES", photos, out="whole").status == 0
     # The same plain detector, which a GPU would not train a second time.
     shutil.copytree(tmp_path / "whole/plain", tmp_path / "d/plain")
-    calls, plain = [], dictionary.box_features
+    sizes, plain = [], dictionary.class_sums
 
-    def stopping(*arguments):
-        calls.append(1)
-        if len(calls) == 25:
+    def stopping(model, batches, classes):
+        sizes.extend(map(len, batches))
+        if batches and len(sizes) == 3:
             raise KeyboardInterrupt
-        return plain(*arguments)
+        return plain(model, batches, classes)
 
-    monkeypatch.setattr(dictionary, "box_features", stopping)
+    monkeypatch.setattr(dictionary, "class_sums", stopping)
     assert [train("DATA.IMAGES", photos).status for _ in range(2)] == [130, 0]
-    assert len(calls) == 25 + 21
+    # The third part is begun twice, and the first and the last each lack a photo.
+    assert sizes == [9, 10, 10, 10, 10, 1]
     assert z_of(tmp_path / "d").equal(z_of(tmp_path / "whole"))
 
     (cut := photos / "val_00000.png").write_bytes(cut.read_bytes()[:200])
@@ -217,8 +218,8 @@ def test_the_pass_for_z_skips_a_cut_photo_and_goes_on_after_a_stop(
 
 def test_a_cap_on_zs_photos_leaves_out_no_class_and_keeps_the_prior(train, tmp_path, monkeypatch):
     assert train("IOD.PRIOR", "frequency", out="all").status == 0
-    calls, plain = [], dictionary.box_features
-    monkeypatch.setattr(dictionary, "box_features", lambda *a: calls.append(1) or plain(*a))
+    calls, plain = [], dictionary.features_of_boxes
+    monkeypatch.setattr(dictionary, "features_of_boxes", lambda *a: calls.extend(a[1]) or plain(*a))
     assert train("IOD.PRIOR", "frequency", "IOD.DICTIONARY_PHOTOS", 10).status == 0
     assert len(calls) == 10
     assert z_of(tmp_path / "d").any(dim=1).all()

@@ -19,5 +19,5 @@ def test_a_folded_detector_gives_the_same_regions():
     (fast,) = detector.regions([image.permute(1, 2, 0).numpy()])
     with torch.no_grad():
         (plain,) = detect_regions(model, [image], cfg.IOD.REGIONS.COUNT, cfg.IOD.REGIONS.NMS_THRESH)
-    assert len(detector._for_inference.state_dict()) < len(model.state_dict())
+    assert len(detector.for_inference.state_dict()) < len(model.state_dict())
     torch.testing.assert_close(vars(fast), vars(plain), rtol=1e-3, atol=1e-2)

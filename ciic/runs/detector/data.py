@@ -37,15 +37,18 @@ _NAMES = {"train": "ciic_train", "val": "ciic_val"}
 _HELD_OUT = re.compile(r"[/_](val|valid|validation|test)\d*[/_.]", re.IGNORECASE)
 
 
-def register_data(cfg: CfgNode, splits: Splits | None = None) -> None:
-    """Point DATASETS at the boxes of the caption file's train and val splits, never its test."""
+def register_data(cfg: CfgNode, splits: Splits | None = None) -> Splits | None:
+    """Point DATASETS at the boxes of the caption file's train and val splits, never its test.
+
+    Returns those splits, or None if DATASETS names the user's own.
+    """
     # A config that we saved names our own data sets, which DATA.* describes.
     own = [
         name for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST) if name not in _NAMES.values()
     ]
     if own:
         _require_registered(cfg)
-        return
+        return None
     folder, source = Path(cfg.DATA.IMAGES), cfg.DATA.INSTANCES
     splits, instances = splits or photo_splits(cfg.DATA.CAPTIONS, folder), read_instances(source)
     boxed = instances.match(every(splits))
@@ -68,6 +71,7 @@ def register_data(cfg: CfgNode, splits: Splits | None = None) -> None:
             register(name, records, instances.class_names)
             MetadataCatalog.get(name).set(labelled_by=instances.labelled_by)
         cfg.DATASETS["TRAIN" if split == "train" else "TEST"] = (name,) * has_boxes
+    return splits
 
 
 def _require_registered(cfg: CfgNode) -> None:

@@ -30,7 +30,7 @@ class DetectorSource:
     trained: str | Path | None = None
     config: str | Path | None = None
     allow_pickle: bool = False
-    # A list of the images that `trained` was trained on.
+    # A list of the images that `trained`, or a whole detector in MODEL.WEIGHTS, was trained on.
     trained_on: str | Path | None = None
 
     @property
@@ -44,7 +44,7 @@ class DetectorSource:
             )
         if (has_overrides and not self.instances) or (self.config and not self.gives_view):
             raise InputError("Detector settings were given, but no --instances to train one on.")
-        if self.trained_on and not self.trained:
+        if self.trained_on and not self.gives_view:
             raise InputError("--trained-on describes a --detector, and none was given.")
         if self.gives_view:
             require_detectron2("The IOD view")

@@ -27,7 +27,8 @@ from iod.stages import (
     score_detector,
     train_detector,
 )
-from iod.weights import TIMM_PREFIX
+from iod.start import Start
+from iod.weights import is_file_name
 
 from ...views.detector import HOST, DetectorView, as_input_error, load_config
 from ...views.detector_backbone import pin_encoder
@@ -40,20 +41,23 @@ from ..presets import Preset
 from .data import register_data
 from .records import current_scores, model_mark, prepare_stages
 from .source import DetectorSource
+from .start import StartOptions, open_start
 
 logger = logging.getLogger(__name__)
 
 
 @as_input_error()
-def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
+def train(
+    cfg: CfgNode, start: Start | None = None, *, allow_pickle: bool = False
+) -> dict[str, Scores]:
     """Run or finish the missing stages, after `register_data`, and return each stage's AP."""
     encoder = pin_encoder(cfg)
-    check_settings(cfg, HOST)
+    check_settings(cfg, HOST, start)
     with lock_folder(Path(cfg.OUTPUT_DIR)) if comm.is_main_process() else contextlib.nullcontext():
         if encoder:
             encoder.cache.use_disk(Path(cfg.OUTPUT_DIR, TOKEN_CACHE), cfg.IOD.ENCODER.CACHE_GB)
         before = prepare_stages(cfg)
-        train_detector(cfg, HOST, allow_pickle=allow_pickle)
+        train_detector(cfg, HOST, start, allow_pickle=allow_pickle)
         return current_scores(cfg, before)
 
 
@@ -61,7 +65,7 @@ def train(cfg: CfgNode, *, allow_pickle: bool = False) -> dict[str, Scores]:
 def score(cfg: CfgNode, *, allow_pickle: bool = False) -> Scores:
     """The AP of the detector that MODEL.WEIGHTS names, or else of the one in OUTPUT_DIR."""
     weights, folder = Path(cfg.MODEL.WEIGHTS), Path(cfg.OUTPUT_DIR)
-    if cfg.MODEL.WEIGHTS and not cfg.MODEL.WEIGHTS.startswith(TIMM_PREFIX):
+    if is_file_name(cfg.MODEL.WEIGHTS):
         detector = Detector.open(weights, cfg, allow_pickle=allow_pickle)
     else:
         detector = DetectorView.load(folder, cfg.MODEL.DEVICE).detector
@@ -108,15 +112,19 @@ def prepare_detector(
             encoder.cache.use_disk(run.token_cache, view.detector.cfg.IOD.ENCODER.CACHE_GB)
         return lambda: (view, {})
     overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
-    cfg = load_config(source.config or preset.detector, overrides, allow_pickle=source.allow_pickle)
+    config = source.config or preset.detector
+    cfg = load_config(config, overrides, allow_pickle=source.allow_pickle)
     cfg.DATA.update(CAPTIONS=str(captions), IMAGES=str(images), INSTANCES=str(source.instances))
     cfg.OUTPUT_DIR = str(run.detector)
+    options = StartOptions(trained_on=source.trained_on, allow_pickle=source.allow_pickle)
+    start = open_start(cfg, config, overrides, options)
     register_data(cfg, splits)
     own = {f"IOD.ENCODER.{key}" for key in ("NAME", "SIZE", "REVISION", "PRECISION")}
-    follows = not source.config and own.isdisjoint(preset.detector_overrides[::2])
+    is_chosen = source.config or cfg.IOD.ENCODER.FINGERPRINT
+    follows = not is_chosen and own.isdisjoint(preset.detector_overrides[::2])
     pinned = pin_encoder(cfg, encoder if follows else None)
     with as_input_error():
-        check_settings(cfg, HOST, exact=exact)
+        check_settings(cfg, HOST, start, exact=exact)
     _check_features(run, device)
     if pinned:
         pinned.cache.use_disk(run.token_cache, cfg.IOD.ENCODER.CACHE_GB)
@@ -124,7 +132,7 @@ def prepare_detector(
     def obtain() -> tuple[DetectorView, dict[str, Scores]]:
         # Holding the encoder here keeps it open, for `train` to find by its fingerprint.
         pin_encoder(cfg, pinned)
-        scores = train(cfg, allow_pickle=source.allow_pickle)
+        scores = train(cfg, start, allow_pickle=source.allow_pickle)
         logger.info("%s", describe_ap(scores))
         return DetectorView.load(run.detector, device), scores
 

@@ -27,6 +27,8 @@ class Preprocessing(NamedTuple):
 
     def square(self, photo: Pixels) -> Pixels:
         """Uncropped, so that every part of the photo has a cell."""
+        if photo.shape[:2] == (self.size, self.size):
+            return photo
         return np.asarray(Image.fromarray(photo).resize((self.size, self.size), self.resample))
 
     def inputs(self, squares: Sequence[Pixels], device: str) -> Tensor:

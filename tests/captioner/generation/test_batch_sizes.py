@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from captioner.checkpoint import Checkpoint, ViewInfo
 from captioner.config import load_config
 from captioner.data.annotations import CaptionedImage
-from captioner.data.batches import Views, read_ahead
+from captioner.data.batches import Views
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
@@ -22,6 +22,7 @@ from captioner.generation.decoding import Decoding
 from captioner.generation.inference import StoreCaptioner, caption_images
 from captioner.modeling.encoder import UFTEncoder
 from captioner.modeling.model import CIIC, Tables
+from captioner.runtime.ahead import one_ahead
 from captioner.runtime.processes import Group
 from captioner.training import validation
 from captioner.training.trainer import train
@@ -146,7 +147,7 @@ def test_the_next_batch_is_read_meanwhile_and_its_error_comes_in_its_turn():
             raise InputError("damaged")
         return indices
 
-    batches = read_ahead(read, [[0], [1]])
+    batches = one_ahead(read, [[0], [1]])
     assert (next(batches), begun.wait(60)) == ([0], True)
     with pytest.raises(InputError, match="damaged"):
         next(batches)

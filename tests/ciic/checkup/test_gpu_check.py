@@ -42,7 +42,8 @@ def test_the_cpu_form_runs_every_check(checked):
     status, text, *_ = checked
     assert status == 0, text
     passed = re.findall(r"(?m)^(\w+) \(\d+ s\) passed", text)
-    for_a_gpu = {"graphs", "mixed_precision", "tf32", "benchmark_unrecorded", "benchmark_compiled"}
+    for_a_gpu = {"graphs", "mixed_precision", "tf32"}
+    for_a_gpu |= {name for name in report.CHECKS if name.startswith("benchmark_")}
     assert set(report.CHECKS) - set(passed) <= for_a_gpu
 
 
