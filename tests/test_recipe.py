@@ -97,11 +97,11 @@ def coco(scenes, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the page is written for a POSIX shell")
 def test_the_recipe_runs_as_written_and_its_models_caption_and_export(coco, cli):
-    sections = "Data", "The detector and the features", "Table 1", "Tables 2 and 4", "Table 3"
-    ran = []
+    sections = ["Data", "A first row, without a detector", "The detector and its features"]
+    sections += ["Table 1", "Tables 2 and 4", "Table 3"]
+    ran, tables = [], []
     for name, *words in commands(*sections, "Using a trained row"):
         name = SCRIPTS.get(Path(name).name, name)
-        words = [str(p) for w in words for p in (sorted(Path().glob(w)) if "*" in w else [w])]
         # The jars are tested elsewhere.
         words = [re.sub("meteor,|spice,", "", word) for word in words]
         words = [str(next(coco.glob("test2014/*"))) if w == "photo.jpg" else w for w in words]
@@ -116,6 +116,13 @@ def test_the_recipe_runs_as_written_and_its_models_caption_and_export(coco, cli)
             assert done.status == 0, (name, words, done.err)
             assert "ciic fit" not in done.err
             ran.append(name)
+            if name == "evaluate":
+                tables.append(done.out)
+    assert ran.index("evaluate") < ran.index("train-iod")
+    rows = re.findall(r"(?m)^ ([a-z_]+) +&", tables[1].replace("\\_", "_"))
+    assert rows == [
+        row + words for row in ("base", "itd", "uft", "ciic") for words in ("", "_glove")
+    ]
     assert (ran.count("train"), ran[-2:]) == (11, ["caption", "export"])
     assert len(zipfile.ZipFile("upload.zip").namelist()) == 2
     photo = next(coco.glob("test2014/*"))
