@@ -16,13 +16,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from captioner.config import load_config
-from captioner.data.annotations import read_splits
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import caption_images
 from captioner.metrics import evaluate
 from captioner.runtime.devices import has_bfloat16
 from captioner.training.trainer import train
 from ciic.evaluation.score_files import read_chair
+from ciic.formats.annotations import read_splits
 from ciic.runs.loading import load_store_captioner
 from ciic.study.statistics import measure, summarise
 

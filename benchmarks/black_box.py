@@ -8,9 +8,9 @@ import argparse
 from pathlib import Path
 
 import ciic
-from captioner.data.annotations import read_splits
 from captioner.storage.reading import read_json
 from ciic.auditing.black_box import audit
+from ciic.formats.annotations import read_splits
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import torch
 
-from captioner.data.annotations import read_splits
-from captioner.data.precedents import Precedents
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import caption_images, place_model
 from captioner.metrics import evaluate
 from ciic.evaluation.score_files import read_chair
+from ciic.formats.annotations import read_splits
+from ciic.grounded.precedents import Precedents
 from ciic.runs.loading import load_store_captioner
 
 KINDS = {

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from captioner.checkpoint import STAGES, Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
 from captioner.generation.inference import score_split
 from captioner.storage.reading import read_json
+from ciic.formats.annotations import read_splits
 from ciic.runs.folder import RunFolder
 
 RESAMPLES = 10_000

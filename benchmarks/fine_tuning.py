@@ -11,9 +11,9 @@ import shutil
 from pathlib import Path
 
 import ciic
-from captioner.metrics import compare
 from ciic.cli import main as command
 from ciic.evaluation.score_files import Scorer
+from ciic.scores.comparison import compare
 
 VAL = 50
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from ciic.claims.reading import Reader
+from ciic.cleaning.claims.reading import Reader
 from ciic.judges.local_chat import DEFAULT, LocalJudge
 from ciic.judges.questions import ChatJudge, Question
 from ciic.judges.sightings import open_photo

@@ -98,8 +98,8 @@ def job(folder: Path, photos: Path, count: int) -> str:
 
 def review(folder: Path, count: int) -> str:
     from ciic.cleaning.decisions import Decisions
-    from ciic.reviewing.index import Entry
-    from ciic.reviewing.review import Action, Review
+    from ciic.cleaning.review.index import Entry
+    from ciic.cleaning.review.review import Action, Review
 
     texts = [f"{row['caption']} It is {row['note']}x." for row in rows(count)]
     work = Review(Decisions(folder / "review.jsonl", required=False), count, 0.5)

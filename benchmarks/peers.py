@@ -125,7 +125,7 @@ def ctranslate2_search(device: torch.device, precision: str) -> Work:
 
 def reward(ours: bool) -> Work:
     """CIDEr-D of a step's 50 candidates. Both sides have their frequencies ready."""
-    from captioner.data.annotations import CaptionedImage
+    from captioner.data.images import CaptionedImage
     from captioner.data.vocabulary import END, Vocabulary
     from captioner.training.reward import CiderReward
 

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 
 from captioner.config import load_config
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches, Targets, Views, plan_batches
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.training.step import Stepper
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_splits
 
 IMAGES, HELD_OUT, WORDS, CLASSES = 123_287, 5000, 27_000, 80
 REGIONS = {"primary": 36, "iod": 100}

@@ -26,21 +26,21 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from tqdm import tqdm
 
-from captioner.data.annotations import read_captions, read_images
-from captioner.data.instances import read_instances
-from captioner.data.results import write_results
-from captioner.metrics.tables import Cell, Table
-from captioner.objects.classes import coco_classes
-from captioner.objects.finder import finder_for
-from captioner.objects.nouns import everyday_nouns, noun_forms
 from captioner.storage.writing import write_json
-from ciic.claims.reading import Claim, Reading
 from ciic.cleaning.calibrating import Labelled, fitted
 from ciic.cleaning.checking import CHUNK, THRESHOLD, Caption, Checker, Record, corrected
+from ciic.cleaning.claims.reading import Claim, Reading
 from ciic.cleaning.estimates import shift_chances
 from ciic.cleaning.findings import Findings
+from ciic.formats.annotations import read_captions, read_images
+from ciic.formats.instances import read_instances
+from ciic.formats.results import write_results
 from ciic.judges.calibration import BUILT_IN, Calibration, Example, Signs
 from ciic.judges.panel import Evidence
+from ciic.objects.classes import coco_classes
+from ciic.objects.finder import finder_for
+from ciic.objects.nouns import everyday_nouns, noun_forms
+from ciic.scores.tables import Cell, Table
 from ciic.views.extraction import batched
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)

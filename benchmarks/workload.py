@@ -14,8 +14,8 @@ from torch import Tensor
 
 from captioner.checkpoint import Checkpoint, ViewInfo
 from captioner.config import load_config
-from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Batch, Views
+from captioner.data.images import CaptionedImage
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ciic.grounded.classifier import ObjectClassifier
+from ciic.grounded.confidence import Confidence
+from ciic.grounded.naming.evidence import NounEvidence
+from ciic.grounded.naming.names import Names
+from ciic.grounded.precedents import Precedents
+from ciic.grounded.spelling import Spelling
+
 from .config import Config, config_from_dict
 from .data.contents import Marks
 from .data.looks import as_rows, of_row
-from .data.precedents import Precedents
-from .data.spelling import Spelling
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError, listing
-from .grounding.classifier import ObjectClassifier
-from .grounding.confidence import Confidence
 from .modeling.model import CIIC, Tables, build_model
-from .naming.evidence import NounEvidence
-from .naming.names import Names
 from .storage.digests import file_digest
 from .storage.stage_records import StageRecord
 from .storage.tensor_files import read_tensors, write_tensors

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from captioner.data.captions.model_text import without_marks
-from captioner.data.captions.rewriting import reworded
+from captioner.data.model_text import without_marks
 from captioner.errors import InputError
 
 from .captioning.interface import Captioner
 from .captioning.opening import open_captioner
 from .cleaning.checking import Caption, Checker, corrected, is_clean
+from .formats.captions.rewriting import reworded
 from .views.photos import UnreadablePhoto, pixels_of
 from .views.pixels import to_pixels
 

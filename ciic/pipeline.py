@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import Config, given_keys
-from captioner.data.annotations import photo_folder, read_caption_file
-from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.data.overlap import Splits, count_overlap, held_out_first
 from captioner.data.splits import usable
 from captioner.data.word_vectors import require_word_vectors
@@ -25,6 +23,8 @@ from captioner.training.start import check_grounding, check_stage, keep_precisio
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
+from .formats.annotations import photo_folder, read_caption_file
+from .formats.boxes.coco import MODEL_LABELLED
 from .inspection.before_training import checked_splits, split_ids
 from .model import Model, load
 from .report.sources import report_scored_run

@@ -18,8 +18,8 @@ from captioner.training.reward import Reward, RewardTask
 
 from .captioning.interface import Captioner, Option
 from .captioning.opening import CAPTIONERS
-from .claims.reading import Claim
 from .cleaning.checking import Caption, Checker
+from .cleaning.claims.reading import Claim
 from .judges.interface import Judge
 from .judges.panel import JUDGES
 

@@ -9,11 +9,11 @@ import torch
 from filelock import FileLock
 
 from captioner.config import load_config
-from captioner.data.annotations import read_captions
-from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from ciic.cli import main
+from ciic.formats.annotations import read_captions
+from ciic.formats.instances import read_instances
 from ciic.scenes import SceneFiles, write_scenes
 
 from .browser import chromium

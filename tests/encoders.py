@@ -89,7 +89,7 @@ def require_download(name):
 
 
 def require_parser():
-    from ciic.claims.parser import parse
+    from ciic.cleaning.claims.parser import parse
 
     try:
         list(parse([]))

@@ -13,12 +13,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches, Targets, Views
 from captioner.data.store import FeatureStore, Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.modeling.intervention import Entries
 from captioner.training.trainer import Trainer, train
+from ciic.formats.annotations import read_splits
 from iod import InterventionalOutputLayers, load_config
 from tests.support import ROOT
 

@@ -5,11 +5,11 @@ import torch
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Views
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_splits
 
 from .encoders import save_detector, save_encoder
 from .simulated_device import DEVICE, Placement, simulated_gpu

@@ -14,13 +14,13 @@ import ciic
 from captioner import registry
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import load_config
-from captioner.data.annotations import read_splits
 from captioner.errors import InputError
 from captioner.generation.search import beam_search
 from captioner.modeling.model import Tables, build_model
 from captioner.modeling.tokens import END
 from captioner.training.reward import RewardTask
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_splits
 from ciic.plugins import CAPTIONERS, DICTIONARIES, LOSSES, METRICS, MODELS, REWARDS
 from tests.encoders import save_detector
 from tests.support import ROOT, WIDTHS, batch_of, random_images, word_log_probabilities

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from captioner.config import flatten, load_config
-from captioner.data.annotations import read_captions
 from ciic.evaluation import submission
+from ciic.formats.annotations import read_captions
 from ciic.runs.presets import load_preset
 from ciic.study.variants import Variant
 from ciic.views.detector import load_config as detector_config

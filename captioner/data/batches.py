@@ -9,15 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
+from ciic.formats.matching import match_photos, name_of
+
 from ..config import Config
 from ..errors import InputError, listing
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
 from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
 from ..runtime.trees import map_tensors
-from .annotations import CaptionedImage
 from .buckets import padded_captions, padded_images
-from .matching import match_photos, name_of
+from .images import CaptionedImage
 from .store import FeatureStore
 from .vocabulary import Vocabulary
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .captions.images import CaptionedImage, coco_number
+from .images import CaptionedImage, coco_number
 from .looks import alike
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from ciic.formats.matching import Photo, match_photos, name_of
+
 from ..errors import InputError
 from ..storage.reading import json_records, read_text
-from .annotations import CaptionedImage
-from .captions.images import photo_key
 from .fields import field, id_field
-from .matching import Photo, match_photos, name_of
+from .images import CaptionedImage, photo_key
 
 Splits = Mapping[str, Sequence[CaptionedImage]]
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ciic.formats.matching import name_of
+
 from ..errors import InputError, listing
-from .captions.images import SPLITS, UNUSED, CaptionedImage, coco_number
 from .contents import UNKNOWN, Contents, Marks, ids_seen
+from .images import SPLITS, UNUSED, CaptionedImage, coco_number
 from .looks import alike
-from .matching import name_of
 
 logger = logging.getLogger(__name__)
 

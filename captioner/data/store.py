@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from ciic.formats.matching import Photo
+
 from ..errors import InputError, check_format
 from .contents import UNKNOWN, Content
 from .looks import as_rows, of_row
-from .matching import Photo
 
 FORMAT = "ciic-features"
 VERSION = 1

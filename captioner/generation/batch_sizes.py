@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from ..checkpoint import Checkpoint
-from ..data.annotations import CaptionedImage
 from ..data.batches import Views
+from ..data.images import CaptionedImage
 from ..runtime.devices import free_bytes
 
 # With more, the GPU would only wait longer for the first batch to be read.

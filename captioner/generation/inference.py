@@ -7,25 +7,26 @@ from typing import Any, NamedTuple
 import torch
 from tqdm import tqdm
 
+from ciic.diagnostics.partners import Partners
+from ciic.grounded.classifier import Findings, ObjectClassifier
+from ciic.grounded.consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
+from ciic.grounded.naming.evidence import supported
+from ciic.grounded.naming.plain import Namer
+from ciic.grounded.precedents import Precedents
+
 from ..checkpoint import Checkpoint
 from ..config import Config
-from ..data.annotations import CaptionedImage
 from ..data.batches import Views, plan_batches
-from ..data.precedents import Precedents
+from ..data.images import CaptionedImage
 from ..errors import InputError
-from ..grounding.classifier import Findings, ObjectClassifier
 from ..metrics import Chair, Evaluation, evaluate
-from ..metrics.partners import Partners
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
-from ..naming.evidence import supported
-from ..naming.plain import Namer
 from ..runtime.ahead import one_ahead
 from ..runtime.devices import has_bfloat16, using_tf32
 from ..runtime.packed_weights import has_int8, pack_linears
 from ..storage import limits
 from .batch_sizes import bytes_of_an_image, images_that_fit
-from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
 from .decoding import Barred, Constraints, Decoding
 from .frozen import encoded
 from .search import Hypothesis, Members, ensemble_sample, ensemble_search

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..grounding.classifier import Doubts
+from ciic.grounded.classifier import Doubts
+
 from ..modeling.cache import CacheSize
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC

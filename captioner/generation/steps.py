@@ -8,7 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..grounding.classifier import Doubts
+from ciic.grounded.classifier import Doubts
+
 from ..modeling.cache import Cache, followed
 from ..modeling.decoder import Decoder, Memory
 from ..modeling.inputs import Tokens

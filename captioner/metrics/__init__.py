@@ -1,7 +1,6 @@
 """Caption metrics, in Python and NumPy. Only METEOR and SPICE need Java, and none needs torch."""
 
 from .chair import Chair
-from .comparison import compare
 from .evaluation import Evaluation, evaluate
 
-__all__ = ["Chair", "Evaluation", "compare", "evaluate"]
+__all__ = ["Chair", "Evaluation", "evaluate"]

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ciic.objects.classes import coco_classes, coco_words, wider_classes
+from ciic.objects.finder import MentionFinder
+from ciic.objects.words import Mention
+
 from ..errors import InputError, listing
-from ..objects.classes import coco_classes, coco_words, wider_classes
-from ..objects.finder import MentionFinder
-from ..objects.words import Mention
 from .chair_original import OriginalRules
 from .tally import Tally, ratio
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ciic.objects.words import Mention, read_word_list
+
 from ..errors import InputError
-from ..objects.words import Mention, read_word_list
 from ..storage.cache import cache_folder
 
 AUTHORS_LIST = "synonyms.txt"

@@ -2,20 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
 
 from .. import __version__
 from ..errors import InputError, listing
 from ..registry import METRICS, PluginSettings, settings_of
 from . import tokenizer
 from .chair import Chair, ObjectCheck, rank_hallucinated
-from .diagnostics import diagnose
 from .java import MetricUnavailable
-from .partners import Partners, tally_apart
 from .standard import JAVA, STANDARD, References, Scoring, describe, digest
 from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 
@@ -84,7 +83,7 @@ def evaluate(
     chair: Chair | None = None,
     cider_corpus: References | None = None,
     extras: Sequence[Extra] = (),
-    partners: Partners | None = None,
+    partners: Mapping[str, Collection[str]] | None = None,
     settings: PluginSettings | None = None,
     raw: bool = False,
 ) -> Evaluation:
@@ -123,8 +122,12 @@ def evaluate(
         tallies += more
         signature |= parts
 
+    from ciic.diagnostics.captions import diagnose
+
     described = diagnose(ours.words, [group.words for group in theirs], (scoring.captions, groups))
     if partners and scoring.checks:
+        from ciic.diagnostics.partners import tally_apart
+
         described += tally_apart(scoring.checks.values(), partners)
     names = [name for tally in (*tallies, *described) for name in tally.total()]
     if twice := sorted({name for name in names if names.count(name) > 1}):

@@ -8,7 +8,8 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..objects import finder
+from ciic.objects import finder
+
 from ..registry import METRICS
 from . import tokenizer
 from .bleu import bleu

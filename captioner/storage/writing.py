@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from .outputs import Output, Target, partial_of
+from ciic.storage.outputs import Output, Target, partial_of
 
 
 class WriteError(OSError):

@@ -11,8 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..config import Config
-from ..data.annotations import CaptionedImage
 from ..data.batches import require_features
+from ..data.images import CaptionedImage
 from ..data.store import FeatureStore
 from ..data.vocabulary import Vocabulary
 from ..data.word_vectors import read_word_vectors

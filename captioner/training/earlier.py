@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..checkpoint import FROM_XE, Checkpoint
-from ..data.annotations import CaptionedImage
 from ..data.contents import Content, Marks, marks_of
+from ..data.images import CaptionedImage
 from ..data.store import FeatureStore
 from ..errors import InputError
 from ..storage.digests import file_digest

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
 from ..config import DataConfig
-from ..data.annotations import CaptionedImage
+from ..data.images import CaptionedImage
 
 _PHOTOS, _SIDE = 8, 224
 

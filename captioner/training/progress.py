@@ -12,7 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from ..config import DataConfig
-from ..data.annotations import CaptionedImage
+from ..data.images import CaptionedImage
 from ..runtime.processes import Group
 from .objectives import StepResult
 from .pictures import pictures, shown_images

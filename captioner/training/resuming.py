@@ -5,13 +5,14 @@ import hashlib
 import json
 from pathlib import Path
 
+from ciic.grounded.objects import TrainingObjects
+
 from ..checkpoint import FROM_XE, Checkpoint
 from ..config import ONLY_GROUNDED, Config, flatten
 from ..data.batches import Views
 from ..data.contents import Contents
 from ..data.overlap import Splits
 from ..errors import ChangedInputs
-from ..grounding.objects import TrainingObjects
 from ..storage.digests import file_digest, value_digest
 from ..storage.stage_records import StageRecord
 from .earlier import changed_inputs, epoch_images, record_scst

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ciic.grounded.objects import TrainingObjects
+
 from ..config import Config, SCSTConfig
-from ..data.annotations import CaptionedImage
+from ..data.images import CaptionedImage
 from ..data.vocabulary import Vocabulary
-from ..grounding.objects import TrainingObjects
 from ..metrics.cider import CiderD
 from ..modeling.tokens import END
 from ..registry import REWARDS

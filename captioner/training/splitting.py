@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ciic.formats.annotations import read_captions
+
 from ..checkpoint import FROM_XE, STAGES, Checkpoint
 from ..config import Config
-from ..data.annotations import CaptionedImage, read_captions
 from ..data.contents import Content, Marks
+from ..data.images import CaptionedImage
 from ..data.overlap import Splits
 from ..data.partial import done_part, merge_shards
 from ..data.splits import make_splits

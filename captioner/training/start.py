@@ -7,22 +7,23 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ciic.grounded.adapting import adapt, least_count
+from ciic.grounded.classifier_training import Earlier, fit_classifier
+from ciic.grounded.objects import TrainingObjects
+from ciic.grounded.precedents import Precedents
+from ciic.grounded.spelling import Spelling
+
 from ..checkpoint import FROM_XE, Checkpoint, ViewInfo, scst_is_stale, stored_config
 from ..config import Config, configured, given_keys, load_config, merged
-from ..data.annotations import CaptionedImage
 from ..data.batches import Views
 from ..data.contents import Contents, marks_of
+from ..data.images import CaptionedImage
 from ..data.overlap import Splits, count_overlap, describe_overlap, every
-from ..data.precedents import Precedents
-from ..data.spelling import Spelling
 from ..data.vocabulary import Vocabulary
 from ..errors import ChangedInputs, InputError
-from ..grounding.classifier_training import Earlier, fit_classifier
-from ..grounding.objects import TrainingObjects
 from ..modeling.model import build_model, require_parts
 from ..registry import DICTIONARIES, LOSSES, REWARDS, names_in
 from ..runtime.processes import Group
-from .adapting import adapt, least_count
 from .dictionaries import build_tables
 from .earlier import seen_by
 from .resuming import (

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 import yaml
 
+from ciic.grounded.batches import GroundedBatches
+
 from .. import __version__
 from ..config import Config, StageConfig
 from ..data.batches import Batches, Targets, plan_batches
@@ -19,7 +21,6 @@ from ..data.overlap import Splits
 from ..errors import TrainingError
 from ..generation.effects import describe_effects
 from ..generation.inference import StoreCaptioner
-from ..grounding.batches import GroundedBatches
 from ..runtime.devices import choose_device
 from ..runtime.processes import Group, join_group, require_shared
 from ..runtime.signals import Stopped, deferred_stop

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from ..config import Config
-from ..data.annotations import CaptionedImage
 from ..data.batches import Batch, Batches, Targets, plan_batches
+from ..data.images import CaptionedImage
 from ..errors import InputError
 from ..generation.batch_sizes import bytes_of_an_image, images_that_fit
 from ..generation.effects import effects

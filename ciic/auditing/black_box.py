@@ -7,14 +7,14 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from captioner.data.annotations import CaptionedImage
-from captioner.data.instances import read_instances
+from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
-from captioner.objects.classes import coco_classes
-from captioner.objects.finder import MentionFinder, finder_for
-from captioner.objects.words import split_caption
 
+from ..formats.instances import read_instances
 from ..judges.sightings import Looker, Photo
+from ..objects.classes import coco_classes
+from ..objects.finder import MentionFinder, finder_for
+from ..objects.words import split_caption
 from ..views.photos import Pixels, UnreadablePhoto, find_photos, pixels_of
 from .objects import Object, blank, given_objects
 from .pairs import LEAST_PHOTOS, mark_misread, rank_pairs

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from captioner.metrics.tables import Cell, Table
-from captioner.storage.outputs import Target
-
 from ..report.rendering import thumbnails, write_page
+from ..scores.tables import Cell, Table
+from ..storage.outputs import Target
 from .request import Audit
 from .words import Record
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from captioner.data.instances import BoxedImage
 from captioner.data.store import Regions
 from captioner.errors import InputError
-from captioner.grounding.objects import owners
 
+from ..formats.instances import BoxedImage
+from ..grounded.objects import owners
 from ..views.drawing import confident
 from ..views.photos import Pixels
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from captioner.data.annotations import CaptionedImage
-from captioner.data.instances import Instances
-from captioner.objects.finder import MentionFinder
+from captioner.data.images import CaptionedImage
 
+from ..formats.instances import Instances
+from ..objects.finder import MentionFinder
 from .words import THRESHOLD, Record, says
 
 # Fewer photos flag no pair. Fixed with the threshold.

@@ -8,12 +8,13 @@ from random import Random
 from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import CaptionedImage, read_images
-from captioner.data.instances import Instances, read_instances
+from captioner.data.images import CaptionedImage
 from captioner.errors import InputError, listing
 from captioner.generation.inference import place_model
 from captioner.runtime.devices import choose_device
 
+from ..formats.annotations import read_images
+from ..formats.instances import Instances, read_instances
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.loading import load_checkpoint, with_stores
 from ..runs.photo_model import PhotoModel

@@ -11,9 +11,9 @@ from captioner.data.vocabulary import split_words
 from captioner.generation.decoding import Barred, Decoding
 from captioner.generation.inference import Search
 from captioner.generation.traces import trace
-from captioner.objects.classes import coco_classes
-from captioner.objects.finder import MentionFinder, finder_for
 
+from ..objects.classes import coco_classes
+from ..objects.finder import MentionFinder, finder_for
 from ..views.extraction import batched
 from .cases import Case, Features
 from .objects import Object

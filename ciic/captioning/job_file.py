@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from captioner.data.captions import rows as reading
-from captioner.data.captions.cells import LeftOut
-from captioner.data.captions.delimited import cell_of, split
-from captioner.data.captions.json_files import dumped, json_lines
-from captioner.data.captions.keys import USUAL, Keys, NoFields, plain_name
-from captioner.data.captions.tables import Table
 from captioner.errors import InputError
 from captioner.storage.locks import lock
 from captioner.storage.reading import TextFile, read_versioned_json
 from captioner.storage.writing import atomic_write, write_versioned_json
 
+from ..formats.captions import rows as reading
+from ..formats.captions.cells import LeftOut
+from ..formats.captions.delimited import cell_of, split
+from ..formats.captions.json_files import dumped, json_lines
+from ..formats.captions.keys import USUAL, Keys, NoFields, plain_name
+from ..formats.captions.tables import Table
 from .interface import COLUMNS, Row
 from .ledger import LOW, Done, Ledger, key_of
 

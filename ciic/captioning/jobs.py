@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.data.images import PHOTO_SUFFIXES
 from captioner.runtime.processes import Group
 from captioner.storage.writing import write_text
 

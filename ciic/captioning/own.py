@@ -14,11 +14,11 @@ from captioner.errors import InputError
 from captioner.generation.decoding import RANGES, Decoding
 from captioner.generation.frozen import encoded
 from captioner.generation.inference import Search
-from captioner.generation.rating import confidences
 from captioner.storage.digests import value_digest
 
 from ..auditing.objects import Object, detected_objects, given_objects
 from ..auditing.request import Audit, AuditRequest, Boxes
+from ..grounded.rating import confidences
 from ..runs.hub import model_path
 from ..runs.loading import load_checkpoint
 from ..runs.photo_model import PhotoModel, Shrunk

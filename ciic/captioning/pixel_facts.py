@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from captioner.generation.inference import Alternative
-from captioner.naming.lists import article
 
+from ..grounded.naming.lists import article
 from ..views.photos import Pixels
 
 # A colour photo has channels this far apart, in this part of its pixels. JPEG's errors are less.

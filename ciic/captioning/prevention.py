@@ -17,12 +17,12 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from captioner.errors import InputError, listing
-from captioner.objects.classes import coco_class, coco_classes
-from captioner.objects.finder import MentionFinder, finder_for
-from captioner.objects.modifiers import AFTER_FRUIT
-from captioner.objects.words import plain, split_caption
 
 from ..judges.sightings import Looker, Photo
+from ..objects.classes import coco_class, coco_classes
+from ..objects.finder import MentionFinder, finder_for
+from ..objects.modifiers import AFTER_FRUIT
+from ..objects.words import plain, split_caption
 from ..pretrained.answers import Answer
 from ..pretrained.image_to_text import ImageToText
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ..claims.problems import is_refusal
+from ..cleaning.claims.problems import is_refusal
 from ..pretrained.answers import Answer
 from .interface import Option, Row
 

@@ -12,7 +12,6 @@ import torch
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config, load_config
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches, Targets
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import caption_images
@@ -20,6 +19,7 @@ from captioner.runtime.devices import has_bfloat16
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
 
+from ..formats.annotations import read_splits
 from ..runs.detector.source import has_detectron2
 from ..runs.loading import load_store_captioner
 from ..scenes import write_scenes

@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from captioner.errors import InputError
 
-from ..claims.reading import Claim
 from ..judges.calibration import Calibration, Example, Signs
 from ..judges.signs import chances, inner_signs, kind_of
 from ..views.extraction import batched
 from .checking import CHUNK, Caption, Checker
+from .claims.reading import Claim
 from .decisions import Decisions
 
 logger = logging.getLogger(__name__)

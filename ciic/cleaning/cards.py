@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from ..claims.parts import changed
 from .checking import Record, corrected
+from .claims.parts import changed
 from .decisions import Decision
 
 

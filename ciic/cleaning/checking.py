@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 from captioner import __version__
 from captioner.errors import InputError
-from captioner.objects.finder import VERSION
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import value_digest
-from captioner.storage.memo import Memo
 
-from ..claims.cutting import changes_for
-from ..claims.parts import changed
-from ..claims.reading import Claim, Reader, Reading
 from ..judges.panel import Evidence, Panel
 from ..judges.sightings import photo_digest
 from ..judges.signs import chances, inside
+from ..objects.finder import VERSION
+from ..storage.memo import Memo
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
+from .claims.cutting import changes_for
+from .claims.parts import changed
+from .claims.reading import Claim, Reader, Reading
 
 Record = dict[str, Any]
 Words = str | Iterable[str]

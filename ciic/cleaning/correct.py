@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from captioner.data.captions.keys import Keys
-from captioner.data.captions.rewriting import require_writable
-from captioner.data.results import Results
 from captioner.errors import counted, listing
 from captioner.runtime.processes import join_group
-from captioner.storage.outputs import claim_each
 
+from ..formats.captions.keys import Keys
+from ..formats.captions.rewriting import require_writable
+from ..formats.results import Results
+from ..storage.outputs import claim_each
 from .cards import state_of
 from .check_page import write_check_page
 from .checking import THRESHOLD, Checker, Record, corrected, photo_hash

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from captioner.errors import counted
-from captioner.metrics.tables import Cell, Table
 
+from ..scores.tables import Cell, Table
 from .checking import Record, doubts
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from captioner.data.captions.keys import Keys
-from captioner.data.captions.rewriting import require_writable, rewrite
-from captioner.data.matching import Photo
-from captioner.data.results import Result, Results, as_entries, is_integer
 from captioner.errors import InputError
 from captioner.runtime.processes import Group
-from captioner.storage.outputs import Target
 
+from ..formats.captions.keys import Keys
+from ..formats.captions.rewriting import require_writable, rewrite
+from ..formats.matching import Photo
+from ..formats.results import Result, Results, as_entries, is_integer
+from ..storage.outputs import Target
 from ..views.photos import photos_for
 from .checking import CHUNK, Caption, Checker, Record
 

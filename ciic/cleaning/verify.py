@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from captioner.data.captions.keys import Keys
 from captioner.runtime.processes import join_group
-from captioner.storage.outputs import Output, claim_each
 from captioner.storage.writing import atomic_write
 
+from ..formats.captions.keys import Keys
+from ..storage.outputs import Output, claim_each
 from .check_page import write_check_page
 from .checking import THRESHOLD, Checker, Record, is_clean
 from .decisions import Decisions, beside

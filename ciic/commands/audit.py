@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .captioner_options import add_model, captioner_of
 from .options import (
     add_detector,

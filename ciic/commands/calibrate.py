@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .options import add_device, add_judge, add_overwrite
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captioner.errors import InputError
-from captioner.storage.outputs import refuse_input
 
+from ..storage.outputs import refuse_input
 from .captioner_options import add_frame, add_model, captioner_of
 from .decoding_options import add_decoding, decoding_given
 from .options import add_device, add_int8, add_json, add_without, print_json

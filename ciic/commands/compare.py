@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.metrics import compare
-    from captioner.metrics.layouts import comparison_table, comparisons_table
+    from ..scores.comparison import compare
+    from ..scores.layouts import comparison_table, comparisons_table
 
     scorer, paths = open_scorer(args), [args.a, args.b, *args.more]
     systems, names = list(map(scorer.read, paths)), system_names(paths)

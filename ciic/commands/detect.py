@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from captioner.errors import InputError, counted
-from captioner.storage.outputs import claim
 from captioner.storage.writing import atomic_write, write_json
 
 from ..runs.detector.source import require_detectron2
+from ..storage.outputs import claim
 from .options import add_device, add_overwrite, add_without, expand_photos
 
 if TYPE_CHECKING:

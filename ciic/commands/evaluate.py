@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 from captioner.storage.writing import write_json, write_text
+from ciic.storage.outputs import claim
 
 from .metric_options import add_scorer_arguments, open_scorer, system_names
 from .options import add_overwrite, print_json
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.metrics.layouts import image_records, images_table, scores_table
+    from ciic.scores.layouts import image_records, images_table, scores_table
 
     target = None
     if args.per_image:

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from captioner.errors import InputError, listing
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .options import add_overwrite
 
 

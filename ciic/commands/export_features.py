@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from captioner.errors import InputError, counted
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .options import add_overwrite
 
 
@@ -23,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from captioner.data.published.exporter import export_features
     from captioner.data.store import FeatureStore
+
+    from ..formats.published.exporter import export_features
 
     out = claim(args.out, [args.store], overwrite=args.overwrite)
     if args.layout == "npz" and args.out.exists():

@@ -131,9 +131,9 @@ def _extract(args: argparse.Namespace) -> int:
 
 def _photos(args: argparse.Namespace) -> dict[str, Path]:
     """By id: val and test first, and then the others in the order given."""
-    from captioner.data.annotations import photo_folder, read_caption_file
     from captioner.data.splits import make_splits
 
+    from ..formats.annotations import photo_folder, read_caption_file
     from ..views.photos import contents_in, find_photos, locate_photos
 
     if args.images and not args.captions:

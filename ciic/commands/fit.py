@@ -31,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from captioner.metrics.layouts import scores_table
     from captioner.storage.reading import read_json
 
     from ..pipeline import choose_settings, run_stages
+    from ..scores.layouts import scores_table
 
     folder = RunFolder(args.out)
     source = DetectorSource(

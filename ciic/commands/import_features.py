@@ -4,8 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from captioner.storage.outputs import refuse_input
-
+from ..storage.outputs import refuse_input
 from .options import add_json, add_trained_on, print_json
 
 _SHOWN = 20
@@ -23,9 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.annotations import read_images
     from captioner.data.overlap import read_image_names
-    from captioner.data.published.importer import import_features
+
+    from ..formats.annotations import read_images
+    from ..formats.published.importer import import_features
 
     refuse_input(args.out, [*args.sources, args.boxes, args.captions, args.trained_on])
     images = read_images(args.captions) if args.captions else []

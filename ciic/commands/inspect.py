@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .options import add_json, add_keys, add_overwrite, add_trained_on, print_json
 
 
@@ -26,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import h5py
 
-    from captioner.data.captions.keys import Keys
-
+    from ..formats.captions.keys import Keys
     from ..inspection import inspect_captions, inspect_store
 
     others = (args.images, args.instances, args.features, args.trained_on)

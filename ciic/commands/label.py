@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from captioner.errors import InputError, counted
-from captioner.storage.outputs import claim
 from captioner.storage.writing import write_json
 
+from ..storage.outputs import claim
 from .options import add_detector, add_device, add_overwrite
 
 

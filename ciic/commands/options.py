@@ -34,7 +34,7 @@ def add_keys(
 
 def keys_of(args: argparse.Namespace) -> dict[str, Any]:
     """Those of results and references, as a `Scorer` takes them."""
-    from captioner.data.captions.keys import Keys
+    from ..formats.captions.keys import Keys
 
     return {
         "keys": Keys(args.photo_key, args.caption_key, questions=args.questions),

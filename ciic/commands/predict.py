@@ -5,7 +5,7 @@ from pathlib import Path
 
 from captioner.errors import InputError, counted
 from captioner.storage import limits
-from captioner.storage.outputs import claim, refuse_input
+from ciic.storage.outputs import claim, refuse_input
 
 from .decoding_options import add_decoding, decoding_given
 from .options import add_device, add_int8, add_overwrite, add_without, require_count
@@ -54,10 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from captioner.data.batches import require_features
-    from captioner.data.results import write_results
     from captioner.generation.decoding import Decoding
     from captioner.generation.inference import caption_images, place_model
     from captioner.runtime.devices import choose_device
+    from ciic.formats.results import write_results
 
     from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 
+from ..storage.outputs import claim
 from .metric_options import system_names
 from .options import add_device, add_keys, add_overwrite, keys_of, require_page
 

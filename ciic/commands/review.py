@@ -4,10 +4,10 @@ import argparse
 import threading
 from pathlib import Path
 
-from captioner.data.captions.keys import Keys
 from captioner.storage.locks import lock
-from captioner.storage.outputs import refuse_input
 
+from ..formats.captions.keys import Keys
+from ..storage.outputs import refuse_input
 from .options import add_checking, checking_options
 
 
@@ -23,9 +23,9 @@ def run(args: argparse.Namespace) -> None:
 
     from ..cleaning.checking import Checker
     from ..cleaning.decisions import Decisions, beside
+    from ..cleaning.review.page import application
+    from ..cleaning.review.review import Review
     from ..cleaning.verification import Verification
-    from ..reviewing.page import application
-    from ..reviewing.review import Review
     from ..serving.listening import listen
 
     refuse_input(out := args.out or beside(args.results), [args.results, args.questions])

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from captioner.storage.outputs import claim
-
+from ..storage.outputs import claim
 from .options import add_overwrite
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from captioner.errors import InputError
-from captioner.storage.outputs import claim_each
 from captioner.storage.writing import write_text
 
+from ..storage.outputs import claim_each
 from .options import add_checking, add_findings, checking_options, print_json
 
 _OVER_THE_RATE, _MOST_PRINTED = 3, 1000

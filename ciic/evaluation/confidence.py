@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import stack_views
+from captioner.data.images import CaptionedImage
 from captioner.data.overlap import Splits
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import StoreCaptioner, caption_images
-from captioner.generation.rating import confidences, signs_of
-from captioner.grounding.confidence import Confidence, photo_signs
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.modeling.inputs import ImageBatch
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import write_versioned_json
 
+from ..grounded.confidence import Confidence, photo_signs
+from ..grounded.rating import confidences, signs_of
 from ..runs.folder import RunFolder
 from ..runs.loading import CONFIDENCE_FORMAT, stored_confidence
 from ..views.extraction import BATCH_SIZE, View, batched

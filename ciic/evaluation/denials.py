@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from captioner.data.matching import Entry, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
-from ..claims.reading import Reader
+from ..cleaning.claims.reading import Reader
+from ..formats.matching import Entry, Photo
 from ..judges.panel import Panel
 from ..views.extraction import batched
 from ..views.photos import photos_for

@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from captioner.data.matching import Entry, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
+from ..formats.matching import Entry, Photo
 from ..pretrained.files import ModelFiles, Purpose
 from ..pretrained.frozen import FrozenModel
 from ..pretrained.loading import load_part

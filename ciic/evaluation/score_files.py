@@ -7,17 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from captioner.data.annotations import CaptionedImage, read_captions
-from captioner.data.captions.folders import walk_photos
-from captioner.data.captions.keys import USUAL, Keys
-from captioner.data.instances import read_instances
-from captioner.data.results import as_entries, by_image, read_results
+from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
 from captioner.metrics import Chair, Evaluation, evaluate
 from captioner.metrics.evaluation import Extra, check_ids
-from captioner.metrics.partners import Partners, usual_partners
 from captioner.metrics.tally import RESAMPLES
 from captioner.registry import PluginSettings, settings_of
+
+from ..diagnostics.partners import Partners, usual_partners
+from ..formats.annotations import read_captions
+from ..formats.captions.folders import walk_photos
+from ..formats.captions.keys import USUAL, Keys
+from ..formats.instances import read_instances
+from ..formats.results import as_entries, by_image, read_results
 
 logger = logging.getLogger(__name__)
 

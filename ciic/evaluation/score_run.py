@@ -9,15 +9,16 @@ from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import Config
 from captioner.data.batches import Views
 from captioner.data.overlap import Splits, every
-from captioner.data.results import write_results
 from captioner.generation.inference import StoreCaptioner, score_split
-from captioner.metrics import Chair, Evaluation, compare
-from captioner.metrics.partners import usual_partners
+from captioner.metrics import Chair, Evaluation
 from captioner.runtime.devices import choose_device
 from captioner.storage.writing import write_json
 
+from ..diagnostics.partners import usual_partners
+from ..formats.results import write_results
 from ..runs.folder import RunFolder
 from ..runs.loading import stored_names
+from ..scores.comparison import compare
 from ..views.extraction import View
 from .confidence import check_confidence, fit_confidence
 from .score_files import chair_if_complete, read_chair

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from captioner.config import Config
-from captioner.data.captions.images import CaptionFile
 from captioner.data.contents import Marks
+from captioner.data.images import CaptionFile
 from captioner.data.overlap import Splits, every
 from captioner.data.partial import done_part
 from captioner.data.splits import make_splits

@@ -10,21 +10,21 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from captioner.config import DataConfig
-from captioner.data.annotations import CaptionedImage, photo_folder, read_caption_file
-from captioner.data.boxes.checks import WrongBoxes
-from captioner.data.boxes.images import RELATIVE
-from captioner.data.captions.images import UNSPACED, UNUSED, CaptionFile
-from captioner.data.captions.keys import USUAL, Keys
 from captioner.data.contents import Contents, Marks
-from captioner.data.instances import BoxedImage, read_instances
-from captioner.data.matching import name_of
+from captioner.data.images import UNSPACED, UNUSED, CaptionedImage, CaptionFile
 from captioner.data.overlap import Splits, count_overlap, describe_overlap, read_image_names
 from captioner.data.splits import make_splits, photo_names
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
-from captioner.storage.outputs import Target
 from captioner.storage.writing import write_text
 
+from ..formats.annotations import photo_folder, read_caption_file
+from ..formats.boxes.checks import WrongBoxes
+from ..formats.boxes.images import RELATIVE
+from ..formats.captions.keys import USUAL, Keys
+from ..formats.instances import BoxedImage, read_instances
+from ..formats.matching import name_of
+from ..storage.outputs import Target
 from ..views.photos import contents_in, load_small, photo_paths, photo_size, read_ahead
 from .report import Report, spread
 

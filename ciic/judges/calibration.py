@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captioner.errors import InputError
-from captioner.storage.outputs import Target
 from captioner.storage.reading import read_versioned_json
 from captioner.storage.writing import write_versioned_json
+
+from ..storage.outputs import Target
 
 FORMAT, VERSION = "ciic-calibration", 1
 BUILT_IN = Path(__file__).with_name("calibrations")

@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from captioner.objects.classes import coco_class, names_of
-
+from ..objects.classes import coco_class, names_of
 from ..pretrained.files import ModelFiles, Purpose
 from ..pretrained.frozen import FrozenModel
 from ..pretrained.loading import load_part

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from ..claims.reading import Claim
+from ..cleaning.claims.reading import Claim
 
 
 class Judge(ABC):

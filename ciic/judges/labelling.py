@@ -13,15 +13,15 @@ import torch
 from torchvision.ops import nms
 from tqdm import tqdm
 
-from captioner.data.annotations import photo_folder, read_caption_file
-from captioner.data.boxes.coco import MODEL_LABELLED
-from captioner.data.captions.images import UNUSED, photo_key
-from captioner.data.results import is_integer
+from captioner.data.images import UNUSED, photo_key
 from captioner.errors import InputError, listing
-from captioner.objects.classes import coco_classes
-from captioner.objects.nouns import everyday_nouns
 
-from ..claims.reading import Reader
+from ..cleaning.claims.reading import Reader
+from ..formats.annotations import photo_folder, read_caption_file
+from ..formats.boxes.coco import MODEL_LABELLED
+from ..formats.results import is_integer
+from ..objects.classes import coco_classes
+from ..objects.nouns import everyday_nouns
 from ..views.photos import UnreadablePhoto, find_photos, locate_photos
 from .sightings import Looker, Seen
 

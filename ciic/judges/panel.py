@@ -9,15 +9,15 @@ import numpy as np
 from scipy.special import logit
 
 from captioner.errors import InputError
-from captioner.objects.nouns import noun_forms
 from captioner.registry import Registry
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import value_digest
-from captioner.storage.memo import Memo
 from captioner.storage.reading import read_json
 
-from ..claims.reading import Claim, Reading
+from ..cleaning.claims.reading import Claim, Reading
+from ..objects.nouns import noun_forms
 from ..pretrained.frozen import FrozenModel
+from ..storage.memo import Memo
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
 from .calibration import BUILT_IN, Calibration, Signs, built_in

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from PIL import Image
 from scipy.special import expit
 
-from captioner.naming.lists import article
-from captioner.objects.colours import BASIC, WORDS
-
-from ..claims.reading import NUMBERS, Claim
+from ..cleaning.claims.reading import NUMBERS, Claim
+from ..grounded.naming.lists import article
+from ..objects.colours import BASIC, WORDS
 from .interface import Judge
 
 

@@ -11,11 +11,11 @@ from PIL import Image
 from torchvision.ops import nms
 
 from captioner.errors import InputError
-from captioner.objects.classes import coco_classes, coco_words
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest, value_digest
-from captioner.storage.memo import Memo
 
+from ..objects.classes import coco_classes, coco_words
+from ..storage.memo import Memo
 from ..views.photos import UnreadablePhoto, pixels_of
 from ..views.pixels import to_pixels
 from .calibration import Signs, built_in

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from captioner.objects.nouns import noun_forms
-
-from ..claims.reading import NUMBERS, Claim, Reading
+from ..cleaning.claims.reading import NUMBERS, Claim, Reading
+from ..objects.nouns import noun_forms
 from .calibration import Calibration, Signs
 from .sightings import Seen, Sighting
 

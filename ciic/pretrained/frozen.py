@@ -12,8 +12,8 @@ from torch import nn
 from captioner.runtime.devices import choose_device, choose_dtype
 from captioner.runtime.packed_weights import pack_linears
 from captioner.storage.cache import cache_folder
-from captioner.storage.memo import Memo
 
+from ..storage.memo import Memo
 from .files import ModelFiles
 from .identity import weights_identity
 from .loading import load_model

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from captioner.data.annotations import CaptionedImage
-from captioner.metrics import Chair, Evaluation, compare
-from captioner.objects.finder import MentionFinder
-from captioner.storage.outputs import Target
+from captioner.data.images import CaptionedImage
+from captioner.metrics import Chair, Evaluation
 
+from ..objects.finder import MentionFinder
+from ..scores.comparison import compare
+from ..storage.outputs import Target
 from .curves import Curves, plot_curves
 from .explanations import Explanations
 from .rendering import thumbnails, write_page

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from captioner.data.annotations import CaptionedImage
+from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
 from captioner.generation.inference import caption_images, place_model
 from captioner.runtime.devices import choose_device
-from captioner.storage.outputs import Target, refuse_input
 
 from ..evaluation.score_files import Scorer, chair_if_complete
 from ..evaluation.score_run import ScoredRun
@@ -17,6 +16,7 @@ from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
 from ..runs.loading import find_checkpoint, load_checkpoint, with_stores
 from ..runs.splits import OwnPhotos
+from ..storage.outputs import Target, refuse_input
 from ..views.photos import locate_photos
 from .curves import read_curves
 from .explanations import explain

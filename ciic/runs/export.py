@@ -13,8 +13,8 @@ import yaml
 
 from captioner.checkpoint import CLASSIFIER, Checkpoint, ViewInfo
 from captioner.config import Config
-from captioner.storage.outputs import Target, refuse_input
 
+from ..storage.outputs import Target, refuse_input
 from ..views.encoders.encoder import Encoder
 from .extractors import ENCODER_FILE, load_views
 from .hub import model_path

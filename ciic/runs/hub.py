@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from captioner import __version__
 from captioner.config import ModelConfig
-from captioner.storage.outputs import Target
 from captioner.storage.writing import write_json, write_text
 
 from ..pretrained.files import IMAGE_TO_TEXT, ModelFiles
+from ..storage.outputs import Target
 from .folder import STARTER, RunFolder
 
 if TYPE_CHECKING:

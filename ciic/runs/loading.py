@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
-from captioner.data.annotations import read_images
 from captioner.data.batches import Views, require_features
 from captioner.data.fields import field
-from captioner.data.precedents import Precedents
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError
 from captioner.generation.inference import StoreCaptioner
-from captioner.grounding.confidence import Confidence
-from captioner.naming.names import Names
 from captioner.storage.digests import file_digest
 from captioner.storage.reading import read_json, read_versioned_json
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.tensor_files import read_tensors
 
+from ..formats.annotations import read_images
+from ..grounded.confidence import Confidence
+from ..grounded.naming.names import Names
+from ..grounded.precedents import Precedents
 from .dataset_paths import DatasetPaths
 from .folder import RunFolder, run_of
 from .portable import is_portable, read_portable

@@ -14,18 +14,18 @@ from torch import Tensor
 from tqdm import tqdm
 
 from captioner.config import Config
-from captioner.data.annotations import CaptionedImage
+from captioner.data.images import CaptionedImage
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError
-from captioner.naming.lists import Entry, read_entries
-from captioner.naming.names import Names
 from captioner.runtime.devices import has_bfloat16
 from captioner.storage.cache import cache_folder
-from captioner.storage.memo import Memo
 from captioner.storage.tensor_files import write_tensors
 
+from ..grounded.naming.lists import Entry, read_entries
+from ..grounded.naming.names import Names
 from ..pretrained.files import ModelFiles, Purpose
 from ..pretrained.loading import load_config, load_model, load_part
+from ..storage.memo import Memo
 from ..views.encoders.encoder import EncoderRecord
 from ..views.encoders.sources import LOCAL_COPY
 from ..views.extraction import batched

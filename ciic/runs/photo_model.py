@@ -10,12 +10,12 @@ import numpy as np
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
-from captioner.data.spelling import Spelling
 from captioner.data.store import Regions
 from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
 from captioner.runtime.devices import choose_device
 
+from ..grounded.spelling import Spelling
 from ..views.extraction import View, batched
 from ..views.photos import Pixels
 from .extractors import load_views

@@ -10,9 +10,10 @@ import safetensors.torch
 from torch import Tensor, uint8
 
 from captioner.errors import InputError, check_format
-from captioner.storage.outputs import Target
 from captioner.storage.reading import first_bytes
 from captioner.storage.writing import atomic_write
+
+from ..storage.outputs import Target
 
 FORMAT = "ciic-model"
 VERSION = 1

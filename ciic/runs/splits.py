@@ -8,12 +8,10 @@ from pathlib import Path
 
 from captioner.checkpoint import Checkpoint
 from captioner.config import Config
-from captioner.data.annotations import CaptionedImage, read_captions, read_images, read_splits
 from captioner.data.batches import Views
-from captioner.data.captions.images import SPLITS
 from captioner.data.contents import Marks, marks_of
 from captioner.data.fields import field
-from captioner.data.matching import Entry, identify, match_photos
+from captioner.data.images import SPLITS, CaptionedImage
 from captioner.data.overlap import every
 from captioner.data.splits import make_splits
 from captioner.data.store import FeatureStore
@@ -22,6 +20,8 @@ from captioner.storage.reading import read_json
 from captioner.training.earlier import seen_by
 from captioner.training.splitting import stored_contents
 
+from ..formats.annotations import read_captions, read_images, read_splits
+from ..formats.matching import Entry, identify, match_photos
 from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
 from .folder import run_of

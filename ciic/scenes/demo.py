@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from captioner.data.annotations import read_splits
-from captioner.data.instances import read_instances
-from captioner.data.results import read_results
 from captioner.errors import InputError
 from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 
+from ..formats.annotations import read_splits
+from ..formats.instances import read_instances
+from ..formats.results import read_results
 from ..pipeline import run_stages
 from ..runs.detector.source import INSTALL_COMMAND, DetectorSource, has_detectron2
 from ..runs.folder import RunFolder

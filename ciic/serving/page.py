@@ -8,12 +8,12 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from captioner.data.captions.images import PHOTO_SUFFIXES
+from captioner.data.images import PHOTO_SUFFIXES
 from captioner.storage import limits
 from captioner.storage.digests import value_digest
-from captioner.storage.formulas import FORMULA
 
 from ..captioning.interface import COLUMNS, Captioner
+from ..storage.formulas import FORMULA
 from .endpoint import ROUTE, Endpoint
 from .listening import HEADERS
 from .regions import look

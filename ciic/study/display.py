@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from captioner.metrics.tables import Cell, Table
 from captioner.storage.writing import atomic_write
 
+from ..scores.tables import Cell, Table
 from .subjects import Subject
 
 BLUE, ORANGE = "#0072b2", "#d55e00"

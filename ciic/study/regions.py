@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances, silhouette_samples
 
-from captioner.data.instances import read_instances
 from captioner.data.overlap import every
 from captioner.errors import InputError
-from captioner.metrics.tables import Table
 from captioner.metrics.tally import RESAMPLES, Array, interval, ratio, resample
 from captioner.storage.writing import write_json
 
+from ..formats.instances import read_instances
+from ..scores.tables import Table
 from ..views.photos import load_photo
 from .design import Design
 from .display import BLUE, ORANGE, save

@@ -13,17 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from captioner.data.annotations import CaptionedImage, read_splits
-from captioner.data.instances import read_instances
+from captioner.data.images import CaptionedImage
 from captioner.data.overlap import Splits, every, read_image_names
 from captioner.errors import InputError, listing
 from captioner.metrics import Chair, evaluate
-from captioner.metrics.partners import Partners, usual_partners
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 
+from ..diagnostics.partners import Partners, usual_partners
+from ..formats.annotations import read_splits
+from ..formats.instances import read_instances
 from ..runs.splits import photo_splits
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted

@@ -20,14 +20,13 @@ import pillow_heif
 from PIL import Image, UnidentifiedImageError
 from tqdm import tqdm
 
-from captioner.data.annotations import CaptionedImage
-from captioner.data.captions.folders import walk_photos
-from captioner.data.captions.images import PHOTO_SUFFIXES
 from captioner.data.contents import UNKNOWN, Content, Contents, short_digest
-from captioner.data.matching import Entry, Photo, identify
+from captioner.data.images import PHOTO_SUFFIXES, CaptionedImage
 from captioner.errors import InputError, listing
 from captioner.storage import limits
 
+from ..formats.captions.folders import walk_photos
+from ..formats.matching import Entry, Photo, identify
 from .pixels import ORIENTATION, to_pixels
 from .pixels import Pixels as Pixels
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from captioner.data.instances import read_instances
 from captioner.data.store import FeatureStore
+from ciic.formats.instances import read_instances
 from ciic.views.photos import load_photo
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import ciic
 from captioner.errors import InputError
-from captioner.storage.outputs import claim
 from captioner.storage.writing import write_text
 from ciic.cli import COMMANDS
+from ciic.storage.outputs import claim
 
 WRITERS = {
     "a.json": "predict --model {run} --out",

@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 
 import ciic
-from captioner.data.annotations import read_splits
-from captioner.data.instances import read_instances
-from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
 from ciic.cli import main
+from ciic.formats.annotations import read_splits
+from ciic.formats.instances import read_instances
+from ciic.formats.results import read_results
 from ciic.scenes import scene_accuracy
 from ciic.views.primary import PrimaryView
 from tests.support import QUICK_CAPTIONER, python, save_json

@@ -11,8 +11,8 @@ import yaml
 from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
-from captioner.data.annotations import read_splits
 from captioner.data.store import FeatureStore
+from ciic.formats.annotations import read_splits
 from iod.detector import Detector
 from iod.stages import FINAL_FILE
 from iod.trainer import Trainer

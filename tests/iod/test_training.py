@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from captioner.data.annotations import read_splits
 from captioner.data.store import FeatureStore
 from ciic.cli import main
+from ciic.formats.annotations import read_splits
 from iod.detector import Detector
 from iod.stages import FINAL_FILE
 from iod.trainer import Trainer

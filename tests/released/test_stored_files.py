@@ -10,10 +10,10 @@ import pytest
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_captions
-from captioner.data.results import read_results
 from captioner.data.store import FeatureStore
 from captioner.training import objectives
+from ciic.formats.annotations import read_captions
+from ciic.formats.results import read_results
 from ciic.runs.folder import RunFolder
 from ciic.runs.loading import stored_names
 from ciic.views.detector import DetectorView

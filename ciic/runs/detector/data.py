@@ -9,17 +9,18 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from tqdm import tqdm
 
-from captioner.data.annotations import CaptionedImage, read_images
-from captioner.data.boxes.images import RELATIVE, BoxedImage
 from captioner.data.contents import ids_seen, marks_of
-from captioner.data.instances import Instances, read_instances
-from captioner.data.matching import match_photos
+from captioner.data.images import CaptionedImage
 from captioner.data.overlap import Splits, every
 from captioner.errors import InputError, listing
 from captioner.storage.reading import read_json
 from iod.datasets import Record, make_record, register
 from iod.settings_record import SETTINGS_FILE
 
+from ...formats.annotations import read_images
+from ...formats.boxes.images import RELATIVE, BoxedImage
+from ...formats.instances import Instances, read_instances
+from ...formats.matching import match_photos
 from ...views.photos import (
     UnreadablePhoto,
     contents_in,

@@ -7,7 +7,6 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils import comm
 
-from captioner.data.boxes.coco import MODEL_LABELLED
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord
@@ -15,6 +14,7 @@ from captioner.storage.writing import write_json
 from iod.detector import Detector
 from iod.stages import DETECTOR_FILE, Scores, score_detector
 
+from ...formats.boxes.coco import MODEL_LABELLED
 from ...views.detector import HOST
 from ...views.photos import load_photo
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from captioner.data.annotations import CaptionedImage
-from captioner.data.boxes.coco import MODEL_LABELLED
+from captioner.data.images import CaptionedImage
 from captioner.errors import ChangedInputs
 from captioner.generation.effects import describe_effects
 from captioner.storage.digests import file_digest
@@ -30,6 +29,7 @@ from iod.stages import (
 from iod.start import Start
 from iod.weights import is_file_name
 
+from ...formats.boxes.coco import MODEL_LABELLED
 from ...views.detector import HOST, DetectorView, as_input_error, load_config
 from ...views.detector_backbone import pin_encoder
 from ...views.encoders.encoder import Encoder

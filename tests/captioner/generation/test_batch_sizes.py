@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from captioner.checkpoint import Checkpoint, ViewInfo
 from captioner.config import load_config
-from captioner.data.annotations import CaptionedImage
 from captioner.data.batches import Views
+from captioner.data.images import CaptionedImage
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary

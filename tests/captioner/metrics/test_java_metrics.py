@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
-from captioner.metrics import compare, evaluate, java, meteor
+from captioner.metrics import evaluate, java, meteor
 from captioner.metrics.spice import CORENLP_JARS
+from ciic.scores.comparison import compare
 from tests.support import save_json
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")

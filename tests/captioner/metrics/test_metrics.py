@@ -9,11 +9,12 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from captioner.data.annotations import CaptionedImage
+from captioner.data.images import CaptionedImage
 from captioner.data.vocabulary import END, UNKNOWN, Vocabulary
 from captioner.errors import InputError
-from captioner.metrics import compare, evaluate
+from captioner.metrics import evaluate
 from captioner.training.reward import CiderReward
+from ciic.scores.comparison import compare
 
 
 def sentence(rng, least=1):

@@ -7,8 +7,8 @@ import unicodedata
 import pytest
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from captioner.data.annotations import read_captions
 from captioner.metrics.tokenizer import tokenize
+from ciic.formats.annotations import read_captions
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the oracle needs Java")
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from captioner.data.annotations import read_splits
 from captioner.data.store import FeatureStore
 from captioner.training.trainer import Trainer, train
+from ciic.formats.annotations import read_splits
 from tests.support import EVEN_NOWHERE, ROOT, assert_same_training, python, torchrun
 
 

@@ -5,14 +5,14 @@ import random
 
 import pytest
 
-from captioner.data.annotations import read_captions
-from captioner.data.instances import read_instances
-from captioner.data.results import read_results
 from captioner.data.vocabulary import Vocabulary
 from captioner.data.word_vectors import read_word_vectors
 from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.reading import read_text, read_versioned_json
+from ciic.formats.annotations import read_captions
+from ciic.formats.instances import read_instances
+from ciic.formats.results import read_results
 
 WESTERN = ["Un élève à côté", "Größe für Bären", "El niño comió piña", "€5 ½ price", "it\u2019s"]
 OTHERS = ["Собака бежит", "犬が走る 🐶", "कुत्ता दौड़ता", "żółć", "€5 ½ price 20°"]

@@ -16,7 +16,6 @@ import torch
 from captioner import registry
 from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches
 from captioner.generation import search
 from captioner.modeling.decoder import ITDLayer
@@ -29,6 +28,7 @@ from captioner.training.recordable import obstacle
 from captioner.training.replayed_step import ReplayedStepper
 from captioner.training.step import Stepper
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_splits
 from tests.simulated_device import DEVICE, simulated_gpu
 from tests.support import ROOT, small_model
 

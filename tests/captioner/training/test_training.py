@@ -11,7 +11,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import XEConfig, load_config
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batch, Views
 from captioner.data.store import FeatureStore
 from captioner.data.store_writer import StoreWriter
@@ -25,6 +24,7 @@ from captioner.training.optimizer import learning_rate
 from captioner.training.resuming import is_unfinished
 from captioner.training.start import stage_config
 from captioner.training.trainer import Trainer, train
+from ciic.formats.annotations import read_splits
 from ciic.pipeline import choose_settings
 from ciic.runs.folder import RunFolder
 from tests.support import ROOT, python

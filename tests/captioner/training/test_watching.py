@@ -7,10 +7,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches, Targets, Views
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_splits
 
 
 def test_validating_within_an_epoch_changes_no_weight_and_is_logged(configure, scenes, tmp_path):

@@ -10,19 +10,19 @@ import torch
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.data import annotations
-from captioner.data.annotations import read_captions
-from captioner.data.instances import read_instances
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.generation.decoding import Barred
-from captioner.objects.finder import MentionFinder
 from ciic.auditing import run_audit
 from ciic.auditing.objects import Object, blank, detected_objects, drop
 from ciic.auditing.pairs import add_training_counts, rank_pairs
 from ciic.auditing.words import Auditor
 from ciic.cli import main
+from ciic.formats import annotations
+from ciic.formats.annotations import read_captions
+from ciic.formats.instances import read_instances
+from ciic.objects.finder import MentionFinder
 from ciic.runs.loading import load_checkpoint
 from ciic.scenes.planted import KINDS, PlantedConfig, write_planted
 from tests.browser import HOSTILE, PHONE

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import ciic
-from captioner.data.results import read_results
+from ciic.formats.results import read_results
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import transformers
 from PIL import Image
 
 import ciic
-from captioner.objects.classes import coco_classes
 from ciic.captioning import prevention
+from ciic.objects.classes import coco_classes
 from ciic.pretrained.answers import Answer
 from ciic.pretrained.image_to_text import ImageToText
 from tests.encoders import SMOLVLM, require_download, save_detector

@@ -8,11 +8,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import ciic
-from captioner.data.annotations import read_captions
-from captioner.naming.evidence import supported
-from captioner.naming.names import Names
-from captioner.naming.plain import Namer, Plain
 from ciic.batches import Captioning
+from ciic.formats.annotations import read_captions
+from ciic.grounded.naming.evidence import supported
+from ciic.grounded.naming.names import Names
+from ciic.grounded.naming.plain import Namer, Plain
 from ciic.runs.folder import STARTER
 from ciic.runs.hub import model_path
 from ciic.runs.loading import load_checkpoint

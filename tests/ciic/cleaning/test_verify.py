@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ciic
-from captioner.data.instances import read_instances
 from ciic.cleaning.estimates import estimate_rates
+from ciic.formats.instances import read_instances
 from ciic.judges.detectors import OwlDetector
 from ciic.judges.sightings import Looker
 from tests.encoders import TOWER, require_parser, save_detector

@@ -10,8 +10,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import ciic
-from captioner.data.annotations import read_splits
-from captioner.metrics.tables import Table
+from ciic.formats.annotations import read_splits
+from ciic.scores.tables import Table
 from tests.support import python, save_json
 
 CAPTIONS = {1: "a dog runs", 2: "a cat sits", 3: "a man and a bus"}

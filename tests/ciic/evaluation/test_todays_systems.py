@@ -8,10 +8,10 @@ import transformers
 from PIL import Image
 
 import ciic
-from captioner.data.captions.keys import Keys
-from captioner.data.results import read_results
-from captioner.objects.classes import coco_classes
-from captioner.objects.finder import MentionFinder
+from ciic.formats.captions.keys import Keys
+from ciic.formats.results import read_results
+from ciic.objects.classes import coco_classes
+from ciic.objects.finder import MentionFinder
 from tests.encoders import SIGLIP, require_download, save_detector
 from tests.support import boxes_of, python, save_json
 

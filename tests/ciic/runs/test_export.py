@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.runtime.processes import Group
-from captioner.training.adapting import adapt
 from ciic.cli import main
+from ciic.formats.annotations import read_splits
+from ciic.grounded.adapting import adapt
 from tests.encoders import save_encoder
 from tests.support import QUICK_CAPTIONER, save_json
 

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import ciic
-from captioner.data.annotations import read_captions
-from captioner.data.instances import read_instances
 from captioner.data.store import FeatureStore, Provenance, Regions
 from captioner.data.store_writer import StoreWriter
+from ciic.formats.annotations import read_captions
+from ciic.formats.instances import read_instances
 from tests.support import contents
 
 

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_captions
-from captioner.data.captions.images import captioned
+from captioner.data.images import captioned
 from captioner.data.splits import make_splits
 from captioner.training.resuming import changed_settings
+from ciic.formats.annotations import read_captions
 from ciic.runs.folder import STARTER, RunFolder
 from ciic.runs.loading import load_checkpoint
 from ciic.runs.presets import default_preset

@@ -5,8 +5,8 @@ import shutil
 
 from pycocotools.coco import COCO
 
-from captioner.data.results import read_results, write_results
 from captioner.training.trainer import train
+from ciic.formats.results import read_results, write_results
 from tests.support import save_json
 
 

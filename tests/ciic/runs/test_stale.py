@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
-from captioner.data.annotations import read_captions
 from captioner.training.trainer import train
+from ciic.formats.annotations import read_captions
 from tests.support import QUICK_CAPTIONER, contents, save_json
 
 
@@ -105,7 +105,7 @@ def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
     own = ["SOLVER.MAX_ITER=2", "grounded=true", "scst.skip=true"]
     with monkeypatch.context() as first_release:
         if then == "a background class":
-            first_release.setattr("captioner.data.instances.only_objects", lambda found, _: found)
+            first_release.setattr("ciic.formats.instances.only_objects", lambda found, _: found)
         else:
             first_release.setattr("captioner.data.splits._HELD_OUT_SHARE", 0.2)
         assert fit(*options, *own).status == 0

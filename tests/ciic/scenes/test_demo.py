@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from captioner.data.results import read_results
+from ciic.formats.results import read_results
 from tests.support import ENOUGH_TO_LEARN, QUICK
 
 

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from captioner.data.annotations import read_splits
+from ciic.formats.annotations import read_splits
 from ciic.scenes.planted import (
     KINDS,
     PlantedConfig,

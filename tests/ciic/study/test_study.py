@@ -9,11 +9,11 @@ import torch
 from scipy import stats
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.annotations import read_splits
 from captioner.data.batches import Batches, Targets, Views
 from captioner.metrics.tally import ratio
 from captioner.training.objectives import CrossEntropy
 from ciic.cli import main
+from ciic.formats.annotations import read_splits
 from ciic.study import trials
 from ciic.study.display import tables
 from ciic.study.regions import separability

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import ciic
-from captioner.data.annotations import read_splits
 from captioner.data.store import FeatureStore
 from ciic.cli import main
+from ciic.formats.annotations import read_splits
 from ciic.runs.folder import RunFolder
 from ciic.views.encoders.encoder import Encoder
 from tests.encoders import save_encoder

@@ -1,0 +1,91 @@
+"""The in-memory form of a caption file, whatever its format."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from ..errors import InputError
+from ..storage import limits
+from .fields import uncoloured
+from .vocabulary import split_words
+
+SPLITS = ("train", "val", "test")
+# The split of an image that its dataset leaves out.
+UNUSED = "unused"
+PHOTO_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg"),
+    *(".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
+
+_SPLIT_NAMES = {name: name for name in (*SPLITS, "")} | {"restval": "train", "training": "train"}
+_SPLIT_NAMES |= {"validation": "val", "valid": "val", "dev": "val", "testing": "test"}
+
+# Thai, Japanese and Chinese, in a run too long to be one word.
+UNSPACED = re.compile("[\u0e00-\u0e7f]{20}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
+
+
+@dataclass(frozen=True, slots=True)
+class CaptionedImage:
+    id: str
+    # Relative to the photo folder; empty if the caption file names none.
+    file: str
+    # "train", "val", "test" or "unused"; empty if the caption file has no splits.
+    split: str
+    # As people wrote them, for scoring.
+    captions: tuple[str, ...]
+    # As the model learns them: lower-case words joined by spaces.
+    tokenized: tuple[str, ...]
+    # A running number by which results may name it instead, such as Karpathy's `imgid`.
+    number: str = field(default="", compare=False)
+
+
+@dataclass
+class CaptionFile:
+    format: str
+    images: list[CaptionedImage]
+    # What the reader decided or passed over, for `ciic inspect`.
+    notes: list[str] = field(default_factory=list)
+    # Whether the photos are inside the file.
+    holds_photos: bool = False
+
+
+def captioned(image_id: str, file: str, split: str, captions: list[str]) -> CaptionedImage:
+    tokenized = tuple(" ".join(split_words(caption)) for caption in captions)
+    return CaptionedImage(image_id, file, split, tuple(captions), tokenized)
+
+
+def checked_caption(caption: str, where: str) -> str:
+    if len(caption) > limits.CAPTION_CHARACTERS:
+        raise InputError(
+            f"{where}: a caption of {len(caption):,} characters, and the limit is "
+            f"{limits.CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is not closed."
+        )
+    return uncoloured(caption)
+
+
+def named_split(text: str) -> str | None:
+    """As `known_split`, with a year or a shard's number: train2017."""
+    return known_split(re.sub(r"(?<=[A-Za-z])[-_ ]?\d+\s*$", "", text))
+
+
+def known_split(text: str) -> str | None:
+    return _SPLIT_NAMES.get(text.strip().lower())
+
+
+def relative_path(*parts: str) -> str:
+    path = "/".join(filter(None, parts)).replace("\\", "/")
+    return str(PurePosixPath(path)) if "./" in path or "//" in path else path
+
+
+def coco_number(name: str) -> str | None:
+    """The id from which COCO built this file name, if it did."""
+    coco = re.fullmatch(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(0[0-9]{11})(?:\.[A-Za-z]{3,4})?", name)
+    return str(int(coco[1])) if coco else None
+
+
+def photo_key(name: str) -> str:
+    """Normalise an id or file name for matching: to its COCO number, or else to its stem."""
+    base = name.rpartition("/")[2]
+    if base.lower().endswith(PHOTO_SUFFIXES):
+        base = base.rpartition(".")[0]
+    return coco_number(base) or base

@@ -1,1 +1,0 @@
-"""Our additions to the paper: `grounded`, which reduces invented objects, and confidence."""

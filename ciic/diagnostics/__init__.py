@@ -1,0 +1,1 @@
+"""What the standard metrics miss in captions: gender errors, grammar, repeats and partners."""

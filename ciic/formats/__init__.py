@@ -1,0 +1,1 @@
+"""Everyone else's captions, boxes, results and features: reading, joining and writing back."""

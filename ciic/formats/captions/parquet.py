@@ -1,0 +1,173 @@
+"""Captions in Parquet files, which may hold the photos too, as Hugging Face's do."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from captioner.data.images import PHOTO_SUFFIXES, CaptionFile
+from captioner.errors import InputError, listing
+
+from .cells import LeftOut
+from .keys import Fields, Keys, find_fields
+from .nested import flat
+from .packed import Keep, safe_name, split_of
+from .rows import Row, Source, joined, placed, swept
+
+_ROWS_AT_ONCE, _GROUP_BYTES = 64, 16 << 20
+
+
+def parquet_source(files: Sequence[Path], given: Path, keys: Keys, keep: Keep | None) -> Source:
+    fields, photo = _columns(files[0], keys)
+    notes, names = [f"Read {fields.describe()}."], _Names(is_apart=not keys.to_edit)
+
+    def part(file: Path) -> Source:
+        # One file alone has no splits, whatever it is called.
+        own = replace(fields, keys=replace(keys, split=split_of(file) if files[1:] else ""))
+        rows = functools.partial(_rows, file, own, photo, names)
+        return Source("Parquet", rows, functools.partial(_write, file), notes, bool(photo))
+
+    parts = {file: part(file) for file in files}
+    source = joined("Parquet", parts, given, notes) if given.is_dir() else parts[given]
+    if not photo or keys.to_edit:
+        return source
+    # Which names stand for several photos is known only at the end.
+    listed = [replace(row, photo=None, source=None) for row in source.rows(LeftOut())]
+    if names.shared or keep:
+        names.keep = keep
+        listed = [replace(row, photo=None, source=None) for row in source.rows(LeftOut())]
+    source = source._replace(rows=lambda _: iter(listed), holds_photos=bool(names.digests))
+    return source._replace(finish=_with_short_ids) if names.digests else source
+
+
+def _with_short_ids(found: CaptionFile) -> CaptionFile:
+    """The last part is the id if no other photo has it. The rest is often another machine's."""
+    last = {image.file: image.file.rpartition("/")[2] for image in found.images}
+    counts = Counter(map(str.lower, last.values()))
+    found.images = [
+        replace(i, id=last[i.file]) if i.id == i.file and counts[last[i.file].lower()] == 1 else i
+        for i in found.images
+    ]
+    return found
+
+
+@contextlib.contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        # With a buffer, a large row group is not read at once.
+        with parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
+            yield table
+    except ArrowException as error:
+        raise InputError(f"{file}: cut off, or not Parquet ({error}). Copy again.") from error
+
+
+def _values(batch: Any) -> Any:
+    """Without times, which Python cannot always hold."""
+    is_time = re.compile(r"\b(timestamp|time64|duration)\[").search
+    return batch.select(
+        [k for k, f in enumerate(batch.schema) if not is_time(str(f.type))]
+    ).to_pylist()
+
+
+def _columns(file: Path, keys: Keys) -> tuple[Fields, Any]:
+    """The columns' roles, and the column that holds photos themselves."""
+    with _opened(file) as table:
+        schema = table.schema_arrow
+        first = next(table.iter_batches(1), None)
+    photos = [each.name for each in schema if re.match(r"struct<.*bytes|\w*binary", str(each.type))]
+    if len(photos) > 1 and not {"image", keys.photo} & set(photos):
+        raise InputError(
+            f"{file}: {listing(photos)} could each hold the photo. Say which, with "
+            f"{keys.remedy('photo')}."
+        )
+    photo = next((name for name in (keys.photo, "image", *photos) if name in photos), None)
+    row = _values(first)[0] if first else dict.fromkeys(schema.names)
+    rest = list(flat({name: value for name, value in row.items() if name not in photos}, keys))
+    # The photos' own column counts only where no other names them.
+    named = replace(keys, photo=None) if keys.photo == photo else keys
+    fields = find_fields(rest, str(file), named)
+    if not fields or (not fields.files and photo):
+        fields = find_fields([*rest, *["image"] * bool(photo)], str(file), named)
+    if fields is None:
+        raise keys.lacking(file, [*rest, *photos])
+    is_unnamed = not fields.files or "image" in fields.files
+    return (replace(fields, files=[photo]) if photo and is_unnamed else fields), photo
+
+
+class _Names:
+    """Names each photo inside a file by its path. With `is_apart`, no two share a name."""
+
+    def __init__(self, *, is_apart: bool) -> None:
+        self.is_apart, self.digests, self.shared = is_apart, dict[str, str](), set[str]()
+        self.keep: Keep | None = None
+
+    def __call__(self, given: object, content: bytes) -> str:
+        digest, name = hashlib.sha256(content).hexdigest()[:16], safe_name(str(given or ""))
+        parts = name.encode(errors="replace").split(b"/")
+        fits = not re.search(r"[\x00-\x1f]", name) and max(map(len, parts)) <= 255
+        if not (fits and len(name) < 1000 and name.lower().endswith(PHOTO_SUFFIXES)):
+            name = f"{digest}.jpg"
+        if self.is_apart and self.digests.setdefault(name.lower(), digest) != digest:
+            self.shared.add(name.lower())
+        name = f"{digest}/{name}" if name.lower() in self.shared else name
+        if self.keep:
+            self.keep(name, content)
+        return name
+
+
+def _rows(
+    file: Path, fields: Fields, photo: str | None, names: _Names, _: LeftOut
+) -> Iterator[Row]:
+    """A row's `source` is its batch."""
+    with _opened(file) as table:
+        batches = table.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+        for number, (batch, tree) in enumerate(((b, v) for b in batches for v in _values(b)), 1):
+            tree = placed(tree) if fields.keys.to_edit else tree
+            row = Row(f"{file}, row {number}", dict(tree), fields, tree, batch)
+            if photo:
+                cell, key = row.record.pop(photo, None), fields.files[0]
+                cell = cell if isinstance(cell, dict) else {"bytes": cell}
+                given = cell.get("path") if key == photo else tree.get(key)
+                row.record[key] = names(given, cell["bytes"]) if cell.get("bytes") else given
+                row.photo = functools.partial(bytes, cell["bytes"]) if cell.get("bytes") else None
+                row.tree = tree if fields.keys.to_edit else None
+            row.record = flat(row.record, fields.keys)
+            yield row
+
+
+def _write(file: Path, rows: Iterator[Row], out: Path) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    with _opened(file) as table:
+        schema, codec = (
+            table.schema_arrow,
+            table.metadata.row_group(0).column(0).compression if table.num_row_groups else "snappy",
+        )
+    with parquet.ParquetWriter(
+        out, schema, compression=codec.replace("UNCOMPRESSED", "none")
+    ) as writer:
+        group, size = [], 0
+        while own := list(itertools.islice(rows, 1)):
+            own += itertools.islice(rows, len(batch := own[0].source) - 1)
+            if any(row.is_changed for row in own):
+                # Only the columns with a new text pass through Python's values.
+                old, new = _values(batch), [swept(row.tree) for row in own]
+                for name in {n for a, b in zip(old, new, strict=True) for n in a if a[n] != b[n]}:
+                    column = pa.array(
+                        [row[name] for row in new], (field := schema.field(name)).type
+                    )
+                    batch = batch.set_column(schema.get_field_index(name), field, column)
+            group.append(batch.filter([not row.is_dropped for row in own]))
+            if (size := size + batch.nbytes) > _GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group, schema))
+                group, size = [], 0
+        writer.write_table(pa.Table.from_batches(group, schema))

@@ -1,0 +1,120 @@
+"""Writing results again with other captions, or fewer of them, and all else as it was."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from captioner.data.vocabulary import split_words
+from captioner.errors import InputError, counted
+from captioner.storage.writing import atomic_write
+
+from ...storage.outputs import Target
+from ..results import Result, Results
+from .rows import GONE, Cell, Row, at, put
+
+logger = logging.getLogger(__name__)
+
+# By a caption's key, that of its words in Karpathy's and TextCaps' files.
+_TOKENS = {"raw": "tokens", "caption_str": "caption_tokens"}
+
+
+def require_writable(results: Results, *, drops: bool) -> None:
+    """Before any work. `drops` says whether results are to be left out, or else changed."""
+    obstacle = results.source.obstacle(drops)
+    for row, own in () if obstacle else results.rows():
+        is_needed = len(own) > 1 or not drops
+        if is_needed and any(each.caption and not isinstance(each.cell, Cell) for each in own):
+            obstacle = f"a caption has no cell of its own at {row.where}"
+            break
+    if obstacle:
+        raise InputError(
+            f"{results.path}: its captions cannot be written back, as {obstacle}. CSV or JSON "
+            f"Lines with a caption in each row can: `ciic inspect {results.path} --out "
+            "plain.jsonl` makes such a copy."
+        )
+
+
+def rewrite(results: Results, out: Target, captions: Iterable[str | None]) -> None:
+    """`captions` has one for each result, or None to leave it out."""
+    wanted, stale = iter(captions), Counter[str]()
+
+    def edited() -> Iterator[Row]:
+        for row, own in results.rows():
+            new = [next(wanted, None) for _ in own]
+            row.is_dropped = bool(own) and all(each is None for each in new)
+            if not row.is_dropped and new != [each.caption for each in own]:
+                row.is_changed = True
+                stale.update(_edit(row, own, new, results.frame))
+            yield row
+
+    with atomic_write(out) as partial:
+        results.source.write(edited(), partial)
+        # So that whatever gives the captions comes to its own end.
+        next(wanted, None)
+    for name, count in stale.items():
+        logger.warning(
+            "%s: in %s, %r still holds the old text.", os.fspath(out), counted(count, "row"), name
+        )
+
+
+def _edit(
+    row: Row, own: Sequence[Result], new: Sequence[str | None], frame: tuple[str, str]
+) -> set[str]:
+    """Returns the other fields that hold a caption which has changed."""
+    old, touched = set[str](), {id(cell) for each in own for cell in (each.cell, each.spelt)}
+    for result, caption in zip(own, new, strict=True):
+        if caption == result.caption:
+            continue
+        if not isinstance(cell := result.cell, Cell):
+            raise InputError(f"{row.where}: has no caption to change. Write it in the file.")
+        put(row.tree, cell.place, reworded(cell, result.caption, caption or ""))
+        if isinstance(result.spelt, Cell):
+            put(
+                row.tree, result.spelt.place, _respelt(result.spelt, result.caption, caption, frame)
+            )
+        holder = at(row.tree, cell.place[:-1])
+        if (key := _TOKENS.get(cell.place[-1])) and isinstance(tokens := holder.get(key), list):
+            ends = [[mark] * (mark in tokens) for mark in ("<s>", "</s>")]
+            holder[key] = [*ends[0], *split_words(caption or ""), *ends[1]]
+        old |= {result.caption} - {""} if caption is not None else set()
+    if None in new:
+        _close_gaps(row, own, new)
+    return {
+        name
+        for name, value in row.record.items()
+        for each in (value if isinstance(value, list) else [value])
+        if isinstance(each, Cell) and id(each) not in touched and each.strip() in old
+    }
+
+
+def _close_gaps(row: Row, own: Sequence[Result], new: Sequence[str | None]) -> None:
+    """Take left-out captions out of their list. They stay empty if something else would shift."""
+    places = [each.cell.place for each in own]
+    above = tuple(os.path.commonprefix(places))
+    items, holder = at(row.tree, above), at(row.tree, above[:-1])
+    if not isinstance(items, list) or not isinstance(holder, dict):
+        return
+    ours = {place[len(above)] for place in places}
+    is_mixed = any(item != "" for k, item in enumerate(items) if k not in ours)
+    alike = [each for each in holder.values() if isinstance(each, list) and len(each) == len(items)]
+    if len(ours) == len(own) and not is_mixed and len(alike) == 1:
+        for place, caption in zip(places, new, strict=True):
+            if caption is None:
+                items[place[len(above)]] = GONE
+
+
+def reworded(cell: str, old: str, new: str) -> str:
+    """What is around the caption in its cell stays, such as a model's reasoning."""
+    head, found, tail = cell.rpartition(old) if old and new else ("", "", "")
+    return head + new + tail if found else new
+
+
+def _respelt(cell: str, old: str, new: str | None, frame: tuple[str, str]) -> str:
+    """A job's `text` for a new `caption`, with the capitals that it had."""
+    text = cell.removeprefix(frame[0]).removesuffix(frame[1]).strip()
+    if new and text != old:
+        spelt = {" ".join(split_words(word)): word.rstrip(".,") for word in text.split()[1:]}
+        new = " ".join(spelt.get(word, word) for word in new.split())
+        new = new[:1].upper() + new[1:] + "." * (text.endswith(".") and not new.endswith("."))
+    return reworded(cell, text, new or "")

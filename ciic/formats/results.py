@@ -1,0 +1,174 @@
+"""Result files: one caption for each image."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from captioner.data.images import CaptionedImage, checked_caption
+from captioner.data.vocabulary import split_words
+from captioner.errors import InputError
+from captioner.storage.reading import read_json
+from captioner.storage.writing import write_json
+
+from ..storage.outputs import Target
+from .annotations import open_source, refuse_repeats
+from .captions.cells import LeftOut
+from .captions.keys import USUAL, Keys, is_ours, plain_name
+from .captions.records import captions_of, photo_of
+from .captions.rows import Row
+from .matching import Photo, identify
+
+
+def read_results(
+    path: str | Path, images: Sequence[CaptionedImage] = (), keys: Keys = USUAL
+) -> dict[str, str]:
+    """Captions by the id that each photo has among `images`."""
+    return by_image(read_entries(Path(path), keys), images, Path(path))
+
+
+def read_entries(path: Path, keys: Keys = USUAL) -> list[tuple[Photo, str]]:
+    """Each result's photo, as the file names it, and its caption."""
+    return [result[:2] for result in Results(path, keys)]
+
+
+def as_entries(results: Mapping[Any, str], keys: Keys = USUAL) -> list[tuple[Photo, str]]:
+    if bad := [key for key, caption in results.items() if not isinstance(caption, str)]:
+        raise InputError(f"The result for {bad[0]!r} is not text. Give one caption an image.")
+    left_out = LeftOut()
+    entries = [(Photo(str(key)), left_out.marks(text, keys)) for key, text in results.items()]
+    left_out.notes("The results")
+    return entries
+
+
+class Result(NamedTuple):
+    photo: Photo
+    caption: str
+    # The value that holds the caption, and in a job's file the same as a sentence.
+    cell: Any = None
+    spelt: Any = None
+    # Why its system gave no caption.
+    error: str = ""
+    # The photo itself, if it lies in the file. It can be read until the next result is taken.
+    content: Callable[[], bytes] | None = None
+    # Whether it is the edited `text` of the result before it, and shares that one's fate.
+    follows: bool = False
+
+
+class Results:
+    """A file of results, which is read anew each time."""
+
+    def __init__(self, path: Path, keys: Keys = USUAL) -> None:
+        photo = keys.photo or ("question_id" if keys.questions else None)
+        self.path, self.keys = path, replace(keys, role="results", photo=photo)
+        self._first_stamp = self._stamp()
+        self.source, self._is_checked = open_source(path, self.keys), False
+        self._asked = _questions(keys.questions, photo) if keys.questions else None
+        job = path.parent / f"{path.name}.job.json"
+        settings = read_json(job).get("settings", {}) if keys.to_edit and job.is_file() else {}
+        # What its job put around each text.
+        self.frame = settings.get("prefix") or "", settings.get("suffix") or ""
+
+    def __iter__(self) -> Iterator[Result]:
+        return (result for _, own in self.rows() for result in own)
+
+    def rows(self) -> Iterator[tuple[Row, list[Result]]]:
+        left_out, ids, count, key = LeftOut(), set[str](), 0, ""
+        for row in self.source.rows(left_out):
+            own = [] if row.record is None else self._results(row, left_out)
+            count += bool(own)
+            if own and not (row.fields.files or self.keys.photo or self._is_checked):
+                key = row.fields.ids[0]
+                ids.add(own[0].photo.id)
+            yield row, own
+        if self._stamp() != self._first_stamp:
+            raise InputError(f"{self.path}: has changed during the work. Run again.")
+        if not count:
+            raise InputError(
+                f'{self.path}: holds no results. Give a list of {{"image_id", "caption"}}.'
+            )
+        numbers = (set(map(str, range(first, first + count))) for first in (0, 1))
+        if len(ids) == count > 1 and plain_name(key) in ("id", "questionid") and ids in numbers:
+            raise InputError(
+                f"{self.path}: only {key!r} says which photo a result is for, and it counts the "
+                "rows. Give the file that names each one's photo as --questions or, if these are "
+                f"the photos' own ids, say {self.keys.remedy('photo', key)}."
+            )
+        if not self._is_checked:
+            left_out.notes(self.path)
+        self._is_checked = True
+
+    def _stamp(self) -> object:
+        return self.path.is_file() and (self.path.stat().st_size, self.path.stat().st_mtime_ns)
+
+    def _results(self, row: Row, left_out: LeftOut) -> list[Result]:
+        record, fields, where = row.record, row.fields, row.where
+        photo, names = Photo(*photo_of(record, fields, where, left_out)), fields.captions
+        if self._asked is not None:
+            if photo.id not in self._asked:
+                raise InputError(
+                    f"{self.keys.questions}: has no {self.keys.photo} {photo.id}. Check the path."
+                )
+            photo = self._asked[photo.id]
+        plain = (
+            {plain_name(name): value for name, value in record.items()}
+            if self.keys.to_edit
+            else record
+        )
+        # A job's `text` is what goes into .txt files, so a user may have edited that alone.
+        is_job = (
+            self.keys.to_edit and "file" in plain and list(map(plain_name, names)) == ["caption"]
+        )
+        text = plain.get("text") if is_job and isinstance(plain.get("text"), str) else ""
+        if plain.get("error") and not text and not any(record.get(name) for name in names):
+            if not self.keys.to_edit:
+                raise InputError(f"{where}: has an error in place of a caption. Mend or remove it.")
+            return [Result(photo, "", error=str(plain["error"]))]
+        found = (
+            captions_of(record, fields, where, left_out) if not text or names[0] in record else []
+        )
+        own = [Result(photo, *each, content=row.photo) for each in found]
+        bare = text.removeprefix(self.frame[0]).removesuffix(self.frame[1]).strip() if text else ""
+        if bare and len(own) == 1 and split_words(bare) == split_words(own[0].caption):
+            return [own[0]._replace(spelt=text)]
+        if bare and (is_ours(record) or not own):
+            own.append(Result(photo, checked_caption(bare, where), text, follows=bool(own)))
+        return own or [Result(photo, "", record.get(names[0]), content=row.photo)]
+
+
+def _questions(path: Path, key: str | None) -> dict[str, Photo]:
+    # Read as results whose "caption" is the question's id.
+    asked = read_entries(path, Keys(caption=key, caption_is_id=True))
+    refuse_repeats([question for _, question in asked], path)
+    return {question: photo for photo, question in asked}
+
+
+def by_image(
+    pairs: Sequence[tuple[Photo, str]], images: Sequence[CaptionedImage], source: str | Path
+) -> dict[str, str]:
+    """A result that is none of `images` keeps its own name, which none of them has as its id."""
+    photos, taken = [photo for photo, _ in pairs], {image.id for image in images}
+    ids = [
+        found or (f"{photo.id} ({photo.file or 'unmatched'})" if photo.id in taken else photo.id)
+        for photo, found in zip(photos, identify(photos, images, source), strict=True)
+    ]
+    refuse_repeats(ids, source)
+    return dict(zip(ids, (caption for _, caption in pairs), strict=True))
+
+
+def as_records(results: Mapping[str, str]) -> list[dict[str, Any]]:
+    """COCO's results format. Its tools match only integer ids."""
+    return [
+        {"image_id": int(i) if is_integer(i) else i, "caption": caption}
+        for i, caption in results.items()
+    ]
+
+
+def write_results(path: Target, results: Mapping[str, str]) -> None:
+    write_json(path, as_records(results))
+
+
+def is_integer(image_id: str) -> bool:
+    """Whether the id is the same after a trip through a JSON number, as "007" is not."""
+    return re.fullmatch("0|[1-9][0-9]{0,14}", image_id) is not None

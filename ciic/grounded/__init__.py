@@ -1,0 +1,1 @@
+"""Our additions to the captioner: the object penalty, consensus, plain captions and confidence."""

@@ -1,0 +1,193 @@
+"""On a photo unlike those of training, a plain caption that says only what has evidence."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from captioner.data.vocabulary import Vocabulary, split_words
+from captioner.modeling.inputs import ImageBatch
+
+from ...objects.nouns import noun_forms
+from ..classifier import ObjectClassifier
+from .lists import article
+from .names import Names
+
+# All chosen on val. A noun gives way to one of its kinds that has this part of its chance: readily
+# from "animal" to "bird", and from there only when sure.
+_FIRST_STEP, _NEXT_STEP = 0.35, 0.7
+# A noun that is rarer than this needs that much more: SigLIP takes a mink for a lemming.
+_RARE, _RARE_MORE = 3.1, 0.25
+# With a smaller chance, a thing is not named at all.
+_GUESS = 0.25
+# In cosines: how near to the best noun a form must come, and what a style must add to a photo.
+_FORM, _STYLE = -0.012, 0.022
+# What a place or a colour must add, and by how much it must lead the next.
+_ADDS, _LEADS = 0.014, 0.015
+# The object classifier must give this much to any object that a place names.
+_PRESENT = 0.8
+# The log-odds that the captioner's caption names the subject and invents nothing, from the three
+# signs in `judged` and a bias.
+_FAMILIAR = (1.18, 0.43, 0.56, -1.14)
+# Looks do not tell a person's gender or trade.
+_PERSON = "person"
+_COLOURED = re.compile(r"\b(black|blue|brown|gold\w*|gr[ae]y|green|orange|red|white|yellow)")
+
+
+class Plain(NamedTuple):
+    caption: str
+    # That it is right.
+    chance: float
+    is_photo: bool = True
+
+
+class Judgement(NamedTuple):
+    """Of one photo and the captioner's caption of it."""
+
+    plain: Plain | None
+    # The chance that the captioner has learned this kind of photo, and got it right.
+    familiar: float
+    # A factor for that caption's confidence.
+    trust: float
+
+
+class Namer:
+    """It never says one of the `banned` words and phrases."""
+
+    def __init__(
+        self,
+        names: Names,
+        vocabulary: Vocabulary,
+        classifier: ObjectClassifier | None = None,
+        banned: Iterable[str] = (),
+    ) -> None:
+        self.names, self.vocabulary, self.classifier = names, vocabulary, classifier
+        self.banned = [f" {' '.join(words)} " for words in map(split_words, banned) if words]
+
+    def instead(
+        self, images: ImageBatch, captions: Sequence[str], unsupported: Sequence[bool]
+    ) -> list[str | None]:
+        """For each of the captioner's captions, the plain one if that is the safer."""
+        return [
+            plain.caption if plain and (familiar < 0.5 or is_bare or not plain.is_photo) else None
+            for (plain, familiar, _), is_bare in zip(
+                self.judged(images, captions), unsupported, strict=True
+            )
+        ]
+
+    def judged(self, images: ImageBatch, captions: Sequence[str]) -> list[Judgement]:
+        cosines = self._cosines(images)
+        chances = self.names.chances(cosines)
+        totals = self.names.with_narrower(chances)
+        # How many training photos showed the same, as a log.
+        seen = (chances @ (self.names.counts + 0.01).log()).tolist()
+        found = []
+        for row, plain in enumerate(self._plains(images, cosines, totals)):
+            named, rivals = self._agreement(captions[row], chances[row], totals[row])
+            signs = seen[row], math.log(max(named, 1e-4)), plain.chance if plain else 0
+            familiar = _logistic(_FAMILIAR, signs)
+            # What SigLIP confirms holds. The rest holds only on a kind of photo that is well known.
+            trust = (1 - rivals) * (named + (1 - named) * familiar**2)
+            found.append(Judgement(plain, familiar, trust))
+        return found
+
+    def _agreement(self, caption: str, chances: Tensor, totals: Tensor) -> tuple[float, float]:
+        """The chance that a caption names the subject, and that it takes it for a similar thing.
+
+        For "a cat", the second is that of all other animals.
+        """
+        lines = [list(self.names.lineage(noun)) for noun in self.names.said(caption)]
+        person = self.names.numbers.get(_PERSON)
+        # Any person will do for any other.
+        lines = [line[-1:] if line[-1] == person else line for line in lines]
+        said = {line[0] for line in lines if not any(other[0] in line[1:] for other in lines)}
+        wider = {noun for line in lines if line[0] in said for noun in line[1:]}
+        named = float(totals[list(said)].sum())
+        alike = totals[list({line[-1] for line in lines})].sum() - chances[list(wider)].sum()
+        return min(named, 1), min(max(float(alike) - named, 0), 1)
+
+    @torch.no_grad()
+    def _plains(self, images: ImageBatch, cosines: Tensor, totals: Tensor) -> list[Plain | None]:
+        found = None
+        if classifier := self.classifier:
+            found = classifier.findings(classifier(images.to(classifier.weight.device)))
+
+        def shows(row: int) -> Callable[[str], bool]:
+            def is_shown(words: str) -> bool:
+                ids = self.vocabulary.encode(" ".join(split_words(words)))
+                return not found or found[row].doubt(ids) < -math.log(_PRESENT)
+
+            return is_shown
+
+        return [self._plain(cosines[k], totals[k], shows(k)) for k in range(len(cosines))]
+
+    def _cosines(self, images: ImageBatch) -> Tensor:
+        return self.names.cosines(torch.stack([each[-1] for each in images.primary.by_image()]))
+
+    def _plain(self, cosines: Tensor, totals: Tensor, shows: Callable[[str], bool]) -> Plain | None:
+        entries, best = self.names.entries, float(cosines[: len(totals)].max())
+        form, value, _ = self._best("form", cosines)
+        if value - best > _FORM and (said := self._allowed(entries[form].words)):
+            return Plain(said, 1 / (1 + math.exp(-100 * (value - best))), is_photo=False)
+        style, value, _ = self._best("style", cosines)
+        is_drawn = value > _STYLE
+        opening = entries[style].words if is_drawn else "a photo of"
+        for noun in self.names.lineage(self._subject(totals)):
+            words, known = entries[noun].words, noun_forms().get(entries[noun].name)
+            choices = [f"{opening} {words}", words]
+            if not is_drawn:
+                coloured = self._coloured(noun, cosines)
+                place = self._detail("place", noun, cosines)
+                placed = [place.format(coloured)] if place and shows(place) else []
+                choices = [*placed, f"{opening} {coloured}", *choices]
+            if totals[noun] < _GUESS and (not known or known.boxable):
+                vague = "a person" if self.classifier and shows(_PERSON) else "an object"
+                choices = [f"{opening} {vague}"]
+            if said := next(filter(None, map(self._allowed, choices)), ""):
+                return Plain(said, min(float(totals[noun]), 0.99), not is_drawn)
+        return None
+
+    def _subject(self, totals: Tensor) -> int:
+        """Down from the likeliest of the widest nouns, for as long as one kind stands out."""
+        kinds, part = self.names.narrower[""], _FIRST_STEP
+        noun = kinds[int(totals[kinds].argmax())]
+        while (name := self.names.entries[noun].name) != _PERSON and name in self.names.narrower:
+            kinds = self.names.narrower[name]
+            kind = kinds[int(totals[kinds].argmax())]
+            is_rare = self.names.entries[kind].zipf < _RARE
+            if totals[kind] < (part + _RARE_MORE * is_rare) * totals[noun]:
+                break
+            noun, part = kind, _NEXT_STEP
+        return noun
+
+    def _coloured(self, noun: int, cosines: Tensor) -> str:
+        words, colour = self.names.entries[noun].words, self._detail("colour", noun, cosines)
+        if not colour or _COLOURED.search(words):
+            return words
+        rest = re.sub("^an? ", "", words)
+        return f"{article(colour)} " * (rest != words) + f"{colour} {rest}"
+
+    def _detail(self, kind: str, noun: int, cosines: Tensor) -> str:
+        """Those that do not go with the noun still compete: "on a leaf" is not "in the grass"."""
+        number, value, lead = self._best(kind, cosines)
+        entry = self.names.entries[number]
+        ours = {self.names.entries[k].name for k in self.names.lineage(noun)}
+        fits = not ours.isdisjoint(entry.wider.split("|"))
+        return entry.words if fits and value > _ADDS and lead > _LEADS else ""
+
+    def _best(self, kind: str, cosines: Tensor) -> tuple[int, float, float]:
+        """An entry of this kind, its cosine, and its lead."""
+        numbers = self.names.of_kind[kind]
+        (first, second), (place, _) = (each.tolist() for each in cosines[numbers].topk(2))
+        return numbers[place], first, first - second
+
+    def _allowed(self, words: str) -> str:
+        caption = " ".join(split_words(words))
+        return "" if any(phrase in f" {caption} " for phrase in self.banned) else caption
+
+
+def _logistic(weights: Sequence[float], signs: Sequence[float]) -> float:
+    return 1 / (1 + math.exp(-sum(w * x for w, x in zip(weights, (*signs, 1), strict=True))))

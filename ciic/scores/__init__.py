@@ -1,0 +1,1 @@
+"""Comparing two systems' scores, and laying scores out as tables."""
