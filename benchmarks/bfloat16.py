@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from captioner.config import load_config
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import caption_images
+from captioner.generation.stored import caption_images
 from captioner.metrics import evaluate
 from captioner.runtime.devices import has_bfloat16
 from captioner.training.trainer import train

@@ -5,7 +5,6 @@ python benchmarks/consensus.py --model RUN --instances F --train-photos 113287
 """
 
 import argparse
-import dataclasses
 import json
 import math
 import time
@@ -14,11 +13,13 @@ from pathlib import Path
 import torch
 
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import caption_images, place_model
+from captioner.generation.inference import place_model
+from captioner.generation.stored import caption_images
 from captioner.metrics import evaluate
 from ciic.evaluation.score_files import read_chair
 from ciic.formats.annotations import read_splits
-from ciic.grounded.precedents import Precedents
+from ciic.grounded.additions import with_additions
+from ciic.grounded.neighbour_index import NeighbourIndex
 from ciic.runs.loading import load_store_captioner
 
 KINDS = {
@@ -43,10 +44,10 @@ def main() -> None:
     if args.train_photos:
         train = splits["train"] * math.ceil(args.train_photos / len(splits["train"]))
         start, kinds = time.monotonic(), {"both": KINDS["both"]}
-        kept = Precedents.gather(train[: args.train_photos], store, checkpoint.vocabulary)
+        kept = NeighbourIndex.gather(train[: args.train_photos], store, checkpoint.vocabulary)
         size = sum(tensor.nbytes for tensor in kept.tensors().values())
         report["gather"] = {"seconds": time.monotonic() - start, "MB": size / 1e6}
-        member = member._replace(checkpoint=dataclasses.replace(checkpoint, precedents=kept))
+        member = member._replace(checkpoint=with_additions(checkpoint, neighbour_index=kept))
     references = {image.id: image.captions for image in val}
     chair = read_chair(args.instances, val, "original")
     for name, decoding in kinds.items():

@@ -17,8 +17,8 @@ import numpy as np
 
 from captioner.checkpoint import STAGES, Checkpoint
 from captioner.data.batches import Views
-from captioner.generation.inference import score_split
 from captioner.storage.reading import read_json
+from ciic.evaluation.score_run import score_split
 from ciic.formats.annotations import read_splits
 from ciic.runs.folder import RunFolder
 

@@ -98,14 +98,14 @@ def job(folder: Path, photos: Path, count: int) -> str:
 
 def review(folder: Path, count: int) -> str:
     from ciic.cleaning.decisions import Decisions
-    from ciic.cleaning.review.index import Entry
+    from ciic.cleaning.review.index import IndexedRow
     from ciic.cleaning.review.review import Action, Review
 
     texts = [f"{row['caption']} It is {row['note']}x." for row in rows(count)]
     work = Review(Decisions(folder / "review.jsonl", required=False), count, 0.5)
     blank: dict[str, object] = {"objects": [], "claims": [], "image_id": 1, "size": [8, 8]}
     records = (blank | {"caption": t, "probability": hash(t) % 999 / 999} for t in texts)
-    work.add([Entry(("0", str(each["caption"])), None, each) for each in records])
+    work.add([IndexedRow(("0", str(each["caption"])), None, each) for each in records])
 
     def step(query: str, number: int) -> object:
         return work.card(work.index.step("open", query, number, back=False)), work.progress()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from captioner.data.results import write_results
 from ciic.captioning.opening import open_captioner
 from ciic.formats.annotations import read_splits
-from ciic.formats.results import write_results
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 

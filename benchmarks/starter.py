@@ -16,11 +16,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import ciic
+from captioner.data.results import write_results
 from captioner.metrics.tally import totals
 from captioner.storage.writing import write_json
 from ciic.diagnostics.grammar import is_broken
 from ciic.evaluation.denials import Denials
-from ciic.formats.results import write_results
 
 LAST_PHRASE = re.compile(
     r"^(.*?\w+ \w+) (?:on top of|in front of|next to|on|in|at|with|near|by)(?: \w+){1,3}$"

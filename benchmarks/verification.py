@@ -26,6 +26,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from tqdm import tqdm
 
+from captioner.data.results import write_results
 from captioner.storage.writing import write_json
 from ciic.cleaning.calibrating import Labelled, fitted
 from ciic.cleaning.checking import CHUNK, THRESHOLD, Caption, Checker, Record, corrected
@@ -34,8 +35,7 @@ from ciic.cleaning.estimates import shift_chances
 from ciic.cleaning.findings import Findings
 from ciic.formats.annotations import read_captions, read_images
 from ciic.formats.instances import read_instances
-from ciic.formats.results import write_results
-from ciic.judges.calibration import BUILT_IN, Calibration, Example, Signs
+from ciic.judges.calibration import BUILT_IN, Calibration, Example, Features
 from ciic.judges.panel import Evidence
 from ciic.objects.classes import coco_classes
 from ciic.objects.finder import finder_for
@@ -138,39 +138,40 @@ def labelled(
     data: Data, long: Judged, paired: Judged, true: Judged, others: Judged
 ) -> Iterator[Labelled]:
     for (_, row), (_, found) in zip(data.rows, long, strict=True):
-        classes = [c for c in found.signs if c.kind == "object" and c.is_class]
+        classes = [c for c in found.features if c.kind == "object" and c.is_class]
         labels = {
             c: (c.name in data.present[row["image_id"]], WEIGHTS["paragraph"]) for c in classes
         }
         # A sentence counts as true if it invents none of COCO's objects, which flatters it.
         invented = [start for c in classes if not labels[c][0] for start, _ in c.spans]
-        for claim in (claim for claim in found.signs if claim.kind == "sentence"):
+        for claim in (claim for claim in found.features if claim.kind == "sentence"):
             labels[claim] = (
                 not any(start in range(*claim.spans[0]) for start in invented),
                 WEIGHTS["long sentence"],
             )
-        yield Labelled(found.signs, labels)
+        yield Labelled(found.features, labels)
     for _, found in true:
-        yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
+        yield Labelled(found.features, dict.fromkeys(found.features, (True, 1.0)))
     for k, (_, found) in enumerate(others):
-        names = {c.name for _, each in true[5 * k : 5 * k + 5] for c in each.signs} | {"person"}
-        false = [c for c in found.signs if c.kind == "object" and c.name not in names]
-        yield Labelled(found.signs, dict.fromkeys(false, (False, WEIGHTS["other"])))
+        names = {c.name for _, each in true[5 * k : 5 * k + 5] for c in each.features} | {"person"}
+        false = [c for c in found.features if c.kind == "object" and c.name not in names]
+        yield Labelled(found.features, dict.fromkeys(false, (False, WEIGHTS["other"])))
     distinct = dict(zip(data.paired[::2], paired[::2], strict=True))
     for _, found in distinct.values():
-        yield Labelled(found.signs, dict.fromkeys(found.signs, (True, 1.0)))
+        yield Labelled(found.features, dict.fromkeys(found.features, (True, 1.0)))
     weight = FALSE_CAPTIONS / (1 - FALSE_CAPTIONS) * (len(distinct) + len(true)) / len(data.pairs)
     for pair, (_, right), (_, wrong) in zip(data.pairs, paired[::2], paired[1::2], strict=True):
         # What only the false caption claims is false, if it is of the kind that was changed.
-        said, names = set(map(_gist, right.signs)), {c.name for c in right.signs}
+        said, names = set(map(_gist, right.features)), {c.name for c in right.features}
         kinds = ("object", "person") if pair["kind"].endswith("obj") else ()
         kinds = kinds or ("colour", "count", "attribute") * pair["kind"].endswith("att")
-        new = [c for c in wrong.signs if c.kind in kinds and _gist(c) not in said]
+        new = [c for c in wrong.features if c.kind in kinds and _gist(c) not in said]
         new = [c for c in new if c.kind == "object" or c.name in names]
         labels = {c: (False, weight * WEIGHTS[c.kind]) for c in new}
         own = weight * WEIGHTS["object sentence" if "object" in kinds else "sentence"]
         yield Labelled(
-            wrong.signs, labels | {c: (False, own) for c in wrong.signs if c.kind == "sentence"}
+            wrong.features,
+            labels | {c: (False, own) for c in wrong.features if c.kind == "sentence"},
         )
 
 
@@ -178,14 +179,14 @@ def _gist(claim: Claim) -> tuple[str, str, str]:
     return claim.kind, claim.name, "" if claim.kind == "object" else claim.value
 
 
-def fewer(signs: Mapping[Claim, Signs], without: set[str]) -> dict[Claim, Signs]:
-    return {c: {k: v for k, v in each.items() if k not in without} for c, each in signs.items()}
+def fewer(features: Mapping[Claim, Features], without: set[str]) -> dict[Claim, Features]:
+    return {c: {k: v for k, v in each.items() if k not in without} for c, each in features.items()}
 
 
 def calibrated(models: list[str], captions: list[Labelled], without: set[str]) -> Calibration:
-    """Without some of the signs."""
+    """Without some of the features."""
     calibration = fitted(
-        models, [Labelled(fewer(signs, without), labels) for signs, labels in captions]
+        models, [Labelled(fewer(features, without), labels) for features, labels in captions]
     )
     if "judge" in without:
         calibration.kinds = {kind: calibration.kinds[kind] for kind in ("class", "thing")}
@@ -203,7 +204,7 @@ def fit_visible(checker: Checker) -> None:
         "".join(draw.choices(string.ascii_lowercase, k=draw.randint(3, 6))) for _ in range(60)
     ]
     things = [name for name in things if name not in ideas]
-    vectors = checker.panel.looker.detector.embed(things + ideas).numpy()
+    vectors = checker.panel.detector.network.embed(things + ideas).numpy()
     truth, model = (
         np.arange(len(vectors)) < len(things),
         LogisticRegression(C=30, class_weight="balanced", max_iter=2000),
@@ -218,8 +219,8 @@ def fit_visible(checker: Checker) -> None:
 def fit(data: Data, checker: Checker, judged: list[Judged]) -> None:
     captions, models = list(labelled(data, *judged)), checker.panel.calibration.models
     classes = [
-        (signs[c], labels[c])
-        for signs, labels in captions
+        (features[c], labels[c])
+        for features, labels in captions
         for c in labels
         if c.kind == "object" and c.is_class
     ]
@@ -239,8 +240,8 @@ def fit(data: Data, checker: Checker, judged: list[Judged]) -> None:
 def share_of(data: Data, calibration: Calibration, captions: list[Labelled]) -> float:
     """The one at which as many objects are estimated to be there as are."""
     rows = [
-        (name, calibration.chance("class", signs[c]), labels[c][0])
-        for (name, _), (signs, labels) in zip(data.rows, captions, strict=False)
+        (name, calibration.chance("class", features[c]), labels[c][0])
+        for (name, _), (features, labels) in zip(data.rows, captions, strict=False)
         for c in labels
         if c.kind == "object"
     ]
@@ -343,15 +344,18 @@ def measure(data: Data, checker: Checker, judged: list[Judged], out: Path | None
     for name, without in (("Detector alone", JUDGES), ("Judge alone", DETECTORS), ("Both", None)):
         checker.panel.calibration = calibrated([], own, without) if without else default
         records = [
-            [checker.record(r, e._replace(signs=fewer(e.signs, without or set()))) for r, e in part]
+            [
+                checker.record(r, e._replace(features=fewer(e.features, without or set())))
+                for r, e in part
+            ]
             for part in judged[:3]
         ]
         rows.append([name, *headline(data, *records)])
     measure_paragraphs(data, checker, records[0], out)
     denials = [
-        (signs["judge"] < 0, claim.name in data.present[row["image_id"]])
+        (features["judge"] < 0, claim.name in data.present[row["image_id"]])
         for (_, row), (_, found) in zip(data.rows, judged[0], strict=True)
-        for claim, signs in found.signs.items()
+        for claim, features in found.features.items()
         if claim.kind == "object" and claim.is_class
     ]
     denied, there = np.array(denials).T

@@ -19,15 +19,16 @@ from captioner.data.images import CaptionedImage
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
-from captioner.generation.inference import StoreCaptioner, place_model, set_search_precision
+from captioner.generation.inference import place_model, set_search_precision
 from captioner.generation.search import beam_search
+from captioner.generation.stored import StoreCaptioner
 from captioner.modeling.decoder import Memory
 from captioner.modeling.inputs import CaptionBatch, ImageBatch, Tokens, ViewBatch
 from captioner.modeling.model import CIIC, Tables
 from captioner.runtime.processes import Group
 from captioner.training.objectives import CrossEntropy, Objective, SelfCritical
-from captioner.training.replayed_step import build_stepper
 from captioner.training.reward import CiderReward
+from captioner.training.trainer import build_stepper
 from captioner.training.validation import validate
 
 IMAGES, CAPTIONS, WORDS, STEPS = 10, 5, 9488, 16

@@ -3,27 +3,21 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from ciic.grounded.classifier import ObjectClassifier
-from ciic.grounded.confidence import Confidence
-from ciic.grounded.naming.evidence import NounEvidence
-from ciic.grounded.naming.names import Names
-from ciic.grounded.precedents import Precedents
-from ciic.grounded.spelling import Spelling
-
-from .config import Config, config_from_dict
+from .config import Config, config_from_dict, require_ciic_for
 from .data.contents import Marks
 from .data.looks import as_rows, of_row
 from .data.store import Provenance
 from .data.vocabulary import Vocabulary
 from .errors import InputError, listing
 from .modeling.model import CIIC, Tables, build_model
+from .registry import EXTRAS
 from .storage.digests import file_digest
 from .storage.stage_records import StageRecord
 from .storage.tensor_files import read_tensors, write_tensors
@@ -35,14 +29,24 @@ VERSION = 2
 STAGES = ("xe", "scst")
 # In SCST's record, the model that it began from.
 FROM_XE = "xe/best.pt"
-# The start of the stored names of the object classifier's weights.
-CLASSIFIER = "evidence."
 
 
 class ViewInfo(NamedTuple):
     width: int
     fingerprint: str
     description: str
+
+
+class Extra:
+    """A checkpoint's further entries. Register a function that makes one from a stored payload."""
+
+    def payload(self) -> dict[str, Any]:
+        """Tensors and built-in types, under keys of its own."""
+        return {}
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Tensors that are stored among the model's, under names of its own."""
+        return {}
 
 
 @dataclass
@@ -58,36 +62,27 @@ class Checkpoint:
     training: dict[str, Any] | None = None
     # The class of each of D1's entries, where they have one.
     visual_names: Sequence[str] = ()
-    # For consensus decoding. A model that was trained without it may be told how to get them.
-    precedents: Precedents | None = None
-    gather_precedents: Callable[[], Precedents] | None = None
-    spelling: Spelling = field(default_factory=Spelling)
-    # A `grounded` model's, fitted before training. Its classes' names may be unrecorded.
-    classifier: ObjectClassifier | None = None
-    classifier_names: Sequence[str] = ()
     # The marks of the photos that it, and any model that it began from, was trained on.
     seen: Marks | None = None
-    # `ciic fit` finds these after training, and keeps them beside the checkpoints.
-    confidence: Confidence | None = None
-    names: Names | None = None
-
-    def nouns(self) -> NounEvidence | None:
-        """A `grounded` model's evidence for every noun, which needs a forecast."""
-        if not (self.classifier and self.precedents and self.precedents.forecast):
-            return None
-        return NounEvidence(self.vocabulary, self.precedents, self.classifier, self.names)
+    # By their registered names.
+    extras: dict[str, Extra] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         write_tensors(path, FORMAT, VERSION, self.payload())
 
     def weights(self) -> dict[str, torch.Tensor]:
-        classifier = self.classifier.state_dict(prefix=CLASSIFIER) if self.classifier else {}
-        return {**self.model.state_dict(), **classifier}
+        weights = dict(self.model.state_dict())
+        for extra in self.extras.values():
+            weights |= extra.weights()
+        return weights
 
     def payload(self) -> dict[str, Any]:
         digests = sorted(mark for mark in self.seen or () if isinstance(mark, int))
         looks = sorted(mark for mark in self.seen or () if isinstance(mark, bytes))
-        return {
+        extras = {
+            key: value for each in self.extras.values() for key, value in each.payload().items()
+        }
+        return extras | {
             "config": dataclasses.asdict(self.config),
             "vocabulary": self.vocabulary.words,
             "views": {name: view._asdict() for name, view in self.views.items()},
@@ -97,11 +92,8 @@ class Checkpoint:
             "val_scores": self.val_scores,
             "training": self.training,
             "visual_names": list(self.visual_names),
-            "precedents": self.precedents and self.precedents.tensors(),
-            "spelling": dataclasses.asdict(self.spelling),
             "seen": None if self.seen is None else torch.tensor(digests, dtype=torch.long),
             "looks": torch.tensor(as_rows(looks)),
-            "evidence_names": list(self.classifier_names),
         }
 
     @classmethod
@@ -118,28 +110,28 @@ class Checkpoint:
         # Building draws initial weights, and loading should leave the caller's random state.
         with torch.random.fork_rng(devices=[]):
             try:
+                require_ciic_for(config)
                 tables = Tables.from_weights(saved["weights"])
                 model = build_model(config, len(vocabulary), widths, tables)
             except InputError as error:
                 raise InputError(f"{path}: its model cannot be built. {error}") from error
-        weights = {k: v for k, v in saved["weights"].items() if not k.startswith(CLASSIFIER)}
-        shapes = [{k: v.shape for k, v in each.items()} for each in (weights, model.state_dict())]
-        if odd := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
-            raise InputError(
-                f"{path}: its weights do not fit its model, at {listing(odd, 2)}. It is damaged, "
-                "or a plug-in has changed since it was trained."
-            )
-        model.load_state_dict(weights)
-        rest = {key: saved[key] for key in ("stage", "step", "val_scores", "training")}
-        rest["precedents"] = Precedents.from_tensors(saved.get("precedents"))
-        rest["spelling"] = Spelling(**saved.get("spelling", {}))
-        rest["classifier"] = ObjectClassifier.from_weights(saved["weights"], CLASSIFIER)
-        rest["classifier_names"] = saved.get("evidence_names", ())
-        if saved.get("seen") is not None:
-            looks = map(of_row, saved.get("looks", torch.empty(0)).numpy())
-            rest["seen"] = frozenset([*saved["seen"].tolist(), *looks])
-        names = saved.get("visual_names", ())
-        return cls(config, vocabulary, views, model.eval(), **rest, visual_names=names)
+        extras: dict[str, Extra] = EXTRAS.make_all(config.plugins, saved)
+        of_extras = {name for extra in extras.values() for name in extra.weights()}
+        weights = {name: each for name, each in saved["weights"].items() if name not in of_extras}
+        _load_weights(model, weights, path)
+        return cls(
+            config,
+            vocabulary,
+            views,
+            model.eval(),
+            stage=saved["stage"],
+            step=saved["step"],
+            val_scores=saved["val_scores"],
+            training=saved["training"],
+            visual_names=saved.get("visual_names", ()),
+            seen=_stored_marks(saved),
+            extras=extras,
+        )
 
     def require_view(self, name: str, provenance: Provenance, source: Path) -> None:
         """Refuse features from another extractor than the model was trained with."""
@@ -150,6 +142,24 @@ class Checkpoint:
                 f"{provenance.fingerprint}) than the {name} view that the model was trained on "
                 f"({view.description}, {view.fingerprint}). Use that one, or train in a new folder."
             )
+
+
+def _load_weights(model: CIIC, weights: dict[str, torch.Tensor], path: str | Path) -> None:
+    stored = {name: each.shape for name, each in weights.items()}
+    wanted = {name: each.shape for name, each in model.state_dict().items()}
+    if odd := sorted(name for name in stored | wanted if stored.get(name) != wanted.get(name)):
+        raise InputError(
+            f"{path}: its weights do not fit its model, at {listing(odd, 2)}. It is damaged, "
+            "or a plug-in has changed since it was trained."
+        )
+    model.load_state_dict(weights)
+
+
+def _stored_marks(saved: dict[str, Any]) -> Marks | None:
+    if saved.get("seen") is None:
+        return None
+    looks = map(of_row, saved.get("looks", torch.empty(0)).numpy())
+    return frozenset([*saved["seen"].tolist(), *looks])
 
 
 def stored_config(path: Path) -> Config:

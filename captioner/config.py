@@ -2,17 +2,19 @@
 
 import dataclasses
 import difflib
+import enum
+import json
 import math
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import InputError
-from .registry import names_in, settings_of
+from .registry import has_ciic, names_in, settings_of
 from .storage import limits
 from .storage.reading import read_yaml
 
@@ -22,45 +24,70 @@ Layers = Annotated[int, Field(ge=1, le=48)]
 Words = Annotated[int, Field(ge=1, le=500)]
 Images = Annotated[int, Field(ge=1, le=limits.BATCH)]
 Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]
-Share = Annotated[float, Field(ge=0, le=0.99)]
-Part = Annotated[float, Field(ge=0, le=1)]
+# Of dropout and the like, which may not take everything.
+Rate = Annotated[float, Field(ge=0, le=0.99)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 
-# Settings that do nothing without `grounded`.
-ONLY_GROUNDED = {"xe.backdoor", "xe.swap", "xe.closeup", "decode.check"}
-ONLY_GROUNDED |= {"scst.absent_penalty", "scst.present_bonus"}
+T = TypeVar("T")
+
+
+class Role(enum.Flag):
+    """What a setting says of itself. One without a role may not change once a stage has begun."""
+
+    # A place, or the machine. It decides no result.
+    INCIDENTAL = enum.auto()
+    # It may change when a stage goes on, as it does not shape the weights.
+    FREE = enum.auto()
+    # It may change too, but the stage then ends otherwise than if it had had it from the start.
+    FREE_BUT_INEXACT = enum.auto()
+    FREE_AFTER_DIVERGENCE = enum.auto()
+    # A stage that starts from a checkpoint takes it from there.
+    OF_THE_WEIGHTS = enum.auto()
+    # It does nothing without `grounded`.
+    OF_GROUNDED = enum.auto()
+    # Any other value than its default needs the package `ciic`.
+    OF_CIIC = enum.auto()
+    # It tells of one machine or one training, so an exported model has its default.
+    PRIVATE = enum.auto()
+
+
+def setting(default: T, roles: Role) -> T:
+    return field(default=default, metadata={"roles": roles})
 
 
 @dataclass
 class DataConfig:
     # A caption file, in any format of docs/data.md.
-    captions: str = "datasets/coco/dataset_coco.json"
+    captions: str = setting("datasets/coco/dataset_coco.json", Role.INCIDENTAL | Role.PRIVATE)
     # The folder of the photos, to show a few in TensorBoard; null is the caption file's.
-    images: str | None = None
+    images: str | None = setting(None, Role.INCIDENTAL | Role.PRIVATE)
     # The two views' feature stores. Without `model.uft`, `iod` only serves D1 and may be null.
-    primary: str = "output/features/primary.h5"
-    iod: str | None = "output/features/iod.h5"
+    primary: str = setting("output/features/primary.h5", Role.INCIDENTAL | Role.PRIVATE)
+    iod: str | None = setting("output/features/iod.h5", Role.INCIDENTAL | Role.PRIVATE)
     # Whether to train on the photos that a stopped extraction has done, and leave out the rest.
-    partial: bool = False
+    partial: bool = setting(False, Role.PRIVATE)
     # Boxes in COCO format, for `grounded`. Only those of the training images are used.
-    instances: str | None = None
+    instances: str | None = setting(None, Role.INCIDENTAL | Role.PRIVATE)
     # Word vectors as text, for `model.words: glove`.
-    glove: str = "datasets/glove/glove.6B.300d.txt"
+    glove: str = setting("datasets/glove/glove.6B.300d.txt", Role.INCIDENTAL | Role.PRIVATE)
     # Use only each image's best IOD regions; null uses all.
-    iod_regions: Count | None = None
+    iod_regions: Count | None = setting(None, Role.OF_THE_WEIGHTS)
     # Rarer training words become <unk>. The paper keeps those seen more than 5 times.
     # null takes 2 to 5, by the amount of text.
-    min_count: Count | None = 6
+    min_count: Count | None = setting(6, Role.OF_THE_WEIGHTS)
     # Longer captions are cut for XE. The reward and the metrics always see them whole.
     max_words: Words = 16
     # Loader processes; null means 4 with a GPU and none without.
-    workers: Annotated[int, Field(ge=0, le=128)] | None = None
+    workers: Annotated[int, Field(ge=0, le=128)] | None = setting(None, Role.INCIDENTAL)
     # Photos that `ciic fit` extracts at once; null suits the device and the network.
-    extract_batch: Annotated[int, Field(ge=1, le=limits.EXTRACTED)] | None = None
+    extract_batch: Annotated[int, Field(ge=1, le=limits.EXTRACTED)] | None = setting(
+        None, Role.INCIDENTAL | Role.PRIVATE
+    )
     # Where `grounded` learns an image's objects without boxes: nowhere, or from its captions.
     objects: Literal["boxes", "captions"] = "boxes"
     # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
-    object_words: str | None = None
+    object_words: str | None = setting(None, Role.FREE | Role.PRIVATE)
 
 
 @dataclass
@@ -74,9 +101,9 @@ class ModelConfig:
     ffn_width: Annotated[int, Field(ge=1, le=16_384)] = 2048
     encoder_layers: Layers = 6
     decoder_layers: Layers = 6
-    dropout: Share = 0.1
+    dropout: Rate = 0.1
     # Dropout after each view's input projection.
-    input_dropout: Share = 0.5
+    input_dropout: Rate = 0.5
     # "post" normalises each sum (Eq. 6); "pre" each sublayer's input, with a final norm.
     norm: Literal["post", "pre"] = "post"
     # Whether the encoder attends to the IOD view (Eq. 4).
@@ -120,15 +147,15 @@ class DictionaryConfig:
 @dataclass
 class StageConfig:
     # null follows the number of training images; see `epochs_for`.
-    epochs: Count | None = 30
+    epochs: Count | None = setting(30, Role.FREE_BUT_INEXACT)
     # Stop after this many steps in all, even within an epoch.
-    max_steps: Count | None = None
+    max_steps: Count | None = setting(None, Role.FREE_BUT_INEXACT)
     # Images in a step, over all processes, each with all its captions.
     batch_size: Images = 10
     # Each process takes its share of a step in this many passes, to need less memory.
-    accumulate: Count = 1
+    accumulate: Count = setting(1, Role.INCIDENTAL)
     # The peak rate; null takes Noam's, (width * warmup_steps) ** -0.5.
-    lr: Amount | None = None
+    lr: Amount | None = setting(None, Role.FREE_AFTER_DIVERGENCE)
     # What follows the linear warm-up.
     schedule: Literal["noam", "cosine", "constant"] = "noam"
     warmup_steps: Whole = 20000
@@ -138,19 +165,19 @@ class StageConfig:
     # Decoupled, as in AdamW, and on matrices only.
     weight_decay: Amount = 0.0
     # The greatest gradient norm; null leaves gradients as they are.
-    clip_norm: Amount | None = None
+    clip_norm: Amount | None = setting(None, Role.FREE_AFTER_DIVERGENCE)
     # The greatest size of each single gradient, after `clip_norm`.
-    clip_value: Amount | None = None
+    clip_value: Amount | None = setting(None, Role.FREE_AFTER_DIVERGENCE)
     # Plug-ins' losses to add, by their registered names, with commas between them.
-    losses: str | None = None
+    losses: str | None = setting(None, Role.PRIVATE)
     # Validate after every so many epochs, and at the end.
-    validate_epochs: Count = 1
+    validate_epochs: Count = setting(1, Role.FREE_BUT_INEXACT)
     # And also after every so many steps, to watch a long epoch.
-    validate_steps: Count | None = None
+    validate_steps: Count | None = setting(None, Role.FREE_BUT_INEXACT)
     # Save last.pt after every so many steps, and after every validation.
-    checkpoint_steps: Count = 2000
+    checkpoint_steps: Count = setting(2000, Role.INCIDENTAL)
     # A checkpoint to start from. SCST otherwise takes the run's best XE checkpoint.
-    init: str | None = None
+    init: str | None = setting(None, Role.FREE | Role.PRIVATE)
 
     def epochs_for(self, images: int) -> int:
         """If unset, 14 for 2,000 images: more for fewer, which give few steps, and at least 4."""
@@ -163,28 +190,28 @@ class StageConfig:
 
 @dataclass
 class XEConfig(StageConfig):
-    label_smoothing: Share = 0.0
+    label_smoothing: Rate = 0.0
     # The most captions of one image in an epoch, drawn anew each time; null takes them all.
     captions: Count | None = None
     # The part of an image's primary regions that a step leaves out, to be quicker.
-    drop_regions: Share = 0.0
+    drop_regions: Rate = 0.0
     # With `grounded`: the power of the backdoor weights, from 0 (none) to 1 (all).
-    backdoor: Part = 0.0
+    backdoor: Fraction = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
     # With `grounded`: how often an image has an object exchanged for another image's.
-    swap: Part = 0.0
+    swap: Fraction = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
     # With `grounded`: how often one of an image's objects is also shown and named alone.
-    closeup: Part = 0.0
+    closeup: Fraction = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
     # With `init`: whether the vocabulary grows, and the dictionaries are built from the new data.
-    adapt: bool = False
+    adapt: bool = setting(False, Role.OF_CIIC)
 
 
 @dataclass
 class SCSTConfig(StageConfig):
-    lr: Amount | None = 5e-6
+    lr: Amount | None = setting(5e-6, Role.FREE_AFTER_DIVERGENCE)
     schedule: Literal["noam", "cosine", "constant"] = "constant"
     warmup_steps: Whole = 0
     # By its registered name.
-    reward: str = "cider"
+    reward: str = setting("cider", Role.PRIVATE)
     # How an image's candidates are found, and how many. Each is the others' baseline.
     search: Literal["beam", "sample"] = "beam"
     candidates: Annotated[int, Field(ge=2, le=100)] = 5
@@ -195,10 +222,10 @@ class SCSTConfig(StageConfig):
     # Train on the images with at least so many captions, as fewer give a noisy reward.
     min_captions: Count = 1
     # With `grounded`: the reward for naming an absent or a present object. A typical CIDEr is 1.
-    absent_penalty: Amount = 0.0
-    present_bonus: Amount = 0.0
+    absent_penalty: Amount = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
+    present_bonus: Amount = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
     # Whether `ciic fit` leaves this stage out.
-    skip: bool = False
+    skip: bool = setting(False, Role.INCIDENTAL)
 
 
 @dataclass
@@ -206,16 +233,18 @@ class DecodeConfig:
     beam_size: Annotated[int, Field(ge=1, le=1000)] = 3
     # The most tokens generated, the end token included.
     max_words: Words = 20
-    # For a `grounded` model: how hard search penalises objects that it sees no evidence of.
-    check: Amount = 1.0
+    # For a `grounded` model: the weight of the object penalty, on naming what is not seen.
+    check: Amount = setting(1.0, Role.OF_GROUNDED)
     # Stored images searched at once. null follows a GPU's free memory, and is 50 elsewhere.
-    batch_size: Images | None = None
+    batch_size: Images | None = setting(None, Role.INCIDENTAL)
     # Choose, of the beam's captions, the one that agrees best with these stand-in references.
-    consensus: Literal["none", "samples", "neighbours", "both", "learned"] = "none"
+    consensus: Literal["none", "samples", "neighbours", "both", "learned"] = setting(
+        "none", Role.OF_CIIC
+    )
     # For `ciic fit` on SigLIP: whether an unfamiliar photo gets a plain caption, which can name
     # a subject that no training caption has. And a file of your own nouns, to add to ours.
-    names: bool = False
-    nouns: str | None = None
+    names: bool = setting(False, Role.FREE | Role.OF_CIIC)
+    nouns: str | None = setting(None, Role.FREE | Role.OF_CIIC | Role.PRIVATE)
 
     def fixed_batch_size(self) -> int:
         """For work that does not follow the device's memory."""
@@ -225,28 +254,32 @@ class DecodeConfig:
 @dataclass
 class Config:
     # The folder that gets xe/ and scst/.
-    out: str = "output/captioner"
+    out: str = setting("output/captioner", Role.INCIDENTAL | Role.PRIVATE)
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 1
     # "auto" takes CUDA where there is a GPU; otherwise any torch device.
-    device: str = "auto"
+    device: str = setting("auto", Role.INCIDENTAL | Role.PRIVATE)
     # Of the training passes; the weights stay in float32. "auto" takes bfloat16 where the device
     # has it, and for search too.
-    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = setting(
+        "float32", Role.FREE_BUT_INEXACT
+    )
     # Whether one CUDA device records each training step as a graph, and replays it.
-    graphs: bool = True
+    graphs: bool = setting(True, Role.INCIDENTAL | Role.PRIVATE)
     # Whether training compiles each layer.
-    compile: bool = False
+    compile: bool = setting(False, Role.INCIDENTAL | Role.PRIVATE)
     # Whether an NVIDIA GPU may multiply float32 matrices in TF32.
-    tf32: bool = False
+    tf32: bool = setting(False, Role.FREE_BUT_INEXACT | Role.PRIVATE)
     # Further metrics to report on val, by their registered names, with commas between them.
-    metrics: str | None = None
+    metrics: str | None = setting(None, Role.FREE | Role.PRIVATE)
     # The score on val that chooses the best checkpoint. Higher is better.
-    select: str = "CIDEr"
+    select: str = setting("CIDEr", Role.PRIVATE)
     # Our addition to the paper; see docs/method.md. It needs `data.instances` or `data.objects`.
-    grounded: bool = False
+    grounded: bool = setting(False, Role.OF_CIIC)
     data: DataConfig = field(default_factory=DataConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
-    dictionaries: DictionaryConfig = field(default_factory=DictionaryConfig)
+    model: ModelConfig = field(default_factory=ModelConfig, metadata={"roles": Role.OF_THE_WEIGHTS})
+    dictionaries: DictionaryConfig = field(
+        default_factory=DictionaryConfig, metadata={"roles": Role.OF_THE_WEIGHTS}
+    )
     xe: XEConfig = field(default_factory=XEConfig)
     scst: SCSTConfig = field(default_factory=SCSTConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
@@ -262,14 +295,51 @@ class Config:
 
     def training_parts(self, stage: str) -> list[str]:
         """The registered parts that shape a stage's weights, beside the model's own."""
-        losses = names_in(getattr(self, stage).losses or "")
-        return [*self.dictionaries.parts(), *losses, *[self.scst.reward] * (stage == "scst")]
+        parts = [*self.dictionaries.parts(), *names_in(getattr(self, stage).losses or "")]
+        return [*parts, self.scst.reward] if stage == "scst" else parts
 
     def stages(self) -> tuple[str, ...]:
         return ("xe",) if self.scst.skip else ("xe", "scst")
 
     def can_ground(self) -> bool:
         return self.data.instances is not None or self.data.objects == "captions"
+
+
+def keys_with(roles: Role, kind: type = Config) -> set[str]:
+    """The dotted keys of the settings that have any of these roles, or whose section has."""
+    keys = set()
+    for each in dataclasses.fields(kind):
+        has_role = bool(each.metadata.get("roles", Role(0)) & roles)
+        if isinstance(each.type, type) and dataclasses.is_dataclass(each.type):
+            every = {inner.name for inner in dataclasses.fields(each.type)}
+            keys |= {
+                f"{each.name}.{key}" for key in (every if has_role else keys_with(roles, each.type))
+            }
+        elif has_role:
+            keys.add(each.name)
+    return keys
+
+
+def changed_settings(ours: Config, theirs: Config) -> list[str]:
+    """The keys that both have, with different values."""
+    before = dict(flatten(dataclasses.asdict(theirs)))
+    now = flatten(dataclasses.asdict(ours))
+    return [key for key, value in now if before.get(key, value) != value]
+
+
+def require_ciic_for(config: Config, stage: str | None = None) -> None:
+    """Without `ciic`, refuse a setting that needs it: to caption, or also to train this stage."""
+    if has_ciic():
+        return
+    idle = [f"{each}." for each in ("xe", "scst") if each != stage]
+    defaults, needy = dict(flatten(dataclasses.asdict(Config()))), keys_with(Role.OF_CIIC)
+    for key in changed_settings(config, Config()):
+        if key in needy and not key.startswith(tuple(idle)):
+            default = json.dumps(defaults[key]).strip('"')
+            raise InputError(
+                f"The setting {key} needs the package `ciic`, which is not beside `captioner`. "
+                f"Put it there, or train with {key}={default}."
+            )
 
 
 def shipped_configs() -> Path:

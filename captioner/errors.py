@@ -28,7 +28,7 @@ def listing(items: Sequence[str], most: int = 10) -> str:
 
 def counted(number: int, noun: str) -> str:
     """As "1 file" and "2 files"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def check_format(path: Path, found: object, version: object, expected: str, newest: int) -> None:
@@ -40,3 +40,7 @@ def check_format(path: Path, found: object, version: object, expected: str, newe
             f"{path}: {expected} version {version} is newer than this release reads ({newest}). "
             "Upgrade CIIC."
         )
+
+
+class MetricUnavailable(Exception):
+    """The metric cannot be computed here. The message gives the cause and the remedy."""

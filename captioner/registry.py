@@ -65,17 +65,43 @@ class Registry:
         _load_installed()
         return name in self._makers
 
+    def names(self) -> list[str]:
+        """In the order in which they were registered, with ours first."""
+        _load_installed()
+        return list(self._makers)
+
+    def make_all(self, given: PluginSettings, *arguments: Any) -> dict[str, Any]:
+        """For parts that nobody chooses by name. A maker that has nothing to do gives None."""
+        made = {name: self.make(name, given, *arguments) for name in self.names()}
+        return {name: part for name, part in made.items() if part is not None}
+
     def __getitem__(self, name: str) -> Callable[..., Any]:
         self.require(name)
         return self._makers[name][0]
 
     def make(self, name: str, given: PluginSettings, *arguments: Any) -> Any:
-        maker, kind = self[name], self._makers[name][1]
-        return maker(*arguments, *([_validated(name, given.get(name, {}))] if kind else []))
+        maker, has_settings = self[name], self._makers[name][1] is not None
+        if has_settings:
+            return maker(*arguments, _validated(name, given.get(name, {})))
+        return maker(*arguments)
 
 
 MODELS, REWARDS, METRICS = Registry("model part"), Registry("reward"), Registry("metric")
 LOSSES, DICTIONARIES = Registry("loss"), Registry("dictionary")
+# The seams through which `ciic` joins the captioner. Whatever is registered in them takes part.
+READERS, MATCHERS = Registry("reader of captions"), Registry("matcher of photos")
+HOOKS, EXTRAS = Registry("hook in a stage"), Registry("extra entry of a checkpoint")
+PROCESSORS, RANKERS = Registry("processor of scores"), Registry("ranker of a beam")
+DIAGNOSTICS = Registry("diagnostic")
+
+
+@functools.cache
+def has_ciic() -> bool:
+    """Whether the package `ciic` lies beside this one. If so, its parts are now registered."""
+    is_there = (Path(__file__).resolve().parent.parent / "ciic" / "seams.py").is_file()
+    if is_there:
+        importlib.import_module("ciic.seams")
+    return is_there
 
 
 def names_in(text: str) -> list[str]:
@@ -93,6 +119,7 @@ def settings_of(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def load_plugins(names: Iterable[str]) -> None:
     """Import modules, each by its name or as a .py file. Only a user's command names them."""
+    has_ciic()
     for name in names:
         path, module = Path(name), name
         if path.suffix == ".py":
@@ -117,6 +144,7 @@ def _waiting() -> list[importlib.metadata.EntryPoint]:
 
 def _load_installed() -> None:
     """All of them, whichever name is asked for, so that no file decides what is imported."""
+    has_ciic()
     while _waiting():
         entry = _waiting().pop()
         try:

@@ -9,7 +9,7 @@ if not __package__:
     # Run as a script: import the package, and keep its modules from shadowing others.
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from captioner.runtime.console import add_plugins, run_command
+from captioner.runtime.console import run_script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from captioner.training.start import stage_config, xe_score
+    from captioner.training.stage_settings import stage_config
+    from captioner.training.start import xe_score
     from captioner.training.trainer import train
 
     config = stage_config(args.stage, args.config, args.overrides)
@@ -36,8 +37,4 @@ def run(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    command = argparse.ArgumentParser(description=__doc__)
-    add_arguments(command)
-    add_plugins(command)
-    given = command.parse_intermixed_args()
-    sys.exit(run_command(lambda: run(given), given.plugin))
+    sys.exit(run_script(__doc__, add_arguments, run))

@@ -14,7 +14,7 @@ from .captioning.opening import open_captioner
 from .runs.switches import Parts
 from .views.photos import pixels_of
 
-Photo = str | Path | Image.Image
+Photo = str | Path | bytes | Image.Image
 
 
 class Model:
@@ -28,8 +28,8 @@ class Model:
     @overload
     def caption(self, photos: Iterable[Photo], **options: Any) -> list[str]: ...
     def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> str | list[str]:
-        """The caption of a path or Pillow image, or a list of captions for several."""
-        if isinstance(photos, str | Path | Image.Image):
+        """The caption of a path, a file's bytes or a Pillow image, or a list for several."""
+        if isinstance(photos, Photo):
             return self.caption([photos], **options)[0]
         return list(map(caption_in, self._rows(photos, options, rates=False)))
 
@@ -42,7 +42,7 @@ class Model:
 
         A photo that the model fails on gets "error", where `caption` raises.
         """
-        if isinstance(photos, str | Path | Image.Image):
+        if isinstance(photos, Photo):
             return self.describe([photos], **options)[0]
         return list(self._rows(photos, options, rates=True))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import Config, given_keys
-from captioner.data.overlap import Splits, count_overlap, held_out_first
-from captioner.data.splits import usable
+from captioner.data.overlap import count_overlap
+from captioner.data.splits import Splits, held_out_first, usable
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.devices import choose_device
@@ -19,12 +19,15 @@ from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 from captioner.training.splitting import seen_before
-from captioner.training.start import check_grounding, check_stage, keep_precision
+from captioner.training.stage_settings import keep_precision
+from captioner.training.start import check_stage
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
 from .formats.annotations import photo_folder, read_caption_file
 from .formats.boxes.coco import MODEL_LABELLED
+from .grounded.additions import additions
+from .grounded.stage import check_grounding
 from .inspection.before_training import checked_splits, split_ids
 from .model import Model, load
 from .report.sources import report_scored_run
@@ -121,8 +124,9 @@ def run_stages(
         splits, labelled_by = checked_splits(read, data, run, config, seen)
         photos = locate_photos(held_out_first(splits), images)
         # Before its first stage, a fine-tuning has no copy of its starting model yet.
-        for stage in config.stages() if not origin or run.models() or run.start.exists() else ():
-            check_stage(config, stage, splits, photo_contents(photos))
+        if not origin or run.models() or run.start.exists():
+            for stage in config.stages():
+                check_stage(config, stage, splits, photo_contents(photos))
         primary, obtain_detector = _networks(
             preset, source, origin, data, splits, photos, run, device
         )
@@ -150,7 +154,7 @@ def run_stages(
         for stage in config.stages():
             with _timed(run, stage):
                 train(config, stage, splits)
-        names.write(run, splits["train"], origin.checkpoint.names if origin else None)
+        names.write(run, splits["train"], additions(origin.checkpoint).names if origin else None)
         write_scores(run, config, splits, photos, details, more_scores, instances, primary)
         run.unfinished.unlink()
 

@@ -66,13 +66,16 @@ def test_the_model_reads_no_files():
 
 @pytest.mark.parametrize("package", ["captioner", "ciic"])
 def test_no_two_folders_import_each_other(package):
+    def folder_of(parts):
+        # Claims are text alone, and so lie below the judges that the rest of cleaning uses.
+        return "claims" if parts[1:3] == ["cleaning", "claims"] else parts[1]
+
     needs = defaultdict(set)
     for path, name in imports(package):
-        ours, (top, theirs, *_) = (
-            path.relative_to(ROOT / package).with_suffix("").parts[0],
-            f"{name}.".split("."),
-        )
-        if top == package and theirs != ours:
+        if not name.startswith(f"{package}."):
+            continue
+        ours = folder_of(list(path.relative_to(ROOT).with_suffix("").parts))
+        if (theirs := folder_of(name.split("."))) != ours:
             needs[ours].add(theirs)
     assert len(needs) > 8
     try:
@@ -84,8 +87,8 @@ def test_no_two_folders_import_each_other(package):
 def test_only_the_entry_points_and_their_settings_lie_outside_a_folder():
     loose = {p: {path.stem for path in (ROOT / p).glob("[!_]*.py")} for p in PACKAGES[1:]}
     assert loose == {
-        "captioner": {"checkpoint", "config", "errors", "registry", "train"},
-        "ciic": {"batches", "cli", "model", "pipeline", "plugins"},
+        "captioner": {"checkpoint", "config", "errors", "registry", "train", "predict", "evaluate"},
+        "ciic": {"batches", "cli", "model", "pipeline", "plugins", "seams"},
     }
 
 
@@ -115,11 +118,11 @@ def test_every_library_that_we_import_is_declared():
     assert {names.get(name, name.replace("_", "-")) for name in used} - declared == set()
 
 
-def test_the_map_of_the_code_names_every_folder_and_no_other():
+def test_the_map_of_the_code_names_every_top_folder_and_no_other():
     page = (ROOT / "docs/development.md").read_text()
     named = set(re.findall(r"`((?:iod|captioner|ciic)/[\w/.]*)`", page))
     assert [name for name in named if not (ROOT / name).exists()] == []
-    found = (path.parent for p in PACKAGES for path in (ROOT / p).rglob("__init__.py"))
+    found = (path.parent for p in PACKAGES for path in (ROOT / p).glob("*/__init__.py"))
     assert {f"{folder.relative_to(ROOT).as_posix()}/" for folder in found} - named == set()
 
 
@@ -134,3 +137,19 @@ def test_heavy_libraries_are_not_imported_indirectly(module, absent):
 
 def test_no_module_shadows_the_standard_library():
     assert not {path.stem for path in (ROOT / "captioner").iterdir()} & sys.stdlib_module_names
+
+
+def test_loading_a_model_leaves_pillows_warning_of_huge_images(fitted):
+    script = """
+import sys, warnings, ciic
+from PIL import Image
+with open(sys.argv[2], "rb") as file:
+    content = file.read()
+model = ciic.load(sys.argv[1])
+assert model.caption(content) == model.caption(sys.argv[2]) == model.describe(content)["caption"]
+Image.MAX_IMAGE_PIXELS = Image.open(sys.argv[2]).width ** 2 - 1
+Image.open(sys.argv[2])
+"""
+    done = python("-c", script, fitted.run, next(fitted.scenes.images.iterdir()))
+    assert done.returncode == 0, done.stderr
+    assert "DecompressionBombWarning" in done.stderr

@@ -79,7 +79,7 @@ def test_consensus_reads_from_the_device_twice_a_batch_and_nothing_is_encoded_tw
             search, gpu.reads = Search([checkpoint], Decoding(8, 8, consensus=each)), 0
             search.alternatives(images)
             reads[each] = gpu.reads
-    # For the precedents, and for the evidence of nouns.
+    # For the neighbours, and for the evidence of nouns.
     assert (reads[kind] - reads["none"], len(encodings)) == (2, 4)
 
 

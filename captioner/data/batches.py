@@ -9,8 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
-from ciic.formats.matching import match_photos, name_of
-
 from ..config import Config
 from ..errors import InputError, listing
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
@@ -18,7 +16,8 @@ from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
 from ..runtime.trees import map_tensors
 from .buckets import padded_captions, padded_images
-from .images import CaptionedImage
+from .ids import match_photos
+from .images import CaptionedImage, name_of
 from .store import FeatureStore
 from .vocabulary import Vocabulary
 

@@ -1,8 +1,10 @@
 """The in-memory form of a caption file, whatever its format."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import NamedTuple, Protocol
 
 from ..errors import InputError
 from ..storage import limits
@@ -89,3 +91,27 @@ def photo_key(name: str) -> str:
     if base.lower().endswith(PHOTO_SUFFIXES):
         base = base.rpartition(".")[0]
     return coco_number(base) or base
+
+
+class Listed(Protocol):
+    """Any file's entry for a photo."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def file(self) -> str: ...
+
+
+class Photo(NamedTuple):
+    """An entry that is only an id, a file name, or both."""
+
+    id: str
+    file: str = ""
+
+
+def name_of(entry: Listed) -> str:
+    """The entry's file name, or "" if it has only an id."""
+    name = entry.file or entry.id
+    if name == entry.id and "/" not in name and not name.lower().endswith(PHOTO_SUFFIXES):
+        return ""
+    return unicodedata.normalize("NFC", relative_path(name))

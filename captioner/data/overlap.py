@@ -1,42 +1,12 @@
 """Whether an extractor was trained on the images that a captioner is scored on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ciic.formats.matching import Photo, match_photos, name_of
-
 from ..errors import InputError
-from ..storage.reading import json_records, read_text
-from .fields import field, id_field
-from .images import CaptionedImage, photo_key
-
-Splits = Mapping[str, Sequence[CaptionedImage]]
-
-
-def every(splits: Splits) -> list[CaptionedImage]:
-    return [image for part in splits.values() for image in part]
-
-
-def held_out_first(splits: Splits) -> list[CaptionedImage]:
-    """The order of extraction, in which a stopped one can already be trained on and scored."""
-    return [image for name in ("val", "test", "train") for image in splits.get(name, ())]
-
-
-def read_image_names(path: Path) -> list[str]:
-    """The images of a COCO file, or of a text file with a name or id first on each line."""
-    text = read_text(path)
-    if text.lstrip().startswith("{"):
-        where, data = json_records(text, path)[0]
-        names = [
-            id_field(entry, "file_name" if "file_name" in entry else "id", f"{where}, images[{n}]")
-            for n, entry in enumerate(field(data, "images", list, where))
-            if isinstance(entry, dict)
-        ]
-    else:
-        names = [line.split()[0] for line in text.splitlines() if line.strip()]
-    if not names:
-        raise InputError(f"{path}: lists no images. Give a COCO file, or one name or id a line.")
-    return names
+from .ids import match_photos
+from .images import Photo, name_of, photo_key
+from .splits import Splits, every
 
 
 def count_overlap(trained_on: Collection[str] | None, splits: Splits) -> dict[str, int] | None:

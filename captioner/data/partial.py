@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..storage.reading import read_json
-from .overlap import Splits, every
-from .store_writer import StoreWriter, lock_store, store_pieces
+from .splits import Splits, every
+from .store import store_pieces
+from .store_writer import StoreWriter, lock_store
 
 logger = logging.getLogger(__name__)
 

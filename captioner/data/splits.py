@@ -7,16 +7,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ciic.formats.matching import name_of
-
 from ..errors import InputError, listing
 from .contents import UNKNOWN, Contents, Marks, ids_seen
-from .images import SPLITS, UNUSED, CaptionedImage, coco_number
+from .images import SPLITS, UNUSED, CaptionedImage, coco_number, name_of
 from .looks import alike
 
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 5000
+
+Splits = Mapping[str, Sequence[CaptionedImage]]
+
+
+def every(splits: Splits) -> list[CaptionedImage]:
+    return [image for part in splits.values() for image in part]
+
+
+def held_out_first(splits: Splits) -> list[CaptionedImage]:
+    """The order of extraction, in which a stopped one can already be trained on and scored."""
+    return [image for name in ("val", "test", "train") for image in splits.get(name, ())]
 
 
 def usable(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
@@ -71,8 +80,9 @@ def make_splits(
         )
     for name in ("train", "val"):
         if not splits[name]:
-            causes = " that is no copy of a held-out one" * bool(doubled)
-            causes += " that the starting model was not trained on" * bool(barred)
+            causes = " that is no copy of a held-out one" if doubled else ""
+            if barred:
+                causes += " that the starting model was not trained on"
             raise InputError(f"{path}: the {name} split has no captioned image{causes}. Add some.")
     return splits
 

@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ciic.formats.matching import Photo
-
 from ..errors import InputError, check_format
 from .contents import UNKNOWN, Content
+from .images import Photo
 from .looks import as_rows, of_row
 
 FORMAT = "ciic-features"
@@ -244,3 +243,9 @@ class FeatureStore:
                 if sums is not None:
                     raise ValueError(f"the {name} of image {image_id} do not match their checksum")
         return values[:most]
+
+
+def store_pieces(path: Path) -> Iterator[FeatureStore]:
+    """The store, if it is there, and the shards that wait to be merged into it."""
+    shards = sorted(path.with_name(path.name + ".shards").glob("*.h5"))
+    return map(FeatureStore, [path, *shards] if path.exists() else shards)

@@ -20,7 +20,16 @@ from ..storage import limits
 from ..storage.locks import lock
 from ..storage.writing import atomic_write
 from .looks import as_rows
-from .store import COLUMNS, FORMAT, VERSION, FeatureStore, Provenance, Regions, index_checksum
+from .store import (
+    COLUMNS,
+    FORMAT,
+    VERSION,
+    FeatureStore,
+    Provenance,
+    Regions,
+    index_checksum,
+    store_pieces,
+)
 
 _SHARD_BYTES = 128 << 20
 
@@ -44,12 +53,6 @@ def lock_shard(path: Path, number: int, total: int) -> Iterator[None]:
         with lock(path.with_name(f".{path.name}.lock"), str(path), wait=True):
             stack.enter_context(lock(own, f"{path}, shard {number}/{total}"))
         yield
-
-
-def store_pieces(path: Path) -> Iterator[FeatureStore]:
-    """The store, if it is there, and the shards that wait to be merged into it."""
-    shards = sorted(path.with_name(path.name + ".shards").glob("*.h5"))
-    return map(FeatureStore, [path] * path.exists() + shards)
 
 
 class StoreWriter:

@@ -1,1 +1,1 @@
-"""From a trained model to captions: search, decoding options and attention traces."""
+"""From a trained model to captions: search, and its options."""

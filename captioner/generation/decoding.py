@@ -1,8 +1,7 @@
 """Decoding options: beam size, consensus, sampling, banned words and limits on repetition."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from ..data.vocabulary import Vocabulary, split_words
 from ..errors import InputError
+from ..registry import has_ciic
 
 CONSENSUS = ("none", "samples", "neighbours", "both", "learned")
 # The kind, least and greatest value of each number. The last bounds only catch slips.
@@ -42,6 +42,7 @@ class Decoding:
     top_p: float | None = None
     temperature: float | None = None
     seed: int = 0
+    # These three are `ciic`'s. The weight of a `grounded` model's object penalty.
     check: float | None = None
     # One of CONSENSUS: the stand-in references by which a caption is chosen from the beam.
     consensus: str | None = None
@@ -55,6 +56,11 @@ class Decoding:
             )
         if self.names not in (None, True, False):
             raise InputError(f"names must be true or false, not {self.names!r}.")
+        for name in ("check", "consensus", "names"):
+            if getattr(self, name) not in (None, 0, "none") and not has_ciic():
+                raise InputError(
+                    f"{name} needs the package `ciic`, which is not beside `captioner`."
+                )
         if self.samples and self.consensus not in (None, "none"):
             raise InputError(
                 "Consensus chooses among a beam's captions, and top-k, top-p and temperature "
@@ -97,57 +103,30 @@ class Decoding:
         return Constraints(banned, self.no_repeat) if phrases or self.no_repeat else None
 
 
-@dataclass(frozen=True)
-class Barred:
-    """Words and phrases that single images may not get. Of those that fit, the longest decides."""
+class ScoreProcessor:
+    """Changes each word's scores during the search of one batch. Make it a dataclass."""
 
-    # [B, V] and [B, P]: positive where barred, negative where allowed after all, by length.
-    words: Tensor
-    votes: Tensor
-    # [P, L]: the phrases, padded on the left with -1.
-    phrases: Tensor
+    def apply(self, scores: Tensor, said: Tensor) -> None:
+        """Change, in place, the log-probabilities [B, K, V] of what follows `said` [B, K, T].
 
-    @classmethod
-    def of(cls, images: Sequence[Mapping[tuple[int, ...], bool]], vocabulary: int) -> Self:
-        """From whether each run of ids is barred, for each image."""
-        runs = sorted({run for image in images for run in image if len(run) > 1})
-        longest, words = max(map(len, runs), default=1), torch.zeros(len(images), vocabulary)
-        for row, image in enumerate(images):
-            words[row, [run[0] for run, bars in image.items() if bars and len(run) == 1]] = 1
-        signs = {True: 1.0, False: -1.0, None: 0.0}
-        votes = [[signs[image.get(run)] * 2 ** len(run) for run in runs] for image in images]
-        phrases = [[-1] * (longest - len(run)) + list(run) for run in runs]
-        return cls(words, torch.tensor(votes), torch.tensor(phrases).long().view(-1, longest))
+        The newest word of `said` is its last, and padding comes before the start token.
+        """
+        raise NotImplementedError
 
-    def __getitem__(self, images: Tensor) -> Self:
-        return type(self)(self.words[images], self.votes[images], self.phrases)
-
-    def after(self, said: Tensor) -> Tensor:
-        """[B, K, V], True on what may not follow `said` [B, K, T]."""
-        starts = self.phrases[:, :-1]
-        padded = torch.nn.functional.pad(said, (starts.shape[1], 0), value=-2)
-        last = padded[:, :, None, said.shape[2] :]
-        begun = ((starts == last) | (starts == -1)).all(dim=3)
-        votes = self.words[:, None].repeat(1, said.shape[1], 1)
-        return votes.index_add_(2, self.phrases[:, -1], begun * self.votes[:, None]) > 0
+    def select(self, images: Tensor) -> Self:
+        """For these rows of the batch alone, when the other images have finished."""
+        return self
 
 
 @dataclass(frozen=True)
-class Constraints:
-    """Masks banned phrases and repeated n-grams during search, and what is `barred`."""
+class Constraints(ScoreProcessor):
+    """Masks banned phrases and repeated n-grams."""
 
     # The phrases of each length, [P, length].
     banned: list[Tensor] = field(default_factory=list)
     no_repeat: int = 0
-    barred: Barred | None = None
-
-    def select(self, images: Tensor) -> Self:
-        return self if self.barred is None else replace(self, barred=self.barred[images])
 
     def apply(self, scores: Tensor, said: Tensor) -> None:
-        """Set to -inf, in place, the scores [B, K, V] of what may not follow `said` [B, K, T]."""
-        if self.barred is not None:
-            scores.masked_fill_(self.barred.after(said), -math.inf)
         forbidden = [runs.expand(*said.shape[:2], -1, -1) for runs in self.banned]
         if 0 < self.no_repeat <= said.shape[2]:
             forbidden.append(said.unfold(2, self.no_repeat, 1))

@@ -58,10 +58,11 @@ def _sums(model: CIIC, batch: Batch) -> Tensor:
     finally:
         for hook in hooks:
             hook.remove()
-    rows = []
     # A plug-in's layer may leave its intervention unused.
-    for entries in memory.dictionaries if queries else ():
-        others = [each.constant() if each is entries else each for each in memory.dictionaries]
+    used = memory.dictionaries if queries else []
+    rows = []
+    for entries in used:
+        others = [each.constant() if each is entries else each for each in used]
         without = _centred(decoder(tokens, replace(memory, dictionaries=others)))
         entropy = sum(torch.special.entr(entries.weights(h)).sum() for h in queries) / len(queries)
         changed = logits.argmax(dim=1) != without.argmax(dim=1)

@@ -3,19 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from ciic.grounded.classifier import Doubts
 
 from ..modeling.cache import CacheSize
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..modeling.tokens import END, PAD, SPECIALS, START, UNKNOWN
 from ..runtime.trees import map_tensors
-from .decoding import Constraints, Decoding
+from .decoding import Decoding, ScoreProcessor
 from .frozen import decoder_in, encoded, memory_of, search_dtype
 from .steps import State, beam_step, sampling_step
 
@@ -55,13 +53,13 @@ class _Run:
     """
 
     def __init__(
-        self, members: Members, max_words: int, doubts: Doubts | None, rules: Constraints | None
+        self, members: Members, max_words: int, processors: Sequence[ScoreProcessor] = ()
     ) -> None:
         self.members = [(model, encoded(model, images)) for model, images in members]
         self.decoders = [decoder_in(model, search_dtype(model)) for model, _ in members]
         self.device, self.images = members[0][0].device, len(members[0][1])
-        self.max_words, self.doubts = max_words, doubts
-        self.constraints = map_tensors(rules, lambda tensor: tensor.to(self.device))
+        self.max_words = max_words
+        self.processors = map_tensors(list(processors), lambda tensor: tensor.to(self.device))
 
     def start(self, captions: int, most: int, min_words: int) -> State:
         """With so many empty `captions` of each image, of which there may come to be `most`."""
@@ -77,47 +75,42 @@ class _Run:
         # Assigning to one element would copy from the CPU, which a CUDA graph cannot record.
         ended[PAD].fill_(0)
         size = CacheSize(self.images, captions, most * self.max_words)
+        pairs = zip(self.decoders, self.members, strict=True)
         return State(
-            *(words, scores, scores.isinf(), positions[:1].clone(), specials, ended),
-            [
-                memory_of(decoder, images)
-                for decoder, (_, images) in zip(self.decoders, self.members, strict=True)
-            ],
-            [decoder.new_cache(size) for decoder in self.decoders],
-            self.doubts,
-            self.constraints,
+            words=words,
+            scores=scores,
+            finished=scores.isinf(),
+            position=positions[:1].clone(),
+            specials=specials,
+            ended=ended,
+            memories=[memory_of(decoder, images) for decoder, (_, images) in pairs],
+            caches=[decoder.new_cache(size) for decoder in self.decoders],
+            processors=self.processors,
         )
 
     def finish(
-        self,
-        state: State,
-        step: Callable[..., None],
-        arguments: Callable[[int, int], tuple[Any, ...]],
-        settled: int,
+        self, state: State, step: Callable[[State, int], None], settled: int
     ) -> list[list[Hypothesis]]:
-        """Step until each image's first `settled` captions have finished.
-
-        `arguments` gives the step's own, for a position and a number of images.
-        """
-        active, left = list(range(len(state.words))), list[tuple[list[int], Tensor, Tensor]]()
+        """Take `step` at each position, until each image's first `settled` captions have ended."""
+        # The images that are still in the batch, and what the others left it with.
+        active, left = list(range(self.images)), list[tuple[list[int], Tensor, Tensor]]()
         for position in range(self.max_words):
-            step(state, self.decoders, *arguments(position, len(active)))
+            step(state, position)
             if (position + 1) % steps_between_checks(self.device):
                 continue
             done = state.finished[:, :settled].all(dim=1).tolist()
             if all(done):
                 break
-            if any(done):
-                leaving, staying = (
-                    [k for k, d in enumerate(done) if d == v] for v in (True, False)
-                )
-                left.append(
-                    ([active[k] for k in leaving], state.words[leaving], state.scores[leaving])
-                )
-                active = [active[k] for k in staying]
+            if leaving := [row for row, is_done in enumerate(done) if is_done]:
+                images = [active[row] for row in leaving]
+                left.append((images, state.words[leaving], state.scores[leaving]))
+                staying = [row for row, is_done in enumerate(done) if not is_done]
+                active = [active[row] for row in staying]
                 state = state.select(torch.tensor(staying, device=self.device))
         left.append((active, state.words, state.scores))
-        found = dict(itertools.chain(*(zip(i, hypotheses_of(*r), strict=True) for i, *r in left)))
+        found: dict[int, list[Hypothesis]] = {}
+        for images, words, scores in left:
+            found.update(zip(images, hypotheses_of(words, scores), strict=True))
         return [found[image] for image in range(self.images)]
 
 
@@ -143,21 +136,22 @@ def ensemble_search(
     *,
     n_best: int = 1,
     min_words: int = 1,
-    doubts: Doubts | None = None,
-    constraints: Constraints | None = None,
+    processors: Sequence[ScoreProcessor] = (),
     length_penalty: float = 0.0,
 ) -> list[list[Hypothesis]]:
     """Beam search on the models' mean probabilities.
 
     Scores only fall, so an image is done once its `n_best` leading captions have finished. With a
-    length penalty they may rise, so all must finish. With `doubts`, they include the cost of
-    objects without evidence.
+    length penalty they may rise, so all must finish. They include what the `processors` did.
     """
-    run = _Run(members, max_words, doubts, constraints)
+    run = _Run(members, max_words, processors)
     settled = beam_size if length_penalty else n_best
+
+    def step(state: State, _: int) -> None:
+        beam_step(state, run.decoders, beam_size, length_penalty)
+
     with torch.autocast(run.device.type, enabled=False):
-        state = run.start(1, beam_size, min_words)
-        found = run.finish(state, beam_step, lambda *_: (beam_size, length_penalty), settled)
+        found = run.finish(run.start(1, beam_size, min_words), step, settled)
     return [sorted(beam, key=lambda each: each.ids[-1] != END)[:n_best] for beam in found]
 
 
@@ -182,8 +176,7 @@ def ensemble_sample(
     max_words: int,
     *,
     min_words: int = 1,
-    doubts: Doubts | None = None,
-    constraints: Constraints | None = None,
+    processors: Sequence[ScoreProcessor] = (),
     decoding: Decoding | None = None,
     generator: torch.Generator | None = None,
     uniforms: Tensor | None = None,
@@ -192,16 +185,19 @@ def ensemble_sample(
 
     `uniforms` [max_words, count] replace the random numbers, and serve every image alike.
     """
-    run, decoding = _Run(members, max_words, doubts, constraints), decoding or Decoding()
+    run, decoding = _Run(members, max_words, processors), decoding or Decoding()
     fixed = None if uniforms is None else uniforms.to(run.device)
 
-    def arguments(position: int, images: int) -> tuple[Decoding, Tensor]:
+    def step(state: State, position: int) -> None:
+        images = len(state.words)
         if fixed is None:
-            return decoding, torch.rand(images, count, 1, device=run.device, generator=generator)
-        return decoding, fixed[position, :, None].repeat(images, 1, 1)
+            uniform = torch.rand(images, count, 1, device=run.device, generator=generator)
+        else:
+            uniform = fixed[position, :, None].repeat(images, 1, 1)
+        sampling_step(state, run.decoders, decoding, uniform)
 
     with torch.autocast(run.device.type, enabled=False):
-        return run.finish(run.start(count, count, min_words), sampling_step, arguments, count)
+        return run.finish(run.start(count, count, min_words), step, count)
 
 
 @torch.no_grad()
@@ -212,7 +208,7 @@ def search_to_the_limit(
 
     It never asks the device which captions have finished, so a CUDA graph can record it whole.
     """
-    run = _Run([(model, images)], max_words, None, None)
+    run = _Run([(model, images)], max_words)
     with torch.autocast(run.device.type, enabled=False):
         state = run.start(count if temperature else 1, count, min_words=1)
         for _ in range(max_words):

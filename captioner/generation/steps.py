@@ -8,14 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ciic.grounded.classifier import Doubts
-
 from ..modeling.cache import Cache, followed
 from ..modeling.decoder import Decoder, Memory
 from ..modeling.inputs import Tokens
 from ..modeling.packing import Packing
 from ..modeling.tokens import END, PAD, SPECIALS
-from .decoding import Constraints, Decoding, chances
+from .decoding import Decoding, ScoreProcessor, chances
 
 
 @dataclass
@@ -35,27 +33,26 @@ class State:
     ended: Tensor
     memories: list[Memory]
     caches: list[Cache]
-    doubts: Doubts | None
-    constraints: Constraints | None
+    processors: Sequence[ScoreProcessor]
 
     def next_word(self, decoders: Sequence[Decoder]) -> Tensor:
         """Log-probabilities [B, K, V], with -inf for what is forbidden."""
-        last, (images, captions) = self.words[:, :, -1], self.scores.shape
-        ids, each = last.flatten(), []
+        images, captions = self.scores.shape
+        ids, by_model = self.words[:, :, -1].flatten(), []
         tokens = Tokens(
             ids, self.position.expand(len(ids)), Packing(len(ids), 1), Packing(images, captions)
         )
         for decoder, memory, cache in zip(decoders, self.memories, self.caches, strict=True):
             cache.add_step()
-            each.append(decoder(tokens, memory, cache).float().log_softmax(dim=-1))
-        mean = torch.stack(each).logsumexp(dim=0) - math.log(len(each)) if each[1:] else each[0]
+            by_model.append(decoder(tokens, memory, cache).float().log_softmax(dim=-1))
+        mean = by_model[0]
+        if len(by_model) > 1:
+            mean = torch.stack(by_model).logsumexp(dim=0) - math.log(len(by_model))
         scores = mean.view(images, captions, -1)
         # After the softmax: renormalising would favour prefixes that lead to <unk>.
         scores[:, :, : len(SPECIALS)].add_(self.specials.index_select(0, self.position))
-        if self.constraints:
-            self.constraints.apply(scores, self.words)
-        if self.doubts:
-            self.doubts.penalise(scores, last)
+        for processor in self.processors:
+            processor.apply(scores, self.words)
         return torch.where(self.finished[:, :, None], self.ended, scores)
 
     def add_words(self, before: Tensor, chosen: Tensor, scores: Tensor) -> None:
@@ -74,8 +71,7 @@ class State:
             finished=self.finished[images],
             memories=[memory.select(images) for memory in self.memories],
             caches=[cache.select(images) for cache in self.caches],
-            doubts=self.doubts and self.doubts.select(images),
-            constraints=self.constraints and self.constraints.select(images),
+            processors=[processor.select(images) for processor in self.processors],
         )
 
 
@@ -87,9 +83,8 @@ def beam_step(state: State, decoders: Sequence[Decoder], size: int, length_penal
     if length_penalty:
         # With the start token counted, that is an unfinished caption's next length.
         lengths = (state.words != PAD).sum(dim=2) - state.finished.long()
-        best = (
-            (totals / lengths[:, :, None].float() ** length_penalty).flatten(1).topk(size).indices
-        )
+        penalised = totals / lengths[:, :, None].float() ** length_penalty
+        best = penalised.flatten(1).topk(size).indices
         scores = totals.flatten(1).gather(1, best)
     else:
         scores, best = totals.flatten(1).topk(size)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ciic.objects.words import Mention, read_word_list
-
 from ..errors import InputError
 from ..storage.cache import cache_folder
+from .word_lists import Mention, read_word_list
 
 AUTHORS_LIST = "synonyms.txt"
 
@@ -41,6 +40,8 @@ _ENDINGS = {
 
 
 class OriginalRules:
+    name = "original"
+
     def __init__(self, class_names: Sequence[str], synonyms: Path | None) -> None:
         if synonyms is None:
             synonyms = cache_folder("chair") / AUTHORS_LIST

@@ -2,20 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-
 from .. import __version__
-from ..errors import InputError, listing
-from ..registry import METRICS, PluginSettings, settings_of
+from ..errors import InputError, MetricUnavailable, listing
+from ..registry import DIAGNOSTICS, METRICS, PluginSettings, settings_of
 from . import tokenizer
 from .chair import Chair, ObjectCheck, rank_hallucinated
-from .java import MetricUnavailable
-from .standard import JAVA, STANDARD, References, Scoring, describe, digest
+from .standard import JAVA, STANDARD, References, Scoring, describe, digest, java_metric
 from .tally import RESAMPLES, Array, Tally, interval, ratio, resample, totals
 
 logger = logging.getLogger(__name__)
@@ -83,7 +81,7 @@ def evaluate(
     chair: Chair | None = None,
     cider_corpus: References | None = None,
     extras: Sequence[Extra] = (),
-    partners: Mapping[str, Collection[str]] | None = None,
+    more_diagnostics: Callable[[Scoring], list[Tally]] | None = None,
     settings: PluginSettings | None = None,
     raw: bool = False,
 ) -> Evaluation:
@@ -100,7 +98,7 @@ def evaluate(
     # Looked for first, so that nobody waits for the other metrics to learn that one is missing.
     for name in (name for name in metrics if name in JAVA):
         try:
-            JAVA[name]()
+            java_metric(name)
         except MetricUnavailable as error:
             _give_up(name, error, unavailable)
 
@@ -108,7 +106,8 @@ def evaluate(
     groups = [references.get(image_id, ()) for image_id in results]
     scoring = Scoring(list(results), list(results.values()), groups, chair, cider_corpus)
     signature, ours, theirs = scoring.signature, scoring.ours, scoring.theirs
-    signature |= {"ciic": __version__, "tok": tokenizer.NAME + "+char" * scoring.characters}
+    signature["ciic"] = __version__
+    signature["tok"] = f"{tokenizer.NAME}+char" if scoring.characters else tokenizer.NAME
     signature["special"] = "kept" if raw else "removed"
     signature |= {"images": str(len(results)), "refs": describe(theirs) if references else "none"}
     tallies = []
@@ -122,13 +121,10 @@ def evaluate(
         tallies += more
         signature |= parts
 
-    from ciic.diagnostics.captions import diagnose
-
-    described = diagnose(ours.words, [group.words for group in theirs], (scoring.captions, groups))
-    if partners and scoring.checks:
-        from ciic.diagnostics.partners import tally_apart
-
-        described += tally_apart(scoring.checks.values(), partners)
+    described = [tally for name in DIAGNOSTICS.names() for tally in DIAGNOSTICS[name](scoring)]
+    described.append(ratio("Length", list(map(len, ours.words)), scale=1))
+    if more_diagnostics:
+        described += more_diagnostics(scoring)
     names = [name for tally in (*tallies, *described) for name in tally.total()]
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"Two metrics give a score called {listing(twice)}. Rename the plug-in's.")
@@ -161,7 +157,9 @@ def _tallies(name: str, scoring: Scoring, settings: PluginSettings) -> list[Tall
 
 def _choose(metrics: Sequence[str] | None, chair: Chair | None, referenced: bool) -> list[str]:
     if metrics is None:
-        metrics = ["bleu", "rouge", "cider"] * referenced + ["chair"] * bool(chair)
+        metrics = ["bleu", "rouge", "cider"] if referenced else []
+        if chair:
+            metrics.append("chair")
     METRICS.require(*metrics)
     if "chair" in metrics and chair is None:
         raise InputError("CHAIR needs each image's objects. Give them as --instances.")

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..errors import MetricUnavailable
+
 # With decimal commas METEOR prints numbers that cannot be read back.
 _LOCALE = (
     *("-Duser.language=en", "-Duser.country=US"),
@@ -17,10 +19,6 @@ _LOCALE = (
 )
 _INSTALL_JAVA = "`conda install -c conda-forge openjdk=11` installs one that suits."
 _START_SECONDS = 300
-
-
-class MetricUnavailable(Exception):
-    """The metric cannot be computed here. The message gives the cause and the remedy."""
 
 
 def find_jar(name: str) -> Path:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .java import MetricUnavailable, find_jar, find_java, run_java
+from ..errors import MetricUnavailable
+from .java import find_jar, find_java, run_java
 from .tally import Array, Tally, divide
 
 # The jar's settings for English, and the weights of exact, stem, synonym and paraphrase matches.

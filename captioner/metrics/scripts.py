@@ -24,7 +24,8 @@ class _Punctuation(dict[int, str]):
         if 0xFF01 <= code <= 0xFF5E:
             # Full-width forms. No space follows such a comma or stop, but it ends a word.
             char = unicodedata.normalize("NFKC", char)
-            char += " " * (char in ",.!?:;")
+            if char in ",.!?:;":
+                char += " "
         elif code > 127 and unicodedata.category(char)[0] == "P":
             char = " "
         return self.setdefault(code, _AS_ASCII.get(chr(code), char))

@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..errors import MetricUnavailable
 from ..storage.cache import cache_folder
-from .java import MetricUnavailable, find_jar, find_java, run_java
+from .java import find_jar, find_java, run_java
 from .tally import Tally, ratio
 
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")

@@ -7,25 +7,26 @@ import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-
-from ciic.objects import finder
+from typing import TYPE_CHECKING
 
 from ..registry import METRICS
 from . import tokenizer
 from .bleu import bleu
 from .chair import Chair, ObjectCheck, tally_objects
 from .cider import CiderD
-from .meteor import Meteor
 from .rouge import rouge_l
 from .scripts import by_characters, is_unspaced
-from .spice import Spice
 from .tally import Tally, ratio
+
+if TYPE_CHECKING:
+    from .meteor import Meteor
+    from .spice import Spice
 
 logger = logging.getLogger(__name__)
 
 # In the order of the paper's tables.
 STANDARD = ("bleu", "meteor", "rouge", "cider", "spice", "chair")
-JAVA: dict[str, type[Meteor | Spice]] = {"meteor": Meteor, "spice": Spice}
+JAVA = ("meteor", "spice")
 _FEW_IMAGES = 20
 
 References = Mapping[str, Sequence[str]]
@@ -111,20 +112,27 @@ def _cider(scoring: Scoring) -> Tally:
 def _chair(scoring: Scoring) -> list[Tally]:
     chair, signature = scoring.chair, scoring.signature
     assert chair
-    checks = list(map(chair.check, scoring.ids, scoring.captions, scoring.references))
+    checks = chair.check_all(scoring.ids, scoring.captions, scoring.references)
     scoring.checks = dict(zip(scoring.ids, checks, strict=True))
-    chair.warn_of_unnamed(itertools.chain(scoring.captions, *scoring.references))
-    version = f".v{finder.VERSION}" * (chair.rules_name == "corrected")
-    signature["chair"] = f"{chair.rules_name}{version}.{digest(chair.rules.words.items())}"
+    signature["chair"] = f"{chair.rules.name}.{digest(chair.rules.words.items())}"
     signature["objects"] = digest(sorted(check.present) for check in checks)
     if chair.labelled_by:
         signature["model-labelled"] = chair.labelled_by.replace("|", " ")
     return tally_objects(checks)
 
 
+def java_metric(name: str) -> "Meteor | Spice":
+    """It raises `MetricUnavailable` if Java or the metric's own files are missing."""
+    from .meteor import Meteor
+    from .spice import Spice
+
+    return Meteor() if name == "meteor" else Spice()
+
+
 def _in_java(name: str, scoring: Scoring) -> Tally:
-    tally = JAVA[name]()(scoring.ours.lines, [group.lines for group in scoring.theirs])
-    scoring.signature[name] = JAVA[name].VERSION
+    metric = java_metric(name)
+    tally = metric(scoring.ours.lines, [group.lines for group in scoring.theirs])
+    scoring.signature[name] = metric.VERSION
     return tally
 
 

@@ -71,7 +71,9 @@ class UFTEncoder(nn.Module):
         super().__init__()
 
         def scaled(width: int, *layers: nn.Module) -> nn.Sequential:
-            return nn.Sequential(*[Standardise(width)] * config.standardise, *layers)
+            if config.standardise:
+                return nn.Sequential(Standardise(width), *layers)
+            return nn.Sequential(*layers)
 
         def projection(width: int) -> nn.Sequential:
             layer = linear(width, config.width)

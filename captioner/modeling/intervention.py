@@ -134,6 +134,8 @@ class CausalIntervention(nn.Module):
 
     def forward(self, h: Tensor, dictionaries: list[Entries]) -> Tensor:
         """h [t, D] -> [t, D]."""
-        parts = [h] * self.sees_input + [entries.expectation(h) for entries in dictionaries]
+        parts = [entries.expectation(h) for entries in dictionaries]
+        if self.sees_input:
+            parts.insert(0, h)
         result: Tensor = self.g(torch.cat(parts, dim=-1))
         return result

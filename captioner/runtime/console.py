@@ -45,6 +45,19 @@ def add_plugins(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def run_script(
+    description: str,
+    add_arguments: Callable[[argparse.ArgumentParser], None],
+    run: Callable[[argparse.Namespace], None],
+) -> int:
+    """As `run_command`, with the command line's arguments."""
+    parser = argparse.ArgumentParser(description=description)
+    add_arguments(parser)
+    add_plugins(parser)
+    args = parser.parse_intermixed_args()
+    return run_command(lambda: run(args), args.plugin)
+
+
 def run_command(command: Callable[[], int | None], plugins: Iterable[str] = ()) -> int:
     """Run a command, and return its exit status: 2 for bad input, 1 for other failures."""
     keep_freed_memory()
@@ -59,6 +72,8 @@ def run_command(command: Callable[[], int | None], plugins: Iterable[str] = ()) 
     # detectron2 0.6 draws deprecation warnings from torch that a user can do nothing about.
     warnings.filterwarnings("ignore", message="torch.meshgrid: in an upcoming release")
     warnings.filterwarnings("ignore", category=FutureWarning, module="detectron2")
+    # Our own limit of a photo's size lies between Pillow's warning and its error.
+    warnings.filterwarnings("ignore", message=r"Image size \(\d+ pixels\) exceeds limit")
     for name in ("captioner", "ciic", "iod"):
         logger = logging.getLogger(name)
         logger.setLevel(logging.INFO)
@@ -73,7 +88,7 @@ def run_command(command: Callable[[], int | None], plugins: Iterable[str] = ()) 
             load_plugins(plugins)
             return command() or 0
     except (InputError, TrainingError, FloatingPointError, OSError) as error:
-        remedy = ". What was saved is whole: make room, and run again." * _is_full(error)
+        remedy = ". What was saved is whole: make room, and run again." if _is_full(error) else ""
         print(f"error: {error}{remedy}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:

@@ -146,8 +146,10 @@ def refuse_repeated_keys(text: str, path: Path) -> None:
         seen.add(id(node))
         if isinstance(node, yaml.SequenceNode):
             nodes += node.value
+        if not isinstance(node, yaml.MappingNode):
+            continue
         lines: dict[str, int] = {}
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value:
             nodes.append(value)
             if not isinstance(key, yaml.ScalarNode):
                 continue

@@ -1,13 +1,27 @@
 """Atomic writes: a kill or a full disk leaves the old file intact."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Protocol
 
-from ciic.storage.outputs import Output, Target, partial_of
+
+class Guarded(Protocol):
+    """A path that a user named, which may hold their own work."""
+
+    def __fspath__(self) -> str: ...
+
+    def replaced_by(self, new: Path) -> AbstractContextManager[None]:
+        """Around the moment when `new` takes its place. It raises if that must not happen."""
+
+
+# A plain path is one of our own, as in a run folder.
+Target = Path | Guarded
 
 
 class WriteError(OSError):
@@ -22,8 +36,8 @@ def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> 
     may write the same one meanwhile.
     """
     path = Path(target)
-    guard = target.replaced_by if isinstance(target, Output) else contextlib.nullcontext
-    partial = partial_of(path, f".{os.getpid()}" * shared)
+    guard = contextlib.nullcontext if isinstance(target, Path | str) else target.replaced_by
+    partial = partial_of(path, f".{os.getpid()}" if shared else "")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove(partial)
@@ -45,6 +59,14 @@ def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> 
         ) from error
     finally:
         _remove(partial)
+
+
+def partial_of(path: Path, writer: str = "") -> Path:
+    """Where `path` is written before it is whole. No user would choose this name."""
+    # A name that is near the longest allowed has no room for more.
+    name = os.fsencode(path.name)
+    stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    return path.with_name(f"{stem}{writer}.ciic.partial")
 
 
 def _remove(path: Path) -> None:

@@ -15,7 +15,6 @@ from ..data.batches import require_features
 from ..data.images import CaptionedImage
 from ..data.store import FeatureStore
 from ..data.vocabulary import Vocabulary
-from ..data.word_vectors import read_word_vectors
 from ..errors import InputError
 from ..modeling.model import Tables
 from ..modeling.tokens import SPECIALS
@@ -56,6 +55,8 @@ def build_tables(
     """A plug-in's dictionary is taken from `before`, so that fine-tuning does without it."""
     vectors, settings = None, config.dictionaries
     if config.model.words == "glove":
+        from ..data.word_vectors import read_word_vectors
+
         path = Path(config.data.glove)
         vectors = torch.from_numpy(read_word_vectors(path, vocabulary, config.seed))
     if config.model.intervention == "none":

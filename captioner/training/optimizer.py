@@ -7,7 +7,6 @@ from torch import nn
 
 from ..config import StageConfig
 from ..modeling.model import CIIC
-from .muon import Muon
 
 
 def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.Optimizer]:
@@ -15,6 +14,8 @@ def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.O
     optimizers: dict[str, torch.optim.Optimizer] = {}
     parameters = list(model.parameters())
     if stage.optimizer == "muon":
+        from .muon import Muon
+
         # Tables of words stay with Adam, as Muon's authors advise.
         layers = (m for m in model.modules() if isinstance(m, nn.Linear))
         matrices = [layer.weight for layer in layers if layer is not model.decoder.output]

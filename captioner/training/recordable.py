@@ -6,6 +6,8 @@ from ..modeling.encoder import UFTLayer
 from ..modeling.model import CIIC
 from ..runtime.processes import Group
 
+NOT_REPLAYED = "steps are not replayed as CUDA graphs: {}"
+
 
 def obstacle(model: CIIC, config: Config, stage: str, group: Group) -> str | None:
     """On a CUDA device. A part that waits for the device is found only when a step is rehearsed."""

@@ -24,20 +24,8 @@ from ..runtime.graphs import Graphs, WaitsForDevice
 from ..runtime.processes import Group
 from .compiling import uncompiled
 from .objectives import Objective, SelfCritical, StepResult, policy_loss
-from .recordable import obstacle
+from .recordable import NOT_REPLAYED
 from .step import Stepper
-
-_NOT_REPLAYED = "steps are not replayed as CUDA graphs: {}"
-
-
-def build_stepper(model: CIIC, config: Config, stage: str, group: Group) -> Stepper:
-    if group.device.type != "cuda":
-        return Stepper(model, config, stage, group)
-    if cause := obstacle(model, config, stage, group):
-        stepper = Stepper(model, config, stage, group)
-        stepper.news.append(_NOT_REPLAYED.format(cause))
-        return stepper
-    return ReplayedStepper(model, config, stage, group)
 
 
 class ReplayedStepper(Stepper):
@@ -59,7 +47,7 @@ class ReplayedStepper(Stepper):
         try:
             return self._step(objective, batch, rate)
         except WaitsForDevice as place:
-            self.news.append(_NOT_REPLAYED.format(f"{place} waits for the device"))
+            self.news.append(NOT_REPLAYED.format(f"{place} waits for the device"))
         self.replays, self.pads = False, self.compiles
         self.model.zero_grad()
         self.graphs.release()

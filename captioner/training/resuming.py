@@ -1,153 +1,169 @@
 """A stage's inputs, and whether it may go on with those that it is given now."""
 
-import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from ciic.grounded.objects import TrainingObjects
-
 from ..checkpoint import FROM_XE, Checkpoint
-from ..config import ONLY_GROUNDED, Config, flatten
+from ..config import Config, Role, changed_settings, keys_with
 from ..data.batches import Views
 from ..data.contents import Contents
-from ..data.overlap import Splits
+from ..data.vocabulary import Vocabulary
 from ..errors import ChangedInputs
 from ..storage.digests import file_digest, value_digest
 from ..storage.stage_records import StageRecord
 from .earlier import changed_inputs, epoch_images, record_scst
+from .hooks import Source, StageHook, StageTask
+from .splitting import trained_rows
 
 # In a stage's folder, from a divergence until the next checkpoint.
 DIVERGED = "diverged"
-# Settings that a stage may change when it goes on: places, the machine, and its length.
-_FREE = {"out", "device", "data.captions", "data.primary", "data.iod", "data.glove", "data.workers"}
-_FREE |= {"data.instances", "data.object_words", "decode.batch_size", "compile", "graphs"}
-_FREE |= {"decode.names", "decode.nouns", "data.images", "data.extract_batch", "metrics"}
-_FREE_IN_STAGE = {"checkpoint_steps", "accumulate", "init", "skip"}
-# With these changed, it goes on too, but ends otherwise than if it had had them from the start.
-_LENGTH = {"epochs", "max_steps", "validate_epochs", "validate_steps"}
+_HAS_BOXES = "whether it has boxes"
+_OUR_INPUTS = {
+    "captions",
+    "features",
+    "photos",
+    "boxes",
+    "classes",
+    "word vectors",
+    "init",
+    FROM_XE,
+}
 
 
 def input_digests(
-    config: Config,
-    stage: str,
-    splits: Splits,
+    task: StageTask,
+    hooks: Sequence[StageHook],
+    vocabulary: Vocabulary,
     contents: Contents,
-    objects: TrainingObjects | None,
     views: Views | None = None,
 ) -> dict[str, str]:
-    """Hashes of train's and val's captions, photos, features and boxes, and of the first model."""
-    captions, features = hashlib.sha256(), hashlib.sha256()
-    for images in (splits["train"], splits["val"]):
-        captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
-        for store in views.stores.values() if views else ():
-            features.update(
-                json.dumps([store.content(image.id).check for image in images]).encode()
-            )
-    digests = {"captions": captions.hexdigest()}
-    if views:
-        digests["features"] = features.hexdigest()
-    if all(photos := [contents[i.id].digest for i in (*splits["train"], *splits["val"])]):
-        digests["photos"] = value_digest(photos)
+    """A hash of each input, by its name."""
+    config, digests = task.config, _data_digests(task, contents, views)
     if config.model.words == "glove" and Path(config.data.glove).is_file():
         digests["word vectors"] = file_digest(Path(config.data.glove))
-    if objects:
-        words = sorted(objects.rules.words.items())
-        digests |= {"boxes": objects.digest(), "classes": value_digest([*objects.classes, words])}
-    init, best = getattr(config, stage).init, Path(config.out, FROM_XE)
+    for hook in hooks:
+        digests |= hook.digests(vocabulary)
+    init, best_xe = getattr(config, task.stage).init, Path(config.out, FROM_XE)
     if init and Path(init).is_file():
         digests["init"] = file_digest(Path(init))
-    if (
-        stage == "scst"
-        and best.is_file()
-        and (not init or digests.get("init") == file_digest(best))
-    ):
-        digests[FROM_XE] = file_digest(best)
+    if task.stage == "scst" and best_xe.is_file():
+        of_xe = file_digest(best_xe)
+        if not init or digests.get("init") == of_xe:
+            digests[FROM_XE] = of_xe
     return digests
 
 
-def has_same_objects(checkpoint: Path | None, digests: dict[str, str]) -> bool:
-    """Whether that model's object classifier is known to be of these boxes and classes."""
-    before = StageRecord(checkpoint.parent).read() if checkpoint else {}
-    return all(before.get(name) == digests[name] for name in ("features", "boxes", "classes"))
+def _data_digests(task: StageTask, contents: Contents, views: Views | None) -> dict[str, str]:
+    """Of train's and val's captions, features and photos."""
+    parts = task.splits["train"], task.splits["val"]
+    captions = hashlib.sha256()
+    for images in parts:
+        captions.update(json.dumps([(image.id, image.tokenized) for image in images]).encode())
+    digests = {"captions": captions.hexdigest()}
+    if views:
+        features = hashlib.sha256()
+        for images in parts:
+            for store in views.stores.values():
+                features.update(json.dumps([store.content(i.id).check for i in images]).encode())
+        digests["features"] = features.hexdigest()
+    photos = [contents[image.id].digest for images in parts for image in images]
+    if all(photos):
+        digests["photos"] = value_digest(photos)
+    return digests
 
 
-def record_start(
-    config: Config, stage: str, digests: dict[str, str], *, stale: bool, new: bool
-) -> None:
-    record = StageRecord(Path(config.out, stage))
+def record_start(task: StageTask, digests: dict[str, str], *, stale: bool) -> None:
+    out = Path(task.config.out)
+    record = StageRecord(out / task.stage)
     if stale:
         record.set_aside("the XE model that it began from has changed")
-    record.save({"init": ""} | digests if new else digests | record.read())
-    if stage == "xe":
-        record_scst(Path(config.out))
+    if task.is_resumed:
+        # What an earlier release did not record is added, and nothing is replaced.
+        record.save(digests | record.read())
+    else:
+        # Having no `init` is recorded too, so that one which is added later is a change.
+        record.save({"init": ""} | digests)
+    if task.stage == "xe":
+        record_scst(out)
 
 
-def require_same_run(
-    config: Config,
-    digests: dict[str, str],
-    last: Checkpoint,
-    path: Path,
-    images: int,
-    *,
-    exact: bool = False,
-) -> None:
-    """Refuse to go on from `last` with other data or settings than it was trained with."""
-    other_stage = "scst." if last.stage == "xe" else "xe."
-    own = _FREE_IN_STAGE | (set() if exact else _LENGTH)
-    if path.with_name(DIVERGED).exists():
-        own |= {"lr", "clip_norm", "clip_value"}
-    free = (
-        _FREE
-        | {f"{last.stage}.{name}" for name in own}
-        | (set() if exact else {"precision", "tf32"})
-    )
-    # These two follow from the boxes, and the user may not have touched them.
-    has_lost_boxes = last.config.data.instances and not config.data.instances
-    free |= {"grounded", "model.uft"} if has_lost_boxes else set()
-    if not config.grounded:
-        free |= ONLY_GROUNDED
-    # Of plug-ins, only those count that shape this stage's weights or choose among them.
-    used = {*config.model.parts(), config.select, *config.training_parts(last.stage)}
-    idle = tuple(
-        f"plugins.{name}." for name in (config.plugins | last.config.plugins).keys() - used
-    )
-    changed = [
-        key
-        for key in changed_settings(config, last.config)
-        if key not in free and not key.startswith((other_stage, *idle))
-    ]
-    inputs = changed_inputs(last, path, digests)
-    if not (config.data.instances or last.config.data.instances):
-        # The objects then follow from the captions, by rules that a release may mend.
-        inputs = [name for name in inputs if name != "boxes"]
-    if "init" in inputs and not (FROM_XE in digests and FROM_XE not in inputs):
-        changed.append(f"the model in {last.stage}.init")
-    if "captions" in inputs:
-        changed.append(f"the captions in {config.data.captions}")
-    elif "features" in inputs or "photos" in inputs:
-        changed.append("the images behind the feature stores")
-    elif "grounded" not in changed and not {"boxes", "classes"}.isdisjoint(inputs):
-        changed.append(
-            f"the boxes in {config.data.instances}" if config.data.instances else "the objects"
-        )
-    if "word vectors" in inputs:
-        changed.append(f"the word vectors in {config.data.glove}")
-    if has_lost_boxes and (config.model.uft, config.grounded) != (
-        last.config.model.uft,
-        last.config.grounded,
-    ):
-        changed = [*(each for each in changed if each != "the objects"), "whether it has boxes"]
-    if not changed and last.step > (steps := getattr(config, last.stage).steps_for(images)):
-        raise ChangedInputs(
-            f"{path}: has trained for {last.step} steps, and {last.stage}.epochs and "
-            f"{last.stage}.max_steps now end it at {steps}. Raise them, or choose another folder."
-        )
+def require_same_run(task: StageTask, digests: dict[str, str], *, exact: bool = False) -> None:
+    """Refuse to go on with other data or settings than the stage was trained with.
+
+    With `exact`, also with those that would make it end otherwise than an unbroken stage.
+    """
+    config, stage, last = task.config, task.stage, task.source
+    assert last
+    settings = _changed_settings(config, last, exact)
+    changed = settings + _changed_data(config, last, digests, settings)
     if changed:
         raise ChangedInputs(
-            f"{path}: was trained with other settings or data: {', '.join(changed)} changed. "
-            f"Restore them, choose another output folder, or remove {path.parent} to start again."
+            f"{last.path}: was trained with other settings or data: {', '.join(changed)} changed. "
+            f"Restore them, choose another output folder, or remove {last.path.parent} to start "
+            "again."
         )
+    images = len(trained_rows(config, stage, task.splits["train"]))
+    done, planned = last.checkpoint.step, getattr(config, stage).steps_for(images)
+    if done > planned:
+        raise ChangedInputs(
+            f"{last.path}: has trained for {done} steps, and {stage}.epochs and "
+            f"{stage}.max_steps now end it at {planned}. Raise them, or choose another folder."
+        )
+
+
+def _changed_settings(config: Config, last: Source, exact: bool) -> list[str]:
+    """Those that may not change."""
+    before, stage = last.checkpoint.config, last.checkpoint.stage
+    roles = Role.INCIDENTAL | Role.FREE
+    if not exact:
+        roles |= Role.FREE_BUT_INEXACT
+    if last.path.with_name(DIVERGED).exists():
+        roles |= Role.FREE_AFTER_DIVERGENCE
+    if not config.grounded:
+        roles |= Role.OF_GROUNDED
+    free, other_stage = keys_with(roles), "scst" if stage == "xe" else "xe"
+    # Of plug-ins, only those count that shape this stage's weights or choose among them.
+    plugins = {*config.model.parts(), config.select, *config.training_parts(stage)}
+
+    def counts(key: str) -> bool:
+        section, *rest = key.split(".")
+        if section == "plugins":
+            return rest[0] in plugins
+        return section != other_stage and key not in free
+
+    changed = list(filter(counts, changed_settings(config, before)))
+    if before.data.instances and not config.data.instances:
+        # These two follow from the boxes, and the user may not have touched them.
+        others = [key for key in changed if key not in ("grounded", "model.uft")]
+        if others != changed:
+            return [*others, _HAS_BOXES]
+    return changed
+
+
+def _changed_data(
+    config: Config, last: Source, digests: dict[str, str], settings: list[str]
+) -> list[str]:
+    """In the user's words. A change that follows from another, or from `settings`, is left out."""
+    inputs, data = set(changed_inputs(last.checkpoint, last.path, digests)), config.data
+    if not (data.instances or last.checkpoint.config.data.instances):
+        # The objects then follow from the captions, by rules that a release may mend.
+        inputs.discard("boxes")
+    changed = []
+    is_its_own_xe_model = FROM_XE in digests and FROM_XE not in inputs
+    if "init" in inputs and not is_its_own_xe_model:
+        changed.append(f"the model in {last.checkpoint.stage}.init")
+    if "captions" in inputs:
+        changed.append(f"the captions in {data.captions}")
+    elif inputs & {"features", "photos"}:
+        changed.append("the images behind the feature stores")
+    elif inputs & {"boxes", "classes"} and not {"grounded", _HAS_BOXES} & set(settings):
+        changed.append(f"the boxes in {data.instances}" if data.instances else "the objects")
+    if "word vectors" in inputs:
+        changed.append(f"the word vectors in {data.glove}")
+    # A plug-in's hook names its inputs itself.
+    return changed + sorted(inputs - _OUR_INPUTS)
 
 
 def is_unfinished(folder: Path) -> bool:
@@ -155,14 +171,6 @@ def is_unfinished(folder: Path) -> bool:
     if not (folder / "last.pt").exists():
         return False
     last = Checkpoint.load(folder / "last.pt")
-    saved = last.training or {}
-    validated = [record["step"] for record in saved.get("history", ())]
+    validated = [record["step"] for record in (last.training or {}).get("history", ())]
     steps: int = getattr(last.config, last.stage).steps_for(epoch_images(last, folder))
     return bool(max(validated, default=0) < steps)
-
-
-def changed_settings(ours: Config, theirs: Config) -> list[str]:
-    before = dict(flatten(dataclasses.asdict(theirs)))
-    return [
-        key for key, value in flatten(dataclasses.asdict(ours)) if before.get(key, value) != value
-    ]

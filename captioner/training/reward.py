@@ -1,4 +1,4 @@
-"""The SCST rewards: CIDEr-D on word ids, and `grounded`'s terms for the objects named."""
+"""SCST's reward: CIDEr-D on word ids."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ciic.grounded.objects import TrainingObjects
-
-from ..config import Config, SCSTConfig
+from ..config import Config
 from ..data.images import CaptionedImage
 from ..data.vocabulary import Vocabulary
 from ..metrics.cider import CiderD
@@ -29,11 +27,9 @@ class RewardTask:
     config: Config
 
 
-def build_reward(task: RewardTask, objects: TrainingObjects | None) -> Reward:
-    scst = task.config.scst
-    reward: Reward = REWARDS.make(scst.reward, task.config.plugins, task)
-    is_grounded = scst.absent_penalty or scst.present_bonus
-    return GroundedReward(reward, objects, scst) if objects and is_grounded else reward
+def build_reward(task: RewardTask) -> Reward:
+    reward: Reward = REWARDS.make(task.config.scst.reward, task.config.plugins, task)
+    return reward
 
 
 @REWARDS.register("cider")
@@ -56,26 +52,3 @@ class CiderReward:
     ) -> NDArray[np.float64]:
         """The reward of each candidate, given the index of its training image."""
         return self.scorer.score(images, candidates)
-
-
-@dataclass(frozen=True)
-class GroundedReward:
-    """Another reward, minus a penalty for each absent object that a candidate names.
-
-    It adds a bonus for each correct object, so the model cannot win by naming none.
-    """
-
-    other: Reward
-    objects: TrainingObjects
-    config: SCSTConfig
-
-    def __call__(
-        self, images: Sequence[int], candidates: Sequence[Sequence[int]]
-    ) -> NDArray[np.float64]:
-        rewards = np.array(self.other(images, candidates), float)
-        for row, (image, candidate) in enumerate(zip(images, candidates, strict=True)):
-            named = list({name for *_, name in self.objects.mentions(candidate)})
-            there = self.objects.present[image, named].sum()
-            rewards[row] += self.config.present_bonus * there
-            rewards[row] -= self.config.absent_penalty * (len(named) - there)
-        return rewards

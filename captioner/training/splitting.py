@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ciic.formats.annotations import read_captions
-
 from ..checkpoint import FROM_XE, STAGES, Checkpoint
 from ..config import Config
+from ..data.caption_files import read_captions
 from ..data.contents import Content, Marks
-from ..data.images import CaptionedImage
-from ..data.overlap import Splits
-from ..data.partial import done_part, merge_shards
-from ..data.splits import make_splits
-from ..data.store_writer import store_pieces
+from ..data.fields import field
+from ..data.images import SPLITS, CaptionedImage
+from ..data.splits import Splits, make_splits
+from ..data.store import store_pieces
 from ..errors import InputError
+from ..storage.reading import read_json
 from .earlier import copies_in, seen_by
 
 
@@ -26,12 +25,31 @@ def stored_splits(config: Config, stage: str) -> Splits:
     splits = make_splits(read_captions(data.captions), data.captions, contents, seen)
     if not data.partial:
         return splits
+    from ..data.partial import done_part, merge_shards
+
     needs_iod = config.model.uft or config.model.intervention != "none"
     stores = [Path(path) for path in (data.primary, needs_iod and data.iod) if path]
     part = done_part(splits, stores, out / "split.json" if any(out.glob("*/last.pt")) else None)
     for store in stores:
         merge_shards(store, part)
     return part
+
+
+def images_of_split(config: Config, out: Path, split: str) -> list[CaptionedImage]:
+    """One split, or "all", of a training. Without its record in `out`, they are drawn again."""
+    source, names = out / "split.json", SPLITS if split == "all" else [split]
+    if source.is_file():
+        saved = read_json(source)
+        ids = [str(each) for name in names for each in field(saved, name, list, str(source))]
+        images = [CaptionedImage(image_id, "", split, (), ()) for image_id in ids]
+    else:
+        source = Path(config.data.captions)
+        contents = stored_contents(Path(config.data.primary))
+        splits = make_splits(read_captions(source), source, contents)
+        images = [image for name in names for image in splits[name]]
+    if not images:
+        raise InputError(f"{source}: has no {split} split. Choose another --split.")
+    return images
 
 
 def trained_rows(config: Config, stage: str, train: Sequence[CaptionedImage]) -> list[int]:

@@ -22,26 +22,26 @@ from .optimizer import build_optimizers
 from .recordable import plugin_obstacle
 
 
-class Part(NamedTuple):
-    """The images of one pass, and their share of the global batch's loss."""
+class Share(NamedTuple):
+    """The images of one pass, and their weight in the global batch's loss."""
 
     indices: list[int]
-    share: float
+    weight: float
 
 
 def divide_batch(
     batch: Sequence[int], sizes: NDArray[np.int64], group: Group, passes: int
-) -> list[Part]:
-    """This process's parts of a batch. `sizes` gives each image's number of terms in the loss."""
+) -> list[Share]:
+    """This process's passes of a batch. `sizes` gives each image's number of terms in the loss."""
     ours = np.array_split(batch, group.size)[group.rank]
     total = sizes[list(batch)].sum()
     parts = [
-        Part(part.tolist(), float(sizes[part].sum() / total))
+        Share(part.tolist(), float(sizes[part].sum() / total))
         for part in np.array_split(ours, passes)
         if len(part)
     ]
     # A process without images must still take part in the exchange of gradients.
-    return parts or [Part([batch[0]], 0.0)]
+    return parts or [Share([batch[0]], 0.0)]
 
 
 class Stepper:

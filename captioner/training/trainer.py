@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,15 @@ import numpy as np
 import torch
 import yaml
 
-from ciic.grounded.batches import GroundedBatches
-
 from .. import __version__
+from ..checkpoint import STAGES
 from ..config import Config, StageConfig
 from ..data.batches import Batches, Targets, plan_batches
-from ..data.overlap import Splits
-from ..errors import TrainingError
+from ..data.splits import Splits
+from ..errors import InputError, TrainingError
 from ..generation.effects import describe_effects
-from ..generation.inference import StoreCaptioner
+from ..generation.stored import StoreCaptioner
+from ..modeling.model import CIIC
 from ..runtime.devices import choose_device
 from ..runtime.processes import Group, join_group, require_shared
 from ..runtime.signals import Stopped, deferred_stop
@@ -31,15 +31,25 @@ from .objectives import CrossEntropy, Objective, SelfCritical
 from .optimizer import learning_rate
 from .own_losses import OwnLosses
 from .progress import Progress
-from .replayed_step import build_stepper
+from .recordable import NOT_REPLAYED, obstacle
 from .resuming import DIVERGED
 from .reward import RewardTask, build_reward
 from .splitting import stored_splits, trained_rows
+from .stage_settings import stage_config
 from .start import open_stage, xe_score
-from .step import divide_batch
-from .validation import validate
+from .step import Share, Stepper, divide_batch
+from .validation import Validation, validate
 
 logger = logging.getLogger(__name__)
+
+
+def train_stage(
+    stage: str, config: str | Path | None = None, settings: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """As `train.py --stage STAGE --config CONFIG key=value ...`. It returns what `train` does."""
+    if stage not in STAGES:
+        raise InputError(f"The stage must be xe or scst, not {stage!r}.")
+    return train(stage_config(stage, config, settings), stage)
 
 
 def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict[str, Any]]:
@@ -55,6 +65,19 @@ def train(config: Config, stage: str, splits: Splits | None = None) -> list[dict
         return Trainer(config, stage, splits, group).run()
 
 
+def build_stepper(model: CIIC, config: Config, stage: str, group: Group) -> Stepper:
+    """On CUDA, steps are replayed as graphs wherever that is possible."""
+    if group.device.type != "cuda":
+        return Stepper(model, config, stage, group)
+    if cause := obstacle(model, config, stage, group):
+        stepper = Stepper(model, config, stage, group)
+        stepper.news.append(NOT_REPLAYED.format(cause))
+        return stepper
+    from .replayed_step import ReplayedStepper
+
+    return ReplayedStepper(model, config, stage, group)
+
+
 class Trainer:
     def __init__(
         self, config: Config, stage: str, splits: Splits, group: Group | None = None
@@ -64,7 +87,7 @@ class Trainer:
         self.group = group or Group(choose_device(config.device))
         torch.manual_seed(config.seed)
         start = open_stage(config, stage, splits, self.group)
-        self.state, self.views, self.digests, self.objects = start
+        self.state, self.views, self.digests, self.hooks = start
         self.model = self.state.model.to(self.group.device)
         self.stepper = build_stepper(self.model, config, stage, self.group)
         if not self.group.leads:
@@ -76,8 +99,8 @@ class Trainer:
             self.stepper.load_state_dict(saved)
             self.history, self.state.training = saved["history"], None
         self.rows = trained_rows(config, stage, splits["train"])
-        self.epoch_steps = math.ceil(len(self.rows) / self.settings.batch_size)
-        self.total_steps = self.settings.steps_for(len(self.rows))
+        self.epoch_steps: int = math.ceil(len(self.rows) / self.settings.batch_size)
+        self.total_steps: int = self.settings.steps_for(len(self.rows))
         self.to_beat = xe_score(config) if stage == "scst" else None
 
     def run(self) -> list[dict[str, Any]]:
@@ -131,42 +154,48 @@ class Trainer:
         own = OwnLosses(self.settings.losses, task)
         self.objective: Objective
         if self.state.stage == "xe":
-            xe, targets = config.xe, Targets(images, vocabulary, config.data.max_words)
+            targets = Targets(images, vocabulary, config.data.max_words)
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
-            if self.objects and (xe.backdoor or xe.swap or xe.closeup):
-                self.batches = GroundedBatches(images, self.views, targets, self.objects, config)
-            self.batches.drop_regions = xe.drop_regions
+            for hook in self.hooks:
+                self.batches = hook.batches(self.batches)
+            self.batches.drop_regions = config.xe.drop_regions
             self.objective = CrossEntropy(config.xe.label_smoothing, own)
         else:
             self.batches, self.sizes = Batches(images, self.views), np.ones(len(images), np.int64)
-            reward = build_reward(task, self.objects)
+            reward = build_reward(task)
+            for hook in self.hooks:
+                reward = hook.reward(reward)
             self.objective = SelfCritical(config.scst, config.decode.max_words, reward, own)
+
+    def _plan_steps(self) -> list[list[Share]]:
+        """This process's passes for each step, to the end of the epoch or the next validation."""
+        state, settings = self.state, self.settings
+        epoch, position = divmod(state.step, self.epoch_steps)
+        seed = state.config.seed, epoch
+        self.batches.epoch = epoch
+        if self.batches.targets and state.config.xe.captions:
+            self.batches.targets.draw(state.config.xe.captions, seed)
+        count = self.total_steps - state.step
+        if period := settings.validate_steps:
+            count = min(count, period - state.step % period)
+        plan = plan_batches(len(self.rows), settings.batch_size, seed)[position:][:count]
+        batches = ([self.rows[place] for place in batch] for batch in plan)
+        return [divide_batch(each, self.sizes, self.group, settings.accumulate) for each in batches]
 
     def _train_epoch(self, stop_requested: Callable[[], bool]) -> None:
         """Train until the epoch ends, a validation is due or a stop is asked. Saves when due."""
         state, settings, config, group = self.state, self.settings, self.state.config, self.group
-        epoch, position = divmod(state.step, self.epoch_steps)
-        plan = plan_batches(len(self.rows), settings.batch_size, (config.seed, epoch))
-        if self.batches.targets and config.xe.captions:
-            self.batches.targets.draw(config.xe.captions, (config.seed, epoch))
-        count = self.total_steps - state.step
-        if period := settings.validate_steps:
-            count = min(count, period - state.step % period)
-        steps = [
-            divide_batch([self.rows[k] for k in batch], self.sizes, group, settings.accumulate)
-            for batch in plan[position : position + count]
-        ]
-        workers = config.data.workers
+        steps, workers = self._plan_steps(), config.data.workers
         if workers is None:
             workers = 4 if group.device.type == "cuda" else 0
-        passes = [part.indices for parts in steps for part in parts]
-        self.batches.epoch, self.batches.pads = epoch, self.stepper.pads
+        self.batches.pads = self.stepper.pads
+        passes = [share.indices for shares in steps for share in shares]
         batches = self.batches.load(passes, workers, group.device)
         self.model.train()
-        for parts in steps:
+        for shares in steps:
             state.step += 1
             rate = learning_rate(settings, config.model.width, state.step, self.total_steps)
-            result = self.stepper(self.objective, batches, [part.share for part in parts], rate)
+            result = self.stepper(self.objective, batches, [share.weight for share in shares], rate)
             self.progress.add_step(result, rate)
             self._log_news()
             stops = group.any(stop_requested())
@@ -185,42 +214,55 @@ class Trainer:
 
     def _validation_is_due(self) -> bool:
         step, settings = self.state.step, self.settings
-        periods = filter(
-            None, (self.epoch_steps * settings.validate_epochs, settings.validate_steps)
-        )
-        done = self.history[-1]["step"] if self.history else 0
-        return step > done and (
-            any(step % each == 0 for each in periods) or step >= self.total_steps
-        )
+        last_validated: int = self.history[-1]["step"] if self.history else 0
+        if step <= last_validated:
+            return False
+        if settings.validate_steps and step % settings.validate_steps == 0:
+            return True
+        return step % (self.epoch_steps * settings.validate_epochs) == 0 or step >= self.total_steps
 
     def _validate(self) -> None:
-        state, group, images = self.state, self.group, self.splits["val"]
+        state, chosen = self.state, self.state.config.select
         with uncompiled():
-            evaluation, loss, effects = validate(StoreCaptioner(state, self.views), images, group)
-        scores = state.val_scores = evaluation.scores
-        diagnostics = {k: v for k, v in evaluation.diagnostics.items() if v is not None}
+            found = validate(StoreCaptioner(state, self.views), self.splits["val"], self.group)
+        scores = state.val_scores = found.evaluation.scores
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
-        chosen = state.config.select
-        best = all(scores[chosen] >= record["scores"][chosen] for record in self.history)
-        epoch, values = state.step / self.epoch_steps, scores | diagnostics
-        record = {"step": state.step, "epoch": epoch, "scores": scores, "diagnostics": diagnostics}
-        self.history.append(record | {"loss": loss, "effects": effects})
-        shown = dict.fromkeys(("BLEU-4", "ROUGE-L", "CIDEr", chosen, "BadEndings"))
-        summary = ", ".join([*(f"{name} {values[name]:.1f}" for name in shown), f"loss {loss:.3f}"])
-        is_worse = self.to_beat is not None and scores[chosen] < self.to_beat
-        verdict = f" (below XE's {self.to_beat:.1f})" if is_worse else " (best)" * best
-        logger.info("%s epoch %.3g, val: %s%s", state.stage.upper(), epoch, summary, verdict)
-        self.progress.log(f"epoch {epoch:.3g}, val: {summary}{verdict}")
-        for line in describe_effects(effects):
-            self.progress.log(line)
-        self.progress.plot("val", values | {"loss": loss} | effects)
-        self.progress.show(state.config.data, images, evaluation.captions)
+        is_best = all(scores[chosen] >= record["scores"][chosen] for record in self.history)
+        diagnostics = {k: v for k, v in found.evaluation.diagnostics.items() if v is not None}
+        self.history.append(
+            {
+                "step": state.step,
+                "epoch": state.step / self.epoch_steps,
+                "scores": scores,
+                "diagnostics": diagnostics,
+                "loss": found.loss,
+                "effects": found.effects,
+            }
+        )
+        self._report(found, scores | diagnostics, is_best)
         with deferred_stop():
-            if group.leads:
-                if best:
+            if self.group.leads:
+                if is_best:
                     state.save(self.folder / "best.pt")
                 write_json(self.folder / "history.json", self.history)
             self._save_last()
+
+    def _report(self, found: Validation, values: dict[str, float], is_best: bool) -> None:
+        state, chosen = self.state, self.state.config.select
+        # BadEndings is among `ciic`'s diagnostics.
+        shown = dict.fromkeys(("BLEU-4", "ROUGE-L", "CIDEr", chosen, "BadEndings"))
+        line = f"epoch {state.step / self.epoch_steps:.3g}, val: "
+        line += "".join(f"{name} {values[name]:.1f}, " for name in shown if name in values)
+        line += f"loss {found.loss:.3f}"
+        if self.to_beat is not None and values[chosen] < self.to_beat:
+            line += f" (below XE's {self.to_beat:.1f})"
+        elif is_best:
+            line += " (best)"
+        logger.info("%s %s", state.stage.upper(), line)
+        for each in (line, *describe_effects(found.effects)):
+            self.progress.log(each)
+        self.progress.plot("val", values | {"loss": found.loss} | found.effects)
+        self.progress.show(state.config.data, self.splits["val"], found.evaluation.captions)
 
     def _save_last(self) -> None:
         # So that a diverged model never replaces a good one.

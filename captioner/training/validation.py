@@ -13,7 +13,7 @@ from ..data.images import CaptionedImage
 from ..errors import InputError
 from ..generation.batch_sizes import bytes_of_an_image, images_that_fit
 from ..generation.effects import effects
-from ..generation.inference import StoreCaptioner, caption_images
+from ..generation.stored import StoreCaptioner, caption_images
 from ..metrics import Evaluation, evaluate
 from ..metrics.tally import Array
 from ..runtime.ahead import one_ahead
@@ -33,7 +33,7 @@ class Validation(NamedTuple):
 
 def validate(member: StoreCaptioner, images: Sequence[CaptionedImage], group: Group) -> Validation:
     config, ours = member.checkpoint.config, images[group.rank :: group.size]
-    parts = group.gather((caption_images([member], ours), surprises(member, ours)))
+    parts = group.gather((caption_images([member], ours), xe_losses(member, ours)))
     results = {i: caption for captions, _ in parts for i, caption in captions.items()}
     total, words = np.vstack([rows for _, rows in parts]).sum(axis=0).tolist()
     found = group.from_leader(lambda: effects_on(member, images))
@@ -72,7 +72,7 @@ def _scored(
 
 
 @torch.no_grad()
-def surprises(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array:
+def xe_losses(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array:
     """[I, 2]: Eq. 10 summed over the words of each image's references, and their number."""
     model, rows = member.checkpoint.model.eval(), np.zeros((len(images), 2))
     places = [place for place, image in enumerate(images) if any(image.tokenized)]

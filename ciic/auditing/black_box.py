@@ -11,7 +11,7 @@ from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
 
 from ..formats.instances import read_instances
-from ..judges.sightings import Looker, Photo
+from ..judges.sightings import CachedDetector, Photo
 from ..objects.classes import coco_classes
 from ..objects.finder import MentionFinder, finder_for
 from ..objects.words import split_caption
@@ -61,7 +61,10 @@ def audit(
         found = read_instances(instances)
         images = [CaptionedImage(name, name, "", (), ()) for name in names]
         class_names, known = found.class_names, known_objects(found, images, Path(instances))
-    looker, records = functools.cache(lambda: Looker(detector, device)), list[Record]()
+    cached_detector, records = (
+        functools.cache(lambda: CachedDetector(detector, device)),
+        list[Record](),
+    )
     more_words, stand_ins = extra_words(words), StandIns()
     for number, (name, photo) in enumerate(
         tqdm(list(zip(names, listed, strict=True)), "audit", unit="photo", delay=5)
@@ -71,7 +74,11 @@ def audit(
             if known is not None:
                 there = known[name]
             else:
-                boxes = _detected(looker(), photo, caption) if objects is None else objects[number]
+                boxes = (
+                    _detected(cached_detector(), photo, caption)
+                    if objects is None
+                    else objects[number]
+                )
                 there = given_objects(boxes, pixels)
             finder = finder_for(frozenset([*class_names, *(thing.name for thing in there)]))
             record = _audit_photo(captioner, pixels, caption, there, finder, more_words, stand_ins)
@@ -87,7 +94,7 @@ def audit(
     mark_misread(pairs, records)
     rule = {"removed_from": "photos", "threshold": THRESHOLD, "least_photos": LEAST_PHOTOS}
     summary: Record = {**rule, "note": NEEDS_PROBABILITIES, "pairs": pairs, "photos": records}
-    if model := found.labelled_by if instances else objects is None and looker().identity:
+    if model := found.labelled_by if instances else objects is None and cached_detector().identity:
         summary["model_labelled"] = model
     return summary
 
@@ -118,11 +125,13 @@ def _named(finder: MentionFinder, caption: str) -> set[str]:
     return {mention.name for mention in finder.mentions(caption)}
 
 
-def _detected(looker: Looker, photo: Photo, caption: str) -> Boxes:
+def _detected(cached_detector: CachedDetector, photo: Photo, caption: str) -> Boxes:
     """The named objects that `verify` accepts, then those seen best. Each costs another caption."""
-    seen = sorted(looker(photo).classes.values(), key=lambda each: -each.logit)
+    seen = sorted(cached_detector(photo).classes.values(), key=lambda each: -each.logit)
     said = _named(finder_for(frozenset(coco_classes())), caption)
-    named = [each for each in seen if each.name in said and looker.probability(each) >= 0.5]
+    named = [
+        each for each in seen if each.name in said and cached_detector.probability(each) >= 0.5
+    ]
     # The detector's other name for a named object is no context of it.
     taken = [each.boxes[0][1:] for each in named]
     others = [each for each in seen if not each.margin and each.boxes[0][1:] not in taken]
@@ -162,10 +171,11 @@ def _audit_photo(
         """A captioner may name its usual guess for a blank. Another object leaves it no room."""
         others = [other for other in stand_ins if finder.class_of(other) not in sets]
         others.sort(key=lambda other: abs(stand_ins[other][0] - areas[name]))
-        for other in others[:_MOST_SWAPS] if name in _named(finder, without[name]) else ():
-            text = caption_of(blank(pixels, objects, sets[name], stand_ins[other][1]))
-            if name not in _named(finder, text):
-                return {"caption": text, "swapped_for": other}
+        if name in _named(finder, without[name]):
+            for other in others[:_MOST_SWAPS]:
+                text = caption_of(blank(pixels, objects, sets[name], stand_ins[other][1]))
+                if name not in _named(finder, text):
+                    return {"caption": text, "swapped_for": other}
         return {"caption": without[name]}
 
     for start, end, name in spans:

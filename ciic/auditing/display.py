@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from captioner.storage.writing import Target
+
 from ..report.rendering import thumbnails, write_page
 from ..scores.tables import Cell, Table
-from ..storage.outputs import Target
 from .request import Audit
 from .words import Record
 

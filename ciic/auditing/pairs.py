@@ -87,17 +87,18 @@ def add_training_counts(
         said = wanted.intersection(text.split()).union(p for p in phrases if says(text, p))
         there = {classes[name] for name in objects[image.id]}
         counts.update((word, name) for word in (None, *said) for name in (None, *there))
-    for pair in pairs if counts else ():
-        word, context = pair["word"], pair["context"]
-        pair["training"] = {
-            "photos": counts[None, None],
-            "word": counts[word, None],
-            "context": counts[None, context],
-            "both": counts[word, context],
-        }
-        chance = counts[word, None] * counts[None, context] / counts[None, None]
-        pair["misread"] = pair["flagged"] and counts[word, context] < chance
-        pair["flagged"] &= not pair["misread"]
+    if counts:
+        for pair in pairs:
+            word, context = pair["word"], pair["context"]
+            pair["training"] = {
+                "photos": counts[None, None],
+                "word": counts[word, None],
+                "context": counts[None, context],
+                "both": counts[word, context],
+            }
+            chance = counts[word, None] * counts[None, context] / counts[None, None]
+            pair["misread"] = pair["flagged"] and counts[word, context] < chance
+            pair["flagged"] &= not pair["misread"]
     pairs.sort(key=_rank)
 
 

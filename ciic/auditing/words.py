@@ -8,13 +8,14 @@ import torch
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
 from captioner.data.vocabulary import split_words
-from captioner.generation.decoding import Barred, Decoding
+from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
-from captioner.generation.traces import trace
 
+from ..diagnostics.traces import trace
 from ..objects.classes import coco_classes
 from ..objects.finder import MentionFinder, finder_for
 from ..views.extraction import batched
+from .barred import Barred
 from .cases import Case, Features
 from .objects import Object
 
@@ -70,13 +71,13 @@ class Auditor:
         self.checkpoint = checkpoint
         self.more_words = extra_words(words)
         self.class_names = frozenset([*class_names, *checkpoint.visual_names] or coco_classes())
-        self.search = Search([checkpoint])
+        self.search = Search([checkpoint], Decoding(names=False))
         # A word's chance needs the captions' probabilities, which consensus does not rank by.
         self.wide = Search([checkpoint], Decoding(n_best=_CAPTIONS, consensus="none", names=False))
 
     def __call__(self, cases: Sequence[Case]) -> list[Record]:
-        found = self.search.hypotheses(stack_views([case.features for case in cases]))
-        captions = [best.ids for best, *_ in found]
+        found = self.search.candidates(stack_views([case.features for case in cases]))
+        captions = [best.hypothesis.ids for best, *_ in found if best.hypothesis]
         plans = [self._trials(case, ids) for case, ids in zip(cases, captions, strict=True)]
         trials = (trial for plan in plans for trial in plan.values())
         batches = batched(trials, self.search.own.fixed_batch_size())
@@ -127,7 +128,7 @@ class Auditor:
                 torch.tensor([score for _, score in found]).softmax(dim=0).tolist(),
             )
             for each, found in zip(
-                traces, self.wide.alternatives(images, barred=barred), strict=True
+                traces, self.wide.alternatives(images, processors=[barred]), strict=True
             )
         ]
 

@@ -43,7 +43,7 @@ class EarlierRows:
             self._compare(row)
         if self._parted:
             self._find(files())
-        self.file.revise(self._revised, [LOW] * (self.least is not None))
+        self.file.revise(self._revised, [LOW] if self.least is not None else [])
         return self.counts
 
     def _compare(self, row: Row) -> None:

@@ -102,7 +102,7 @@ class JobFile(contextlib.ExitStack):
                 cut = len(last)
             if size - cut == 0 or (header + b"\r").startswith(tail):
                 file.truncate(file.seek(0))
-                file.write(header + b"\r\n" * self.is_csv)
+                file.write(header + (b"\r\n" if self.is_csv else b""))
             elif cut:
                 file.truncate(size - cut)
 
@@ -181,7 +181,9 @@ class JobFile(contextlib.ExitStack):
         cells = (
             json.dumps(v) if isinstance(v, list) else "" if v is None else str(v) for v in values
         )
-        line = self.separator.join(cell_of(c, self.separator, '""' * ('"' in c)) for c in cells)
+        line = self.separator.join(
+            cell_of(c, self.separator, '""' if '"' in c else "") for c in cells
+        )
         line = (line if self.is_csv else json.dumps(row)).encode(errors="backslashreplace").decode()
         self.note(key, line=line + self.ending, photo=done, **{LOW: row[LOW]} if LOW in row else {})
         with self.path.open("ab") as file:

@@ -35,7 +35,9 @@ class Job(contextlib.ExitStack):
         # Rows that are "earlier", "new" or "errors", and "low" in confidence; photos "passed" over;
         # text files "kept".
         self.counts: Counter[str] = Counter()
-        more = ["alternatives"] * ("n_best" in captioner.chosen) + [LOW] * (least is not None)
+        more = ["alternatives"] if "n_best" in captioner.chosen else []
+        if least is not None:
+            more.append(LOW)
         self.file = out and JobFile(out, captioner.settings(), [*COLUMNS, *more])
 
     def run(self, files: Callable[[], Iterable[str]], group: Group) -> Iterator[Row]:

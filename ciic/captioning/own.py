@@ -18,11 +18,14 @@ from captioner.storage.digests import value_digest
 
 from ..auditing.objects import Object, detected_objects, given_objects
 from ..auditing.request import Audit, AuditRequest, Boxes
+from ..grounded.additions import additions
+from ..grounded.decoding import BeamRanker, consensus_kind, penalty_weight
 from ..grounded.rating import confidences
 from ..runs.hub import model_path
 from ..runs.loading import load_checkpoint
 from ..runs.photo_model import PhotoModel, Shrunk
 from ..runs.switches import Parts, parts_named
+from ..seams import RANKER
 from ..views.extraction import BATCH_SIZE, fingerprint
 from ..views.photos import Pixels, pixels_of
 from .interface import Captioner, Option, Row
@@ -60,14 +63,17 @@ class OwnCaptioner(Captioner):
         return self
 
     def own_options(self) -> Mapping[str, Option]:
-        own, held = self.checkpoint.config.decode, self.checkpoint.precedents
-        kinds = ["none", "samples", *["neighbours", "both"] * (not held or held.has_captions)]
-        kinds += ["learned"] * bool(held and held.forecast)
-        can_check = self.checkpoint.classifier is not None
+        own, held = self.checkpoint.config.decode, additions(self.checkpoint).neighbour_index
+        kinds = ["none", "samples"]
+        if not held or held.has_captions:
+            kinds += ["neighbours", "both"]
+        if held and held.forecast:
+            kinds.append("learned")
+        can_check = additions(self.checkpoint).classifier is not None
         numbers = {
             "n_best": ("Alternatives to show", 1),
             "beam_size": ("Beam size", own.beam_size),
-            "check": ("Evidence check (0 is off)", own.check * can_check),
+            "check": ("Object penalty (0 is off)", own.check * can_check),
             "length_penalty": ("Length penalty", 0),
             "no_repeat": ("Never repeat a run of (0 allows all)", 0),
             "top_k": ("Sample from the top k", None),
@@ -114,7 +120,7 @@ class OwnCaptioner(Captioner):
             rows.append(row)
         if not self.rates:
             return rows
-        if not self.checkpoint.confidence:
+        if not additions(self.checkpoint).confidence:
             _warn_unfitted()
         captions = [row["caption"] for row in rows]
         chances = confidences(self.checkpoint, images, captions, self.decoding.banned)
@@ -123,16 +129,19 @@ class OwnCaptioner(Captioner):
     def settings(self) -> Row:
         checkpoint, search = self.checkpoint, self.search
         views = [view.fingerprint for view in checkpoint.views.values()]
-        confidence = checkpoint.confidence and dataclasses.asdict(checkpoint.confidence)
+        fitted = additions(checkpoint).confidence
+        confidence = dataclasses.asdict(fitted) if fitted else None
+        ranker = search.rankers.get(RANKER)
+        namer = ranker.namer if isinstance(ranker, BeamRanker) else None
         parts = [views, checkpoint.vocabulary.words, confidence]
         return {
             **super().settings(),
             **dataclasses.asdict(self.decoding),
             "model": fingerprint(checkpoint.weights(), parts),
             "beam_size": search.beam_size,
-            "check": search.check,
-            "consensus": search.stand_ins,
-            "names": search.namer and value_digest(search.namer.names.entries),
+            "check": penalty_weight(search.task),
+            "consensus": consensus_kind(search.task),
+            "names": namer and value_digest(namer.names.entries),
             "max_words": search.own.max_words,
             "alternatives": "n_best" in self.chosen,
             "without": self.off or None,
@@ -158,7 +167,10 @@ class OwnCaptioner(Captioner):
         from ..auditing.cases import photo_case
         from ..auditing.words import Auditor
 
-        pixels, name = pixels_of(photo), "" if isinstance(photo, Image.Image) else str(photo)
+        pixels, name = (
+            pixels_of(photo),
+            "" if isinstance(photo, Image.Image | bytes) else str(photo),
+        )
         known = None if objects is None else given_objects(objects, pixels)
         return Auditor(self.checkpoint, words)([photo_case(self.model, name, pixels, known)])[0]
 

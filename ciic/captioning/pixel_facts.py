@@ -39,7 +39,7 @@ def true_to(photo: Pixels, found: Sequence[Alternative]) -> list[Alternative]:
     def untinted(match: re.Match[str]) -> str:
         if is_grey and re.fullmatch(_GREY, match["tint"]):
             return match[0]
-        return f"{article(match['noun'])} " * bool(match["article"]) + match["noun"]
+        return (f"{article(match['noun'])} " if match["article"] else "") + match["noun"]
 
     kept, said = list[Alternative](), {each.caption for each in found}
     for each in found:

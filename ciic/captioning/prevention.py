@@ -1,11 +1,7 @@
 """The evidence check for another model's `generate`."""
 
-import bisect
 import functools
-import itertools
 import math
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -18,22 +14,24 @@ from transformers import LogitsProcessor
 
 from captioner.errors import InputError, listing
 
-from ..judges.sightings import Looker, Photo
+from ..judges.sightings import CachedDetector, Photo
 from ..objects.classes import coco_class, coco_classes
 from ..objects.finder import MentionFinder, finder_for
 from ..objects.modifiers import AFTER_FRUIT
 from ..objects.words import plain, split_caption
 from ..pretrained.answers import Answer
 from ..pretrained.image_to_text import ImageToText
+from .token_charges import Term, TokenCharges
 
 # Chosen on val. An object that is at least this likely costs nothing.
 STRENGTH, ENOUGH = 10.0, 0.8
-# Words that start like an object's name, which a tokenizer's pieces do not reveal.
-_OTHER_WORDS = ("bulldozer", "dough", "flaming", "grey", "hamburg", "mop", "orange", "roost")
 # The draft that is written with every doubtful class charged, if it comes to that.
 _LAST_DRAFT = 4
+# Only the next word tells this fruit from the colour.
+_ORANGE = "orange"
 
-Tokens = tuple[int, ...]
+# Each object's probability, by its name.
+Probabilities = Mapping[str, float]
 
 
 class EvidenceCheck(LogitsProcessor):
@@ -46,7 +44,7 @@ class EvidenceCheck(LogitsProcessor):
     def __init__(
         self,
         tokenizer: Any,
-        photos: Photo | Mapping[str, float] | Sequence[Photo | Mapping[str, float]],
+        photos: Photo | Probabilities | Sequence[Photo | Probabilities],
         *,
         strength: float = STRENGTH,
         enough: float = ENOUGH,
@@ -56,75 +54,73 @@ class EvidenceCheck(LogitsProcessor):
     ) -> None:
         if not (0 <= strength < math.inf and 0 < enough <= 1):
             raise InputError("strength must be 0 or more, and enough over 0 and at most 1.")
-        photos = (
-            [photos]
-            if isinstance(photos, str | Path | bytes | Image.Image | Mapping)
-            else list(photos)
-        )
+        if isinstance(photos, str | Path | bytes | Image.Image | Mapping):
+            photos = [photos]
+        photos = list(photos)
         if not photos:
             raise InputError("Give one photo for each prompt.")
-        more = list(map(plain, objects.split(",") if isinstance(objects, str) else objects))
+        if isinstance(objects, str):
+            objects = objects.split(",")
+        more = [plain(name) for name in objects]
+        self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self.probabilities = _probabilities(photos, more, detector, device)
-        classes = sorted({*coco_classes(), *(name for each in self.probabilities for name in each)})
-        finder = MentionFinder(classes)
-        known = [
-            {finder.class_of(name): p for name, p in each.items()} for each in self.probabilities
-        ]
-        chances = torch.tensor([[each.get(name, 1.0) for name in [*classes, ""]] for each in known])
+        classes = sorted(set(coco_classes()).union(*self.probabilities))
+        self.finder = MentionFinder(classes)
+
+        # The last column costs nothing. It is for phrases that name no class, as "dog leash".
+        chances = torch.tensor(
+            [[*self._chances(each, classes), 1.0] for each in self.probabilities]
+        )
         costs = strength * (enough / chances.clamp_min(1e-6)).log().clamp_min(0)
-        terms = tuple((tuple(w), classes.index(name) if name else -1) for w, name in finder.terms())
-        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-        # Only the next word tells the fruit from the colour, so that one pays, unless asked.
-        is_late = "orange" not in more
-        terms = tuple(term for term in terms if not is_late or term[0] != ("orange",))
-        self.fruit = costs[:, classes.index("orange")] * is_late
-        self.tokenizer, self.finder = tokenizer, finder
-        self.steps, self.paid = _charges(_spellings(tokenizer, terms), costs)
-        self.joins, self.ends_in_letter = _letters(tokenizer)
-        self.longest = max(map(len, self.paid))
+        terms = [
+            Term(tuple(words), classes.index(name) if name else -1)
+            for words, name in self.finder.terms()
+        ]
+        # The word after "orange" pays for the fruit, unless `objects` asks for the word itself.
+        self.orange_costs = torch.zeros(len(photos))
+        if _ORANGE not in more:
+            self.orange_costs = costs[:, classes.index(_ORANGE)]
+            terms = [term for term in terms if term.words != (_ORANGE,)]
+        self.charges = TokenCharges(self.tokenizer, terms, costs)
+
+    def _chances(self, probabilities: Probabilities, classes: Sequence[str]) -> list[float]:
+        """A class that is not given is taken to be there."""
+        known = {self.finder.class_of(name): chance for name, chance in probabilities.items()}
+        return [known.get(name, 1.0) for name in classes]
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         photos = len(self.probabilities)
         if len(scores) % photos:
             raise InputError(f"The check has {photos} photos, and generate has {len(scores)} rows.")
         # Each prompt's beams or samples follow one another.
-        owners = torch.arange(len(scores)) // (len(scores) // photos)
-        # A model may have more rows in its output than its tokenizer has tokens.
-        known = min(scores.shape[1], len(self.joins))
-        best = (scores >= scores.amax(dim=1, keepdim=True))[:, :known].cpu()
-        penalties = torch.zeros(len(scores), max(scores.shape[1], len(self.joins)))
-        for row, said in enumerate(input_ids[:, -self.longest - 1 :].tolist()):
-            own = penalties[row]
-            # The longest comes last, and decides: after "hot", "dog" is no dog.
-            for start in reversed(range(len(said) + 1)):
-                run, in_word = tuple(said[start:]), start and said[start - 1] in self.ends_in_letter
-                if run and in_word and self.joins[run[0] % len(self.joins)]:
-                    continue
-                if run in self.paid:
-                    # "Car" has paid, and gets that back if it goes on to "carousel".
-                    own[: len(self.joins)][self.joins] = -self.paid[run][owners[row]]
-                if run in self.steps:
-                    tokens, charges = self.steps[run]
-                    is_inside = self.joins[tokens] & bool(in_word and not run)
-                    own[tokens] = charges[owners[row]].masked_fill(is_inside, 0)
-            if self.fruit[owners[row]]:
-                own[self._settling_fruit(input_ids[row, -12:])] += self.fruit[owners[row]]
+        rows_per_photo = len(scores) // photos
+        # A model may have more or fewer outputs than its tokenizer has tokens.
+        width = min(scores.shape[1], self.charges.vocabulary_size)
+        is_best = (scores >= scores.amax(dim=1, keepdim=True))[:, :width].cpu()
+        penalties = torch.zeros(scores.shape)
+        for row, written in enumerate(input_ids[:, -self.charges.longest_run - 1 :].tolist()):
+            photo = row // rows_per_photo
+            charges = self.charges.after(written, photo)
+            if self.orange_costs[photo]:
+                charges[self._making_orange_a_fruit(input_ids[row])] += self.orange_costs[photo]
+            charges = charges[:width]
             # A refund only goes to what the model would write anyway, or it would be a lure.
-            own[:known][(own[:known] < 0) & ~best[row]] = 0
-        return scores - penalties[:, : scores.shape[1]].to(scores)
+            penalties[row, :width] = charges.masked_fill((charges < 0) & ~is_best[row], 0)
+        return scores - penalties.to(scores)
 
-    def _settling_fruit(self, said: Tensor) -> list[int]:
+    def _making_orange_a_fruit(self, written: Tensor) -> list[int]:
         """After "orange", the tokens that make it a fruit whatever follows them."""
-        if not (text := self.tokenizer.decode(said)).lower().endswith("orange"):
+        text = self.tokenizer.decode(written[-12:])
+        if not text.lower().endswith(_ORANGE):
             return []
         words, tokens = split_caption(text), []
-        fruit = len(words) - 1, len(words), "orange"
+        fruit = len(words) - 1, len(words), _ORANGE
         for word in AFTER_FRUIT:
-            ids = self.tokenizer.encode(
-                f"orange{' ' * word.isalpha()}{word}", add_special_tokens=False
-            )
             if all(fruit in self.finder.locate([*words, word, then]) for then in ("the", "white")):
-                tokens += ids[-1:] * (self.tokenizer.decode(ids[-1:]).strip() == word)
+                pair = f"{_ORANGE} {word}" if word.isalpha() else _ORANGE + word
+                last = self.tokenizer.encode(pair, add_special_tokens=False)[-1]
+                if self.tokenizer.decode([last]).strip() == word:
+                    tokens.append(last)
         return tokens
 
 
@@ -138,143 +134,85 @@ def checked_answers(
     """Only a whole sentence shows whether "a dog" names one, or goes on to "a dog leash". So an
     object is charged once a draft has named it, and that answer is then written again."""
     answers = model.generate(photos, prompt, max_tokens)
-    finder, doubted = finder_for(frozenset(coco_classes())), [dict[str, float]() for _ in photos]
-
-    @functools.cache
-    def doubts(k: int) -> dict[str, float]:
-        (chances,) = _probabilities([photos[k]], [], None, str(model.device))
-        return {name: chance for name, chance in chances.items() if chance < ENOUGH}
-
-    for draft in range(2, _LAST_DRAFT + 1) if weight else ():
-        again = []
-        for k, answer in enumerate(answers):
-            named = {mention.name for mention in finder.mentions(answer.text)} - doubted[k].keys()
-            if named and (new := {n: p for n, p in doubts(k).items() if n in named}):
-                others = doubts(k).items() if draft == _LAST_DRAFT else ()
-                doubted[k] |= new | {n: p for n, p in others if n != "orange"}
-                again.append(k)
+    if not weight:
+        return answers
+    drafts = [_Drafts(photo, str(model.device)) for photo in photos]
+    for number in range(2, _LAST_DRAFT + 1):
+        is_last = number == _LAST_DRAFT
+        again = [k for k, each in enumerate(drafts) if each.charge(answers[k].text, is_last)]
         if not again:
             break
-        evidence, strength = [doubted[k] for k in again], weight * STRENGTH
-        check = EvidenceCheck(model.tokenizer, evidence, objects=["orange"], strength=strength)
+        charged = [drafts[k].charged for k in again]
+        strength = weight * STRENGTH
+        check = EvidenceCheck(model.tokenizer, charged, objects=[_ORANGE], strength=strength)
         written = model.generate([photos[k] for k in again], prompt, max_tokens, [check])
         for k, answer in zip(again, written, strict=True):
             answers[k] = answer
     return answers
 
 
+class _Drafts:
+    """The objects that are charged in one photo's next draft."""
+
+    def __init__(self, photo: Image.Image, device: str) -> None:
+        self.photo, self.device = photo, device
+        self.charged: dict[str, float] = {}
+
+    @functools.cached_property
+    def doubtful(self) -> dict[str, float]:
+        """The detector looks only once a draft has named an object."""
+        (chances,) = _probabilities([self.photo], [], None, self.device)
+        return {name: chance for name, chance in chances.items() if chance < ENOUGH}
+
+    def charge(self, draft: str, is_next_the_last: bool) -> bool:
+        """Whether the draft names a doubtful object that was not charged, and so is done again."""
+        mentions = finder_for(frozenset(coco_classes())).mentions(draft)
+        named = {mention.name for mention in mentions} - self.charged.keys()
+        if not named or named.isdisjoint(self.doubtful):
+            return False
+        for name, chance in self.doubtful.items():
+            if name in named or (is_next_the_last and name != _ORANGE):
+                self.charged[name] = chance
+        return True
+
+
 def _probabilities(
-    photos: Sequence[Photo | Mapping[str, float]],
-    more: list[str],
-    detector: str | None,
-    device: str,
-) -> list[Mapping[str, float]]:
-    found: list[Mapping[str, float]] = []
-    for photo in photos:
-        if isinstance(photo, Mapping):
-            found.append(_given(photo, more))
-        else:
-            if not (looker := _looker(detector, device)).calibrated:
-                raise InputError(
-                    f"{looker.identity}: its scores are not calibrated, so the check would bar "
-                    "true objects. Use the default detector, or give probabilities of your own."
-                )
-            found.append({n: looker.probability(s) for n, s in looker(photo, more).classes.items()})
-    return found
+    photos: Sequence[Photo | Probabilities], more: list[str], detector: str | None, device: str
+) -> list[Probabilities]:
+    return [
+        _given(photo, more)
+        if isinstance(photo, Mapping)
+        else _detected(photo, more, detector, device)
+        for photo in photos
+    ]
 
 
-def _given(chances: Mapping[str, float], more: list[str]) -> dict[str, float]:
-    names = {name: plain(name) if plain(name) in more else coco_class(name) for name in chances}
-    if unknown := [name for name, known in names.items() if not known]:
+# One detector serves every batch.
+_open_detector = functools.lru_cache(maxsize=1)(CachedDetector)
+
+
+def _detected(photo: Photo, more: list[str], name: str | None, device: str) -> Probabilities:
+    detector = _open_detector(name, device)
+    if not detector.calibrated:
+        raise InputError(
+            f"{detector.identity}: its scores are not calibrated, so the check would bar "
+            "true objects. Use the default detector, or give probabilities of your own."
+        )
+    sightings = detector(photo, more).classes
+    return {each: detector.probability(sighting) for each, sighting in sightings.items()}
+
+
+def _given(chances: Probabilities, more: list[str]) -> Probabilities:
+    classes = {name: plain(name) if plain(name) in more else coco_class(name) for name in chances}
+    if unknown := [name for name, known in classes.items() if not known]:
         raise InputError(
             f"{listing(unknown)}: none of COCO's classes. Correct the name, or add it to `objects`."
         )
     found: dict[str, float] = {}
-    for name, known in names.items():
-        chance = chances[name]
+    for name, chance in chances.items():
         if not (isinstance(chance, Real | Tensor) and 0 <= float(chance) <= 1):
             raise InputError(f"The probability of {name!r} must be from 0 to 1, not {chance!r}.")
         # A man and a woman are both a person.
-        found[str(known)] = max(float(chance), found.get(str(known), 0))
+        known = str(classes[name])
+        found[known] = max(float(chance), found.get(known, 0))
     return found
-
-
-@functools.lru_cache(maxsize=1)
-def _letters(tokenizer: Any) -> tuple[Tensor, frozenset[int]]:
-    """Whether each token goes on with the word before it, and those that end in a letter."""
-    pieces = tokenizer.get_vocab()
-    marks_spaces = any(piece.startswith(("\u0120", "\u2581")) for piece in pieces)
-    joining = re.compile("[A-Za-z]" if marks_spaces else "##[A-Za-z]")
-    joins = torch.zeros(max(pieces.values()) + 1, dtype=torch.bool)
-    joins[[token for piece, token in pieces.items() if joining.match(piece)]] = True
-    return joins, frozenset(k for piece, k in pieces.items() if re.search("[A-Za-z]$", piece))
-
-
-# One detector serves every batch.
-_looker = functools.lru_cache(maxsize=1)(Looker)
-
-
-@functools.lru_cache(maxsize=1)
-def _spellings(
-    tokenizer: Any, terms: tuple[tuple[tuple[str, ...], int], ...]
-) -> dict[Tokens, tuple[int, int]]:
-    """For each way to write a term: its class, and how many of its tokens commit to it.
-
-    "Gira" can only become a giraffe, so it pays. "To", "snow" and "hot" start other words too, so
-    only "aster", "board" and "dog" do.
-    """
-    pieces = {token.lstrip("\u0120\u2581#").lower() for token in tokenizer.get_vocab()}
-    known = sorted(pieces)
-
-    @functools.cache
-    def commits(start: str, word: str) -> bool:
-        rest = word.removeprefix(start)
-        if not start or rest == word or (len(rest) > 3 and rest in pieces):
-            return False
-        if any(other.startswith(start) for other in _OTHER_WORDS):
-            return False
-        longer = known[bisect.bisect(known, start) : bisect.bisect(known, start + "\uffff")]
-        return all(word.startswith(other) or other.startswith(word) for other in longer)
-
-    def encode(text: str) -> Tokens:
-        ids = tokenizer.encode(text, add_special_tokens=False)
-        # A line break, and in SentencePiece a leading space, may be a token of its own.
-        return tuple(itertools.dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids))
-
-    spellings = {}
-    for words, number in terms:
-        term, last = " ".join(words), words[-1]
-        forms = (term, term.capitalize(), term.title(), term.upper())
-        for ids in map(encode, {space + form for form in forms for space in " \n"}):
-            if ids and tokenizer.unk_token_id not in ids:
-                said = (tokenizer.decode(ids[:k]).strip().lower() for k in range(1, len(ids)))
-                sure = (commits(text[len(term) - len(last) :], last) for text in said)
-                spellings[ids] = (
-                    number,
-                    next(itertools.compress(itertools.count(1), sure), len(ids)),
-                )
-    return spellings
-
-
-def _charges(
-    spellings: Mapping[Tokens, tuple[int, int]], costs: Tensor
-) -> tuple[dict[Tokens, tuple[Tensor, Tensor]], dict[Tokens, Tensor]]:
-    """After each run of tokens, those that may follow, and what each costs each photo. And what
-    each run has paid.
-
-    A run has paid for the cheapest term that it commits to, and each next token pays the rest.
-    """
-    below: dict[Tokens, set[int]] = defaultdict(set)
-    for ids, (number, commits) in spellings.items():
-        for length in range(commits, len(ids) + 1):
-            below[ids[:length]].add(number)
-    # A whole term is charged as itself, whatever it may still become.
-    below |= {ids: {number} for ids, (number, _) in spellings.items()}
-    paid = {run: costs[:, sorted(numbers)].amin(dim=1) for run, numbers in below.items()}
-    steps: dict[Tokens, dict[int, Tensor]] = defaultdict(dict)
-    for run, cost in paid.items():
-        steps[run[:-1]][run[-1]] = cost - paid.get(run[:-1], 0)
-    return {
-        run: (torch.tensor(list(s)), torch.stack(list(s.values()), dim=1))
-        for run, s in steps.items()
-    }, paid

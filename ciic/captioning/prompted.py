@@ -2,8 +2,8 @@
 
 import re
 
-from ..cleaning.claims.problems import is_refusal
 from ..pretrained.answers import Answer
+from ..pretrained.refusals import is_refusal
 from .interface import Option, Row
 
 PROMPT = "Describe this image in one sentence."

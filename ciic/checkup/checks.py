@@ -14,7 +14,7 @@ from captioner.checkpoint import Checkpoint
 from captioner.config import Config, load_config
 from captioner.data.batches import Batches, Targets
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import caption_images
+from captioner.generation.stored import caption_images
 from captioner.runtime.devices import has_bfloat16
 from captioner.training.objectives import CrossEntropy
 from captioner.training.trainer import train
@@ -135,7 +135,7 @@ class Checks:
 
     def mixed_precision(self) -> str:
         precisions = [
-            *["bfloat16"] * has_bfloat16(self.device),
+            *(["bfloat16"] if has_bfloat16(self.device) else []),
             *_REDUCED.get(self.device.type, ()),
         ]
         if not precisions:

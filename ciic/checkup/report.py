@@ -14,9 +14,8 @@ from pathlib import Path
 import torch
 
 from captioner import __version__
-from captioner.storage.writing import write_text
+from captioner.storage.writing import Target, write_text
 
-from ..storage.outputs import Target
 from .checks import Checks, Failed, Skipped
 
 # What compiles comes last, as it is the first to be too slow for a small machine.

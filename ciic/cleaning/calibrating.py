@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from captioner.errors import InputError
 
-from ..judges.calibration import Calibration, Example, Signs
-from ..judges.signs import chances, inner_signs, kind_of
+from ..judges.calibration import Calibration, Example, Features
+from ..judges.features import chances, inner_features, kind_of
 from ..views.extraction import batched
 from .checking import CHUNK, Caption, Checker
 from .claims.reading import Claim
@@ -26,24 +26,26 @@ logger = logging.getLogger(__name__)
 class Labelled(NamedTuple):
     """One caption's claims."""
 
-    signs: Mapping[Claim, Signs]
+    features: Mapping[Claim, Features]
     # Of those that are known, with what each weighs.
     labels: Mapping[Claim, tuple[bool, float]]
 
 
 def fitted(models: list[str], captions: Sequence[Labelled]) -> Calibration:
     calibration, examples = Calibration(models, {}), defaultdict(list)
-    for signs, labels in captions:
-        for claim in (claim for claim in labels if claim.kind != "sentence" and signs[claim]):
-            examples[kind_of(claim)].append(Example(signs[claim], *labels[claim]))
+    for features, labels in captions:
+        for claim in (claim for claim in labels if claim.kind != "sentence" and features[claim]):
+            examples[kind_of(claim)].append(Example(features[claim], *labels[claim]))
     for kind, own in sorted(examples.items()):
         calibration.fit(kind, own)
-    # A sentence's signs include the probabilities of the claims in it.
+    # A sentence's features include the probabilities of the claims in it.
     sentences = [
-        Example(signs[claim] | inner_signs(claim, chances(signs, calibration)), *labels[claim])
-        for signs, labels in captions
+        Example(
+            features[claim] | inner_features(claim, chances(features, calibration)), *labels[claim]
+        )
+        for features, labels in captions
         for claim in labels
-        if claim.kind == "sentence" and "judge" in signs[claim]
+        if claim.kind == "sentence" and "judge" in features[claim]
     ]
     calibration.fit("sentence", sentences)
     return calibration
@@ -58,7 +60,9 @@ def labelled_in(path: Path, images: Path, checker: Checker) -> Iterator[Labelled
         for caption, (reading, evidence) in zip(chunk, checker.evidence(chunk), strict=True):
             if isinstance(evidence, InputError):
                 raise InputError(f"{path}: {evidence} Give the photos' folder as --images.")
-            yield Labelled(evidence.signs, labels_by(reading.text, known[caption], evidence.signs))
+            yield Labelled(
+                evidence.features, labels_by(reading.text, known[caption], evidence.features)
+            )
 
 
 def labels_by(

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from .checking import Record, corrected
-from .claims.parts import changed
+from .claims.segments import changed
 from .decisions import Decision
 
 

@@ -1,7 +1,8 @@
 """A page of the most doubtful captions, to read and to send to others."""
 
+from captioner.storage.writing import Target
+
 from ..report.rendering import thumbnails, write_page
-from ..storage.outputs import Target
 from .cards import card_of
 from .checking import is_clean, photo_hash
 from .decisions import Decisions

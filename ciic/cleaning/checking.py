@@ -12,16 +12,16 @@ from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import value_digest
 
+from ..judges.features import chances, inside
 from ..judges.panel import Evidence, Panel
 from ..judges.sightings import photo_digest
-from ..judges.signs import chances, inside
 from ..objects.finder import VERSION
 from ..storage.memo import Memo
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
 from .claims.cutting import changes_for
-from .claims.parts import changed
 from .claims.reading import Claim, Reader, Reading
+from .claims.segments import changed
 
 Record = dict[str, Any]
 Words = str | Iterable[str]
@@ -106,7 +106,7 @@ class Checker:
     def record(self, reading: Reading, evidence: Evidence | InputError) -> Record:
         if isinstance(evidence, InputError):
             return {"objects": [], "claims": [], "error": str(evidence)}
-        found, classes = chances(evidence.signs, self.panel.calibration), evidence.seen.classes
+        found, classes = chances(evidence.features, self.panel.calibration), evidence.seen.classes
         if not (self.panel.judge or self.panel.calibrated):
             found |= {
                 c: classes[c.name].boxes[0][0]

@@ -45,8 +45,9 @@ class Decisions:
         self._met: set[Key] = set()
         if path and (required or path.exists()):
             text = "\n".join(_unless_torn(line, path) for line in read_text(path).split("\n"))
-            for where, record in json_records(text, path) if text.strip() else ():
-                self._read(record, where)
+            if text.strip():
+                for where, record in json_records(text, path):
+                    self._read(record, where)
 
     def _read(self, record: Any, where: str) -> None:
         file, original = (field(record, name, str, where) for name in ("file", "original"))
@@ -103,7 +104,7 @@ class Decisions:
         try:
             with self.path.open("a+b") as out:
                 out.seek(max(0, out.tell() - 1))
-                gap = b"\n" * (out.read(1) not in (b"", b"\n"))
+                gap = b"\n" if out.read(1) not in (b"", b"\n") else b""
                 out.write(gap + json.dumps(record).encode() + b"\n")
                 out.flush()
                 os.fsync(out.fileno())

@@ -16,8 +16,7 @@ def notes(summary: Record) -> list[str]:
     lines = [
         f"Doubtful, with a claim whose probability is under {summary['threshold']}: "
         f"{counts['doubtful']} of {counted(counts['captions'], 'caption')}."
-        + f" No caption that can be checked: {counts['problems']}."
-        * bool(counts["problems"])
+        + (f" No caption that can be checked: {counts['problems']}." if counts["problems"] else "")
     ]
     lines += [
         "{} {:.1f} (95% interval {:.1f} to {:.1f})".format(name, value, *summary["intervals"][name])
@@ -38,7 +37,9 @@ def doubts_table(records: Iterable[Record], summary: Record, most: int | None = 
         rows += group
     header = ["Photo", "Words", "Probability", "Caption"]
     is_cut = most and most < count
-    lines = [f"These are the {most} most doubtful. --csv has all."] * bool(is_cut) + notes(summary)
+    lines = notes(summary)
+    if is_cut:
+        lines.insert(0, f"These are the {most} most doubtful. --csv has all.")
     return Table(header, rows, lines, [2] * 4, labels=4)
 
 

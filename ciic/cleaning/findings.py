@@ -59,7 +59,7 @@ class Findings:
             )
         least = min(
             (each["probability"] for each in doubts(record, 2)),
-            default=2 * ("problem" not in record),
+            default=0 if "problem" in record else 2,
         )
         push = heapq.heappush if len(self._worst) < MOST_SHOWN else heapq.heappushpop
         push(self._worst, (-least, -row, record))
@@ -95,7 +95,7 @@ class Findings:
             "doubted": dict(self.doubted.most_common(50)),
             "unchecked": dict(self.unchecked.most_common(50)),
             "problems": dict(self.problems),
-            "detector": panel.looker.identity,
+            "detector": panel.detector.identity,
             "judge": panel.judge and panel.judge.identity,
             "calibrated": panel.calibrated,
             "note": note,

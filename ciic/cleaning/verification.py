@@ -8,14 +8,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from captioner.data.images import Photo
+from captioner.data.results import is_integer
 from captioner.errors import InputError
 from captioner.runtime.processes import Group
+from captioner.storage.writing import Target
 
 from ..formats.captions.keys import Keys
 from ..formats.captions.rewriting import require_writable, rewrite
-from ..formats.matching import Photo
-from ..formats.results import Result, Results, as_entries, is_integer
-from ..storage.outputs import Target
+from ..formats.results import Result, Results, as_entries
 from ..views.photos import photos_for
 from .checking import CHUNK, Caption, Checker, Record
 

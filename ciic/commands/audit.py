@@ -72,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(summary)
     else:
         parts = [photos_text(summary)] if audit.of_photos else []
-        print("\n".join(parts + [pairs_table(summary).render("text")] * ranked), end="")
+        if ranked:
+            parts.append(pairs_table(summary).render("text"))
+        print("\n".join(parts), end="")
     if args.html:
         name = Path(args.model).resolve().name
         write_audit(page, name, audit, ranked=ranked, each_photo=audit.of_photos)

@@ -90,7 +90,7 @@ def _lead(args: argparse.Namespace, captioner: "Captioner", group: "Group", tota
             elif not args.out and "error" not in row:
                 for each in row.get("alternatives", [row]):
                     score = f"\t{each['score']:.3f}" if args.n_best else ""
-                    mark = "\tlow confidence" * row.get(LOW, 0)
+                    mark = "\tlow confidence" if row.get(LOW) else ""
                     caption = " ".join(captioner.framed(each["caption"]).split())
                     tqdm.write(f"{row['file']}\t{caption}{score}{mark}")
     counts = {name: job.counts[name] for name in ("earlier", "new", "errors")}

@@ -15,7 +15,7 @@ def add_model(parser: argparse.ArgumentParser, *, required: bool = False) -> Non
         required=required,
         metavar="RUN|FILE|NAME",
         help="a run folder, an exported file, a Hugging Face model by name or folder, or the name "
-        "of a model at --endpoint" + " (default: the starter)" * (not required),
+        "of a model at --endpoint" + ("" if required else " (default: the starter)"),
     )
     add = parser.add_argument_group("for a Hugging Face model or a served one").add_argument
     add("--prompt", metavar="TEXT", help="default: Describe this image in one sentence.")

@@ -23,7 +23,12 @@ def add_decoding(parser: argparse.ArgumentParser, *, n_best: bool = False) -> No
     add("--top-p", type=float, metavar="P", help="sample from the likeliest words that sum to P")
     add("--temperature", type=float, metavar="T", help="sample, and more boldly with T over 1")
     add("--seed", type=int, metavar="N", help="for sampling (default: 0)")
-    add("--check", type=float, metavar="W", help="the evidence check's weight; 0 is off")
+    add(
+        "--check",
+        type=float,
+        metavar="W",
+        help="the weight against objects that a photo lacks; 0 is off",
+    )
     add(
         "--names",
         action=argparse.BooleanOptionalAction,

@@ -46,5 +46,6 @@ def run(args: argparse.Namespace) -> int:
         write_json(target, image_records(evaluations))
     elif target and style:
         # Excel reads a CSV as UTF-8 only after a byte-order mark.
-        write_text(target, "\ufeff" * (style == "csv") + images_table(evaluations).render(style))
+        mark = "\ufeff" if style == "csv" else ""
+        write_text(target, mark + images_table(evaluations).render(style))
     return int(any(evaluation.unavailable for evaluation in evaluations.values()))

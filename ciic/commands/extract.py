@@ -97,8 +97,9 @@ def _extract(args: argparse.Namespace) -> int:
     folder, device = RunFolder(args.out), str(local_device(args.device))
     photos, views, status = _photos(args), _open_views(args, folder, device), 0
     # Shards would each read all the photos and the whole store, and `extract` checks their own.
-    for name, view in views.items() if not shard else ():
-        check_store(view, name, photos, folder)
+    if not shard:
+        for name, view in views.items():
+            check_store(view, name, photos, folder)
     _cache_tokens(args, views, folder)
     for name, view in views.items():
         # A photo's tokens go once it has both views. With both, the IOD view comes first.

@@ -22,9 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captioner.data.overlap import read_image_names
-
     from ..formats.annotations import read_images
+    from ..formats.image_lists import read_image_names
     from ..formats.published.importer import import_features
 
     refuse_input(args.out, [*args.sources, args.boxes, args.captions, args.trained_on])

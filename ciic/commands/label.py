@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0.05 <= args.threshold <= 1:
         raise InputError(f"--threshold must be from 0.05 to 1, not {args.threshold}.")
     from ..judges.labelling import captioned_photos, label, photos_in
-    from ..judges.sightings import Looker
+    from ..judges.sightings import CachedDetector
 
     if args.captions:
         photos, classes, folder = captioned_photos(args.captions, args.images)
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             raise InputError("Give the photos as --images, and --classes as in dog,cat.")
         photos, folder = photos_in(args.images), args.images
     found, errors = label(
-        folder, photos, classes, Looker(args.detector, args.device), args.threshold
+        folder, photos, classes, CachedDetector(args.detector, args.device), args.threshold
     )
     for error in errors:
         print(f"error: {error}", file=sys.stderr)

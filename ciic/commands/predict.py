@@ -54,10 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from captioner.data.batches import require_features
+    from captioner.data.results import write_results
     from captioner.generation.decoding import Decoding
-    from captioner.generation.inference import caption_images, place_model
+    from captioner.generation.inference import place_model
+    from captioner.generation.stored import caption_images
     from captioner.runtime.devices import choose_device
-    from ciic.formats.results import write_results
 
     from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner

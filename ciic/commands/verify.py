@@ -51,9 +51,10 @@ def _run(args: argparse.Namespace, out: Path | None) -> int:
     if not (summary := verify(args.results, args.images, **options)):
         return 0
     counts = summary["counts"]
-    for record in _records(summary) if counts["errors"] else ():
-        if "error" in record:
-            print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)
+    if counts["errors"]:
+        for record in _records(summary):
+            if "error" in record:
+                print(f"error: result {record['image_id']}: {record['error']}", file=sys.stderr)
     if table:
         write_text(table, "\ufeff" + doubts_table(_records(summary), summary).render("csv"))
     if args.json:

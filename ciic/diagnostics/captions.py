@@ -1,4 +1,4 @@
-"""Diagnostics that the standard metrics miss: gender errors, grammar, repeats and length."""
+"""Diagnostics that the standard metrics miss: gender errors, grammar and repeats."""
 
 import math
 import re
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from captioner.metrics.standard import Scoring
 from captioner.metrics.tally import Tally, ratio
 from captioner.metrics.tokenizer import tokenize
 
@@ -24,12 +25,8 @@ _GENDERS = dict.fromkeys(_MALE.split(), "male") | dict.fromkeys(_FEMALE.split(),
 _SENTENCE_END = re.compile(r"[.!?]\s+(?=\S)|\n\s*")
 
 
-def diagnose(
-    candidates: Sequence[Words],
-    references: Sequence[Sequence[Words]],
-    texts: tuple[Sequence[str], Sequence[Sequence[str]]],
-) -> list[Tally]:
-    """`texts` are the same candidates and references as they were written."""
+def diagnose(scoring: Scoring) -> list[Tally]:
+    candidates, references = scoring.ours.words, [group.words for group in scoring.theirs]
     said = [_genders([words]) for words in candidates]
     true = [_genders(group) for group in references]
     # As in Hendricks et al. (2018), an image counts if its references name exactly one gender.
@@ -42,19 +39,24 @@ def diagnose(
         ratio("BadEndings", [bool(words) and words[-1] in DANGLING for words in candidates]),
         ratio(
             "BrokenSentences",
-            [_is_broken(*each) for each in zip(texts[0], candidates, strict=True)],
+            [_is_broken(*each) for each in zip(scoring.captions, candidates, strict=True)],
         ),
         ratio(
             "Repetition",
-            [_repeats(text, words) for text, words in zip(texts[0], candidates, strict=True)],
+            [
+                _repeats(text, words)
+                for text, words in zip(scoring.captions, candidates, strict=True)
+            ],
         ),
         ratio(
             "ReferenceRepetition",
-            [sum(map(_repeats, *group)) for group in zip(texts[1], references, strict=True)],
+            [
+                sum(map(_repeats, *group))
+                for group in zip(scoring.references, references, strict=True)
+            ],
             list(map(len, references)),
             empty=math.nan,
         ),
-        ratio("Length", list(map(len, candidates)), scale=1),
     ]
 
 

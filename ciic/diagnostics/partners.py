@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from captioner.metrics.chair import Chair, ObjectCheck, tally_objects
+from captioner.metrics.chair import Chair, tally_objects
+from captioner.metrics.standard import Scoring
 from captioner.metrics.tally import Tally, divide, ratio
 
 # A class's usual partners are in this part of its training photos, of which it has so many.
@@ -32,8 +33,10 @@ def usual_partners(
     return found
 
 
-def tally_apart(checks: Collection[ObjectCheck], partners: Partners) -> list[Tally]:
+def tally_apart(partners: Partners | None, scoring: Scoring) -> list[Tally]:
     """The share of such photos, CHAIR on them alone, and how often the partner is invented."""
+    if not (partners and (checks := list(scoring.checks.values()))):
+        return []
     lacking = [
         {p for name in check.present for p in partners.get(name, ())}
         - check.present
@@ -55,6 +58,6 @@ def tally_apart(checks: Collection[ObjectCheck], partners: Partners) -> list[Tal
 
     return [
         ratio("ApartPhotos", apart),
-        *map(within, tally_objects(list(checks))),
+        *map(within, tally_objects(checks)),
         ratio("PartnerInvented", invented, apart, empty=math.nan),
     ]

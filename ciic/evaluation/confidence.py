@@ -12,17 +12,19 @@ import torch
 
 from captioner.data.batches import stack_views
 from captioner.data.images import CaptionedImage
-from captioner.data.overlap import Splits
+from captioner.data.splits import Splits
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import StoreCaptioner, caption_images
-from captioner.metrics import Chair, Evaluation, evaluate
+from captioner.generation.stored import StoreCaptioner, caption_images
+from captioner.metrics import Evaluation, evaluate
 from captioner.modeling.inputs import ImageBatch
 from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import write_versioned_json
 
-from ..grounded.confidence import Confidence, photo_signs
-from ..grounded.rating import confidences, signs_of
+from ..grounded.additions import with_additions
+from ..grounded.confidence import Confidence, photo_features
+from ..grounded.rating import confidences, features_of
+from ..objects.chair import Chair
 from ..runs.folder import RunFolder
 from ..runs.loading import CONFIDENCE_FORMAT, stored_confidence
 from ..views.extraction import BATCH_SIZE, View, batched
@@ -53,21 +55,20 @@ def fit_confidence(
 
     results = caption_images([member], val, Decoding(names=False))
     corpus = {image.id: image.captions for image in (*train, *val)}
-    judged = evaluate(
-        results, references, ["cider", "chair"][: 1 + bool(chair)], chair=chair, cider_corpus=corpus
-    )
+    metrics = ["cider", "chair"] if chair else ["cider"]
+    judged = evaluate(results, references, metrics, chair=chair, cider_corpus=corpus)
     least, each = judged.scores["CIDEr"] / 2, judged.per_image()
     good = [(each[i]["CIDEr"] or 0) > least and not each[i].get("CHAIRs") for i in results]
-    signs = [signs_of(member.checkpoint, *batch) for batch in _batches(member, results)]
+    features = [features_of(member.checkpoint, *batch) for batch in _batches(member, results)]
     photos = [
-        photo_signs(member.views.batch([image.id for image in batch]).primary)
+        photo_features(member.views.batch([image.id for image in batch]).primary)
         for batch in batched(train, 50)
     ]
     drawn = non_photos([caption for image in train for caption in image.captions])
     found = (regions for batch in batched(drawn, BATCH_SIZE) for regions in view(batch))
     others = stack_views([{"primary": regions.features.astype(np.float16)} for regions in found])
     fitted = Confidence.fit(
-        torch.cat(signs), good, torch.cat(photos), photo_signs(others.primary), least
+        torch.cat(features), good, torch.cat(photos), photo_features(others.primary), least
     )
     write_versioned_json(
         run.confidence, *CONFIDENCE_FORMAT, {"confidence": dataclasses.asdict(fitted)}
@@ -80,7 +81,7 @@ def check_confidence(
     member: StoreCaptioner, confidence: Confidence, scored: Evaluation
 ) -> dict[str, Any]:
     """The least confident fifth's scores beside the others', and how often captions are good."""
-    rated = dataclasses.replace(member.checkpoint, confidence=confidence)
+    rated = with_additions(member.checkpoint, confidence=confidence)
     each = list(scored.per_image().values())
     values = np.concatenate([confidences(rated, *b) for b in _batches(member, scored.captions)])
     order, fifth = np.argsort(values, kind="stable"), math.ceil(len(values) / 5)

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from captioner.data.images import Listed, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
 from ..cleaning.claims.reading import Reader
-from ..formats.matching import Entry, Photo
 from ..judges.panel import Panel
 from ..views.extraction import batched
 from ..views.photos import photos_for
 
 
 class Denials:
-    def __init__(self, folder: Path, images: Sequence[Entry], device: str = "auto") -> None:
+    def __init__(self, folder: Path, images: Sequence[Listed], device: str = "auto") -> None:
         self.folder, self.images = folder, {image.id: image for image in images}
         self.reader, self.panel = Reader(), Panel(device=device)
 
@@ -31,7 +31,9 @@ class Denials:
         for (_, reading), evidence in found:
             if isinstance(evidence, InputError):
                 raise evidence
-            odds = [signs["judge"] for c, signs in evidence.signs.items() if c.kind == "object"]
+            odds = [
+                features["judge"] for c, features in evidence.features.items() if c.kind == "object"
+            ]
             denied.append(sum(each < 0 for each in odds))
             nouns.append(len(odds))
             unchecked.append(bool(reading.problem))

@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from captioner.data.images import Listed, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
-from ..formats.matching import Entry, Photo
 from ..pretrained.files import ModelFiles, Purpose
 from ..pretrained.frozen import FrozenModel
 from ..pretrained.loading import load_part
@@ -32,7 +32,7 @@ class ImageText:
     """Each photo is encoded once, however many systems are scored."""
 
     def __init__(
-        self, name: str | None, folder: Path, images: Sequence[Entry], device: str = "auto"
+        self, name: str | None, folder: Path, images: Sequence[Listed], device: str = "auto"
     ) -> None:
         self.folder, self.images = folder, {image.id: image for image in images}
         files = ModelFiles(name or DEFAULT, Purpose("an image-text model", DEFAULT))

@@ -1,5 +1,6 @@
 """Scoring any system's result files against references and boxes."""
 
+import functools
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -8,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.images import CaptionedImage
+from captioner.data.results import by_image
 from captioner.errors import InputError
-from captioner.metrics import Chair, Evaluation, evaluate
+from captioner.metrics import Evaluation, evaluate
 from captioner.metrics.evaluation import Extra, check_ids
 from captioner.metrics.tally import RESAMPLES
 from captioner.registry import PluginSettings, settings_of
 
-from ..diagnostics.partners import Partners, usual_partners
+from ..diagnostics.partners import Partners, tally_apart, usual_partners
 from ..formats.annotations import read_captions
 from ..formats.captions.folders import walk_photos
 from ..formats.captions.keys import USUAL, Keys
 from ..formats.instances import read_instances
-from ..formats.results import as_entries, by_image, read_results
+from ..formats.results import as_entries, read_results
+from ..objects.chair import Chair
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +160,7 @@ class Scorer:
             chair=self.chair,
             cider_corpus=self.corpus,
             extras=self.extras,
-            partners=self.partners,
+            more_diagnostics=functools.partial(tally_apart, self.partners),
             settings=self.settings,
             raw=self.keys.raw,
         )

@@ -1,21 +1,25 @@
 """Scoring a finished run, into its results.json and metrics.json."""
 
+import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.config import Config
 from captioner.data.batches import Views
-from captioner.data.overlap import Splits, every
-from captioner.generation.inference import StoreCaptioner, score_split
-from captioner.metrics import Chair, Evaluation
+from captioner.data.images import CaptionedImage
+from captioner.data.results import write_results
+from captioner.data.splits import Splits, every
+from captioner.generation.stored import StoreCaptioner, caption_images
+from captioner.metrics import Evaluation, evaluate
 from captioner.runtime.devices import choose_device
 from captioner.storage.writing import write_json
 
-from ..diagnostics.partners import usual_partners
-from ..formats.results import write_results
+from ..diagnostics.partners import Partners, tally_apart, usual_partners
+from ..grounded.additions import additions
+from ..objects.chair import Chair
 from ..runs.folder import RunFolder
 from ..runs.loading import stored_names
 from ..scores.comparison import compare
@@ -36,6 +40,27 @@ class ScoredRun(NamedTuple):
     evaluation: Evaluation
     metrics: dict[str, Any]
     chair: Chair | None
+
+
+def score_split(
+    checkpoint: Checkpoint,
+    images: Sequence[CaptionedImage],
+    views: Views,
+    chair: Chair | None = None,
+    asked: Config | None = None,
+    partners: Partners | None = None,
+) -> tuple[dict[str, str], Evaluation]:
+    """The model's caption for each image, by id, and their scores, with any `asked` for."""
+    results = caption_images([StoreCaptioner(checkpoint, views)], images)
+    references, asked = {image.id: image.captions for image in images}, asked or Config()
+    return results, evaluate(
+        results,
+        references,
+        [*asked.val_metrics(), "chair"] if chair else asked.val_metrics(),
+        chair=chair,
+        more_diagnostics=functools.partial(tally_apart, partners),
+        settings=asked.plugins,
+    )
 
 
 def score_run(
@@ -64,7 +89,7 @@ def score_run(
     for stage in dict.fromkeys([*config.stages(), selected]):
         checkpoint = Checkpoint.load(run.captioner / stage / "best.pt")
         checkpoint.model.to(choose_device(config.device))
-        checkpoint.names = stored_names(run)
+        additions(checkpoint).names = stored_names(run)
         scored[stage] = *score_split(checkpoint, *how), checkpoint
         scores = {"val": checkpoint.val_scores, split: scored[stage][1].scores}
         stages[stage] = {"step": checkpoint.step, **scores}

@@ -6,12 +6,12 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from captioner.data.results import as_records, is_integer
 from captioner.errors import InputError, listing
-from captioner.storage.writing import atomic_write
+from captioner.storage.writing import Target, atomic_write
 
 from ..formats.annotations import read_images
-from ..formats.results import as_records, is_integer, read_results
-from ..storage.outputs import Target
+from ..formats.results import read_results
 
 IMAGES = {"val2014": 40_504, "test2014": 40_775}
 

@@ -2,16 +2,17 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from captioner.data.caption_files import read_registered, require_captions
+from captioner.data.ids import refuse_repeats
 from captioner.data.images import CaptionedImage, CaptionFile, known_split
 from captioner.data.splits import make_splits
 from captioner.errors import InputError, listing
 from captioner.storage.reading import TextFile, first_bytes, json_records
 
+from ..seams import READER
 from .captions.cells import LeftOut
 from .captions.folders import files_ending
 from .captions.json_files import json_source
@@ -31,8 +32,7 @@ _METADATA = ("metadata.jsonl", "metadata.csv")
 def read_captions(path: str | Path, keys: Keys = USUAL) -> list[CaptionedImage]:
     """The images of a caption file, in file order."""
     images = read_images(path, keys)
-    if not any(image.captions for image in images):
-        raise InputError(f"{path}: holds no captions. Check that it is the caption file.")
+    require_captions(images, path)
     return images
 
 
@@ -43,6 +43,8 @@ def read_images(path: str | Path, keys: Keys = USUAL) -> list[CaptionedImage]:
 
 def read_caption_file(path: Path, keys: Keys = USUAL, keep: Keep | None = None) -> CaptionFile:
     """`keep` is given each photo that lies inside."""
+    if own := read_registered(path, but=[READER]):
+        return CaptionFile("a plug-in's", own)
     source, left_out = open_source(path, keys, keep), LeftOut()
     images = gather(source.rows(left_out), left_out)
     notes = [*source.notes, *left_out.notes(path)]
@@ -92,11 +94,6 @@ def photo_folder(read: CaptionFile, path: Path, given: Path | None, keys: Keys =
 def read_splits(path: str | Path) -> dict[str, list[CaptionedImage]]:
     """The captioned images of each split. A file without splits gets a fixed 80/10/10 one."""
     return make_splits(read_captions(path), path)
-
-
-def refuse_repeats(ids: Sequence[str], path: str | Path) -> None:
-    if repeated := [image_id for image_id, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"{path}: repeated image ids: {listing(repeated)}. Keep one of each.")
 
 
 def _folder_source(folder: Path, keys: Keys, keep: Keep | None) -> Source:

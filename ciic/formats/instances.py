@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from captioner.data.images import CaptionedImage
+from captioner.data.images import CaptionedImage, name_of
 from captioner.errors import InputError, listing
 
 from .boxes.checks import check_convention, only_objects
@@ -14,7 +14,7 @@ from .boxes.images import BoxedImage, BoxFile
 from .boxes.voc import read_voc
 from .boxes.yolo import find_class_list, read_yolo
 from .captions.folders import files_ending
-from .matching import match_photos, name_of
+from .matching import match_photos
 
 logger = logging.getLogger(__name__)
 

@@ -3,19 +3,18 @@ features is decided here; docs/data.md gives the rules."""
 
 import functools
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from captioner.data.images import (
     PHOTO_SUFFIXES,
+    Listed,
     coco_number,
     known_split,
+    name_of,
     named_split,
     photo_key,
-    relative_path,
 )
 from captioner.errors import InputError, listing
 
@@ -33,29 +32,9 @@ _MOST_PAIRS = 1_000_000
 Key = Callable[[str], str | None]
 
 
-class Entry(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def file(self) -> str: ...
-
-
-class Photo(NamedTuple):
-    """An entry that is only an id, a file name, or both."""
-
-    id: str
-    file: str = ""
-
-
-def name_of(entry: Entry) -> str:
-    """The entry's file name, or "" if it has only an id."""
-    name = entry.file or entry.id
-    if name == entry.id and "/" not in name and not name.lower().endswith(PHOTO_SUFFIXES):
-        return ""
-    return unicodedata.normalize("NFC", relative_path(name))
-
-
-def match_photos(ours: Sequence[Entry], theirs: Sequence[Entry], source: object) -> list[list[int]]:
+def match_photos(
+    ours: Sequence[Listed], theirs: Sequence[Listed], source: object
+) -> list[list[int]]:
     """For each of `ours`, the places of the same photo in `theirs`.
 
     Where both have a file name, only the names count. An ambiguous one is refused.
@@ -78,20 +57,6 @@ def match_photos(ours: Sequence[Entry], theirs: Sequence[Entry], source: object)
     return found
 
 
-def identify(entries: Sequence[Entry], images: Sequence[Entry], source: object) -> list[str | None]:
-    """The id that each entry has among `images`, or None. It must have at most one."""
-    ids: list[str | None] = []
-    for entry, places in zip(entries, match_photos(entries, images, source), strict=True):
-        own = [images[k].id for k in places]
-        if len(own) > 1 and entry.id not in own:
-            raise InputError(
-                f"{source}: {entry.file or entry.id} could be any of the images {listing(own)}. "
-                "Name it by its id, or by more of its path."
-            )
-        ids.append(entry.id if entry.id in own else next(iter(own), None))
-    return ids
-
-
 def _group(places: Iterable[int], key: Callable[[int], str | None]) -> dict[str, list[int]]:
     groups = defaultdict(list)
     for place in places:
@@ -100,15 +65,15 @@ def _group(places: Iterable[int], key: Callable[[int], str | None]) -> dict[str,
     return dict(groups)
 
 
-def _pair_ids(ours: Sequence[Entry], theirs: Sequence[Entry], source: object) -> list[list[int]]:
+def _pair_ids(ours: Sequence[Listed], theirs: Sequence[Listed], source: object) -> list[list[int]]:
     """One side has no names. One reading of its ids serves a whole file: the one that fits most."""
-    readings: list[Callable[[Entry], str | None]] = [
+    readings: list[Callable[[Listed], str | None]] = [
         lambda entry: entry.id,
         lambda entry: coco_number(entry.file or entry.id) or (None if name_of(entry) else entry.id),
         lambda entry: re.sub(r"^0+(?=\d+$)", "", photo_key(name_of(entry) or entry.id)),
     ]
 
-    def pair(read: Callable[[Entry], str | None]) -> list[list[int]]:
+    def pair(read: Callable[[Listed], str | None]) -> list[list[int]]:
         keys = list(map(read, theirs))
         places = _group(range(len(theirs)), keys.__getitem__)
         return [places.get(read(entry) or "", []) for entry in ours]
@@ -121,19 +86,20 @@ def _pair_ids(ours: Sequence[Entry], theirs: Sequence[Entry], source: object) ->
         return pair(_last_number)
     fits = [sum(map(bool, result)) for result in results]
     rivals = [(0, 1, "one photo's id, and the number in another's COCO file name")]
-    rivals += [(2, 3, "one photo's running number, such as imgid, and another's name")] * numbered
+    if numbered:
+        rivals.append((2, 3, "one photo's running number, such as imgid, and another's name"))
     for one, other, what in rivals:
         if fits[one] == fits[other] == max(fits):
             for entry, a, b in zip(ours, results[one], results[other], strict=True):
                 if a and b and set(a).isdisjoint(b):
-                    remedy = ", or say --reference-photo-key imgid or filename" * (one > 0)
+                    remedy = ", or say --reference-photo-key imgid or filename" if one > 0 else ""
                     raise InputError(
                         f"{source}: {entry.id} is {what}. Give file names in both files{remedy}."
                     )
     return results[fits.index(max(fits))]
 
 
-def _last_number(entry: Entry) -> str | None:
+def _last_number(entry: Listed) -> str | None:
     """139 for IMG_0139.jpg, and for the id 139."""
     name = name_of(entry)
     found = re.search(r"\d+$", photo_key(name)) if name else re.fullmatch(r"\d+", entry.id)

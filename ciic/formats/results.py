@@ -1,24 +1,22 @@
 """Result files: one caption for each image."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.data.images import CaptionedImage, checked_caption
+from captioner.data.ids import refuse_repeats
+from captioner.data.images import CaptionedImage, Photo, checked_caption
+from captioner.data.results import by_image
 from captioner.data.vocabulary import split_words
 from captioner.errors import InputError
 from captioner.storage.reading import read_json
-from captioner.storage.writing import write_json
 
-from ..storage.outputs import Target
-from .annotations import open_source, refuse_repeats
+from .annotations import open_source
 from .captions.cells import LeftOut
 from .captions.keys import USUAL, Keys, is_ours, plain_name
 from .captions.records import captions_of, photo_of
 from .captions.rows import Row
-from .matching import Photo, identify
 
 
 def read_results(
@@ -142,33 +140,3 @@ def _questions(path: Path, key: str | None) -> dict[str, Photo]:
     asked = read_entries(path, Keys(caption=key, caption_is_id=True))
     refuse_repeats([question for _, question in asked], path)
     return {question: photo for photo, question in asked}
-
-
-def by_image(
-    pairs: Sequence[tuple[Photo, str]], images: Sequence[CaptionedImage], source: str | Path
-) -> dict[str, str]:
-    """A result that is none of `images` keeps its own name, which none of them has as its id."""
-    photos, taken = [photo for photo, _ in pairs], {image.id for image in images}
-    ids = [
-        found or (f"{photo.id} ({photo.file or 'unmatched'})" if photo.id in taken else photo.id)
-        for photo, found in zip(photos, identify(photos, images, source), strict=True)
-    ]
-    refuse_repeats(ids, source)
-    return dict(zip(ids, (caption for _, caption in pairs), strict=True))
-
-
-def as_records(results: Mapping[str, str]) -> list[dict[str, Any]]:
-    """COCO's results format. Its tools match only integer ids."""
-    return [
-        {"image_id": int(i) if is_integer(i) else i, "caption": caption}
-        for i, caption in results.items()
-    ]
-
-
-def write_results(path: Target, results: Mapping[str, str]) -> None:
-    write_json(path, as_records(results))
-
-
-def is_integer(image_id: str) -> bool:
-    """Whether the id is the same after a trip through a JSON number, as "007" is not."""
-    return re.fullmatch("0|[1-9][0-9]{0,14}", image_id) is not None

@@ -7,20 +7,35 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 
 from captioner.checkpoint import Checkpoint
-from captioner.config import Config
 from captioner.data.images import CaptionedImage
 from captioner.data.vocabulary import Vocabulary
 from captioner.modeling.model import Tables, build_model
 from captioner.modeling.tokens import SPECIALS
 from captioner.runtime.processes import Group
 from captioner.training.dictionaries import build_tables
+from captioner.training.hooks import StageHook
+from captioner.training.start import least_count
 
+from ..seams import ADDITIONS
+from .additions import additions
 from .classifier import ObjectClassifier
 from .spelling import Spelling
 
 
-def least_count(config: Config, train: Sequence[CaptionedImage]) -> int:
-    return config.data.min_count or min(5, 2 + sum(len(image.tokenized) for image in train) // 5000)
+class WordsHook(StageHook):
+    """A new model learns how its words are spelt. With `xe.adapt`, a trained one gains words."""
+
+    def begin(self, state: Checkpoint) -> Checkpoint:
+        task, train = self.task, self.task.splits["train"]
+        if task.source is None:
+            additions(state).spelling = _spelling(train, state.vocabulary)
+        elif task.stage == "xe" and task.config.xe.adapt:
+            return adapt(state, train, task.group)
+        return state
+
+
+def _spelling(train: Sequence[CaptionedImage], vocabulary: Vocabulary) -> Spelling:
+    return Spelling.learn((text for image in train for text in image.captions), vocabulary)
 
 
 def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Checkpoint:
@@ -40,7 +55,8 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
     weights, before, known = model.state_dict(), old.model.state_dict(), len(old.vocabulary)
     # D1, and a D2 of word vectors, are built anew from the data. A learned D2 trains on.
     built = ["decoder.dictionaries.0.entries"]
-    built += ["decoder.dictionaries.1.entries"] * (tables.linguistic is not None)
+    if tables.linguistic is not None:
+        built.append("decoder.dictionaries.1.entries")
     for name in weights.keys() - built:
         rows = len(before[name])
         if len(weights[name]) > rows and "dictionaries" in name:
@@ -50,17 +66,20 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
             # Near the rarer half of the old words, so that a new one starts as unlikely as they.
             weights[name].mul_(0.5).add_(before[name][max(len(SPECIALS), known // 2) :].mean(dim=0))
         weights[name][:rows] = before[name]
-    if classifier := old.classifier:
+    own = additions(old)
+    if classifier := own.classifier:
         words = F.pad(classifier.words, (0, len(vocabulary) - known), value=len(classifier.offset))
         classifier = ObjectClassifier(**classifier.state_dict() | {"words": words})
 
     seen = Counter(word for caption in captions for word in caption.split())
-    spelling = Spelling.learn((text for image in train for text in image.captions), vocabulary)
+    spelling = _spelling(train, vocabulary).over(
+        own.spelling, {w for w, n in seen.items() if n > 1}
+    )
     return dataclasses.replace(
         old,
         vocabulary=vocabulary,
         model=model,
-        classifier=classifier,
         visual_names=tables.visual_names,
-        spelling=spelling.over(old.spelling, {word for word, n in seen.items() if n > 1}),
+        extras=old.extras
+        | {ADDITIONS: dataclasses.replace(own, classifier=classifier, spelling=spelling)},
     )

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captioner.generation.decoding import ScoreProcessor
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.packing import Packing
 
@@ -102,7 +103,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Doubts:
+class Doubts(ScoreProcessor):
     """The penalty of each word [B, V], and each two-word phrase's correction to it [B, P]."""
 
     alone: Tensor
@@ -110,10 +111,9 @@ class Doubts:
     before: Tensor
     word: Tensor
 
-    def penalise(self, scores: Tensor, last: Tensor) -> Tensor:
-        """Lower, in place, the scores [B, K, V] of the words after `last` [B, K]."""
-        extra = self.in_phrase[:, None] * (last[:, :, None] == self.before)
-        return scores.sub_(self.alone[:, None]).index_add_(2, self.word, -extra)
+    def apply(self, scores: Tensor, said: Tensor) -> None:
+        extra = self.in_phrase[:, None] * (said[:, :, -1:] == self.before)
+        scores.sub_(self.alone[:, None]).index_add_(2, self.word, -extra)
 
     def select(self, images: Tensor) -> Self:
         return replace(self, alone=self.alone[images], in_phrase=self.in_phrase[images])

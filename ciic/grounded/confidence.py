@@ -19,30 +19,35 @@ from .classifier import ObjectClassifier
 class Confidence:
     """Two logistic regressions, each as its weights and then its bias."""
 
-    # On `caption_signs`: whether the caption is good.
+    # On `caption_features`: whether the caption is good.
     caption: list[float]
-    # On `photo_signs`: whether the image is a photo like those of training, and no blank or noise.
+    # On `photo_features`: whether the image is like the training photos, and no blank or noise.
     photo: list[float]
     # A good caption has at least this CIDEr, and names no object that is known to be absent.
     least_cider: float
 
     @classmethod
     def fit(
-        cls, signs: Tensor, good: Sequence[bool], photos: Tensor, others: Tensor, least_cider: float
+        cls,
+        features: Tensor,
+        good: Sequence[bool],
+        photos: Tensor,
+        others: Tensor,
+        least_cider: float,
     ) -> Self:
         is_photo = [True] * len(photos) + [False] * len(others)
         photo = _regression(torch.cat([photos, others]), is_photo, strength=1)
-        return cls(_regression(signs, good, strength=0.3), photo, least_cider)
+        return cls(_regression(features, good, strength=0.3), photo, least_cider)
 
-    def is_good(self, signs: Tensor) -> Tensor:
-        return _chance(self.caption, signs)
+    def is_good(self, features: Tensor) -> Tensor:
+        return _chance(self.caption, features)
 
     def is_photo(self, primary: ViewBatch) -> Tensor:
-        return _chance(self.photo, photo_signs(primary))
+        return _chance(self.photo, photo_features(primary))
 
 
 @torch.no_grad()
-def caption_signs(
+def caption_features(
     model: CIIC,
     classifier: ObjectClassifier | None,
     images: ImageBatch,
@@ -61,9 +66,9 @@ def caption_signs(
         scores.gather(1, batch.targets[:, None])[:, 0],
         -(scores.exp() * scores).sum(1),
     )
-    signs = torch.zeros(len(captions), 4)
+    features = torch.zeros(len(captions), 4)
     by_caption = torch.stack([chosen, entropy], dim=1).cpu().split(list(map(len, captions)))
-    signs[:, :2] = torch.stack([each.mean(dim=0) for each in by_caption])
+    features[:, :2] = torch.stack([each.mean(dim=0) for each in by_caption])
     if classifier:
         present = F.pad(
             classifier.to(model.device)(images).float().sigmoid(), (0, 1), value=1
@@ -71,28 +76,28 @@ def caption_signs(
         classes = classifier.words.cpu()
         for row, caption in enumerate(captions):
             named = classes[list(caption)].unique()
-            signs[row, 2] = present[row, named].min()
-            signs[row, 3] = present[row, named].sum() - 1
-    return signs
+            features[row, 2] = present[row, named].min()
+            features[row, 3] = present[row, named].sum() - 1
+    return features
 
 
-def photo_signs(primary: ViewBatch) -> Tensor:
+def photo_features(primary: ViewBatch) -> Tensor:
     """[B, 2 D + 1]: the regions' mean, the last region, and how much the regions differ."""
-    signs = []
+    features = []
     for regions in primary.by_image():
         spread = regions.float().std(dim=0, correction=0).mean().add(1e-3).log()
-        signs.append(torch.cat([regions.float().mean(dim=0), regions[-1].float(), spread[None]]))
-    return torch.stack(signs)
+        features.append(torch.cat([regions.float().mean(dim=0), regions[-1].float(), spread[None]]))
+    return torch.stack(features)
 
 
-def _chance(weights: list[float], signs: Tensor) -> Tensor:
-    return (signs @ torch.tensor(weights[:-1]) + weights[-1]).sigmoid()
+def _chance(weights: list[float], features: Tensor) -> Tensor:
+    return (features @ torch.tensor(weights[:-1]) + weights[-1]).sigmoid()
 
 
-def _regression(signs: Tensor, truth: Sequence[bool], strength: float) -> list[float]:
+def _regression(features: Tensor, truth: Sequence[bool], strength: float) -> list[float]:
     from sklearn.linear_model import LogisticRegression
 
-    x = signs.double().numpy()
+    x = features.double().numpy()
     mean, spread = x.mean(axis=0), x.std(axis=0) + 1e-3
     # One average example of each kind, so that a small val split never gives certainty.
     x = np.vstack([(x - mean) / spread, np.zeros((2, x.shape[1]))])

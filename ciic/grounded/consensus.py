@@ -17,8 +17,8 @@ from ..diagnostics.grammar import is_broken
 from ..diagnostics.repetition import repeats
 from .classifier import Findings
 from .naming.evidence import Evidence, chances_in, supported
+from .neighbour_index import NeighbourIndex
 from .pairwise import pairwise_cider
-from .precedents import Precedents
 
 # All chosen on val. The beam's width, for a model whose own is not meant for consensus.
 BEAM_SIZE = 32
@@ -27,7 +27,7 @@ SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
 _NEIGHBOURS, _THEIR_CAPTIONS, _RIDGE = 20, 100, 1.0
 # Their part of the references' weight, beside samples.
 _NEIGHBOURS_SHARE = 0.8
-# What the evidence check's penalty costs in CIDEr. Neighbours name objects that the photo lacks.
+# What the object penalty costs in CIDEr. Neighbours name objects that the photo lacks.
 _DOUBT = 0.1
 # With a forecast: that cost, and the worth of a named object and of the log-probability.
 _LEARNED_DOUBT, _SHOWN, _LIKELY = 0.3, 0.2, 0.04
@@ -51,17 +51,17 @@ def sample_uniforms(steps: int, seed: int) -> Tensor:
 
 
 class Consensus:
-    def __init__(self, precedents: Precedents, vocabulary: Vocabulary) -> None:
-        self.precedents, self.vocabulary = precedents, vocabulary
-        self.keys, self.frequencies = precedents.keys.float(), precedents.frequencies
+    def __init__(self, neighbour_index: NeighbourIndex, vocabulary: Vocabulary) -> None:
+        self.neighbour_index, self.vocabulary = neighbour_index, vocabulary
+        self.keys, self.frequencies = neighbour_index.keys.float(), neighbour_index.frequencies
 
     def neighbours(self, primary: ViewBatch) -> list[References]:
         """For each image, the captions of the nearest training images.
 
         Ridge regression weighs those, so that ten photos of the same thing do not count ten times.
         """
-        cosines = self.precedents.keys_of(primary) @ self.keys.T
-        each = (len(self.precedents.caption_ends) - 1) / len(self.keys)
+        cosines = self.neighbour_index.keys_of(primary) @ self.keys.T
+        each = (len(self.neighbour_index.caption_ends) - 1) / len(self.keys)
         count = min(max(_NEIGHBOURS, round(_THEIR_CAPTIONS / each)), len(self.keys))
         cosines, nearest = cosines.topk(count)
         gram = self.keys[nearest] @ self.keys[nearest].mT + _RIDGE * torch.eye(nearest.shape[1])
@@ -69,7 +69,7 @@ class Consensus:
         weights /= weights.sum(dim=1, keepdim=True)
         found: list[References] = []
         for images, shares in zip(nearest.tolist(), weights.tolist(), strict=True):
-            groups = list(map(self.precedents.captions, images))
+            groups = list(map(self.neighbour_index.captions, images))
             parts = [w / len(group) for group, w in zip(groups, shares, strict=True) for _ in group]
             found.append(([caption for group in groups for caption in group], parts))
         return found
@@ -87,12 +87,12 @@ class Consensus:
         """One image's candidates, best first, each with its agreement.
 
         `grams` is the image's forecast, which takes the place of references. The others are the
-        evidence check's.
+        object penalty's.
         """
         if all(map(self._is_faulty, candidates)):
             # On a photo unlike any in training, a whole beam can get stuck on one word.
             candidates = list({tuple(each.ids): each for each in (*samples, *candidates)}.values())
-        said, forecast = list(map(_words, candidates)), self.precedents.forecast
+        said, forecast = list(map(_words, candidates)), self.neighbour_index.forecast
         if forecast and grams is not None:
             worth = [
                 _LIKELY * each.score(0)

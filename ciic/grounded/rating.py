@@ -10,50 +10,68 @@ from captioner.checkpoint import Checkpoint
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.tokens import END
 
-from .confidence import caption_signs
+from .additions import additions, noun_evidence
+from .confidence import caption_features
 from .naming.evidence import chances_in
 from .naming.plain import Namer
 
-# The log-odds that a judge denies nothing in a caption, fitted on the starter's val. They follow
-# from the log of its nouns' evidence, its words' mean log-probability, SigLIP's trust in it, and a
-# bias.
-_OWN = (1.59, 1.24, 0.3, 2.17)
-# For a plain caption, from SigLIP's chance for its noun.
-_PLAIN = (1.16, 0.42)
+# The log-odds that a judge denies nothing in a caption are a sum with these weights. They are a
+# logistic regression on the starter's captions of its val photos.
+_NOUN_SUPPORT_WEIGHT = 1.59
+_LOG_PROBABILITY_WEIGHT = 1.24
+_TRUST_WEIGHT = 0.3
+_BIAS = 2.17
+# Likewise for a plain caption, from SigLIP's chance for its noun alone.
+_PLAIN_CHANCE_WEIGHT = 1.16
+_PLAIN_BIAS = 0.42
+# For a model without SigLIP's nouns.
 _USUAL_TRUST = 0.8
 
 
-def signs_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
+def features_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
     coded = [[*checkpoint.vocabulary.encode(caption), END] for caption in captions]
-    return caption_signs(checkpoint.model, checkpoint.classifier, images, coded)
+    return caption_features(checkpoint.model, additions(checkpoint).classifier, images, coded)
 
 
 def confidences(
     checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], banned: Sequence[str] = ()
 ) -> list[float]:
-    """Without evidence for nouns: a fitted `Confidence`, or the words' mean probability."""
-    fitted, signs, judged = checkpoint.confidence, signs_of(checkpoint, images, captions), []
-    if checkpoint.names:
-        namer = Namer(checkpoint.names, checkpoint.vocabulary, checkpoint.classifier, banned)
-        judged = namer.judged(images, captions)
-    trusts = torch.tensor([each.trust for each in judged] or [_USUAL_TRUST] * len(captions))
-    if nouns := checkpoint.nouns():
-        pairs = zip(captions, nouns(images), strict=True)
-        logs = torch.tensor(
-            [math.log(math.prod(chances_in(c.split(), e)) + 1e-9) for c, e in pairs]
-        )
-        chances = (
-            torch.stack([logs, signs[:, 0], trusts], 1) @ torch.tensor(_OWN[:-1]) + _OWN[-1]
-        ).sigmoid()
-    else:
-        chances = (fitted.is_good(signs) if fitted else signs[:, 0].exp()) * (
-            trusts if judged else 1
-        )
-    if fitted and not judged:
-        chances *= fitted.is_photo(images.primary)
-    for row, (plain, *_) in enumerate(judged):
+    own = additions(checkpoint)
+    if not own.names:
+        chances = _own_chances(checkpoint, images, captions, trusts=None)
+        if own.confidence:
+            chances *= own.confidence.is_photo(images.primary)
+        return chances.tolist()
+    namer = Namer(own.names, checkpoint.vocabulary, own.classifier, banned)
+    judgements = namer.judged(images, captions)
+    trusts = torch.tensor([each.trust for each in judgements])
+    chances = _own_chances(checkpoint, images, captions, trusts)
+    for row, (plain, *_) in enumerate(judgements):
         if plain and plain.caption == captions[row]:
-            chances[row] = 1 / (1 + math.exp(-_PLAIN[0] * plain.chance - _PLAIN[1]))
+            chances[row] = 1 / (1 + math.exp(-_PLAIN_CHANCE_WEIGHT * plain.chance - _PLAIN_BIAS))
         elif plain and not plain.is_photo:
             chances[row] *= 1 - plain.chance
     return chances.tolist()
+
+
+def _own_chances(
+    checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], trusts: Tensor | None
+) -> Tensor:
+    """[B]: from the nouns' support, or else a fitted `Confidence`, or else the words' chance."""
+    features = features_of(checkpoint, images, captions)
+    mean_log_probability = features[:, 0]
+    if nouns := noun_evidence(checkpoint):
+        supports = [
+            math.prod(chances_in(caption.split(), evidence))
+            for caption, evidence in zip(captions, nouns(images), strict=True)
+        ]
+        log_odds = (
+            _NOUN_SUPPORT_WEIGHT * torch.tensor([math.log(each + 1e-9) for each in supports])
+            + _LOG_PROBABILITY_WEIGHT * mean_log_probability
+            + _TRUST_WEIGHT * (_USUAL_TRUST if trusts is None else trusts)
+            + _BIAS
+        )
+        return log_odds.sigmoid()
+    fitted = additions(checkpoint).confidence
+    chances = fitted.is_good(features) if fitted else mean_log_probability.exp()
+    return chances if trusts is None else chances * trusts

@@ -68,7 +68,7 @@ class Spelling:
         text = "".join(itertools.chain(*zip(forms, joins, strict=True))).strip()
         if words and forms[0].islower():
             text = text[0].title() + text[1:]
-        return text + self.ending * bool(words and text[-1] not in _ENDINGS)
+        return text + self.ending if words and text[-1] not in _ENDINGS else text
 
     def over(self, earlier: "Spelling", seen: set[str]) -> Self:
         """With an earlier model's forms for the words that are not among those `seen` now."""

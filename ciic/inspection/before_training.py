@@ -6,9 +6,8 @@ from pathlib import Path
 from captioner.config import Config
 from captioner.data.contents import Marks
 from captioner.data.images import CaptionFile
-from captioner.data.overlap import Splits, every
 from captioner.data.partial import done_part
-from captioner.data.splits import make_splits
+from captioner.data.splits import Splits, every, make_splits
 from captioner.errors import ChangedInputs, InputError, listing
 from captioner.storage.reading import read_json
 from captioner.training.splitting import stored_contents

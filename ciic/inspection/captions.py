@@ -11,20 +11,19 @@ from tqdm import tqdm
 
 from captioner.config import DataConfig
 from captioner.data.contents import Contents, Marks
-from captioner.data.images import UNSPACED, UNUSED, CaptionedImage, CaptionFile
-from captioner.data.overlap import Splits, count_overlap, describe_overlap, read_image_names
-from captioner.data.splits import make_splits, photo_names
+from captioner.data.images import UNSPACED, UNUSED, CaptionedImage, CaptionFile, name_of
+from captioner.data.overlap import count_overlap, describe_overlap
+from captioner.data.splits import Splits, make_splits, photo_names
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
-from captioner.storage.writing import write_text
+from captioner.storage.writing import Target, write_text
 
 from ..formats.annotations import photo_folder, read_caption_file
 from ..formats.boxes.checks import WrongBoxes
 from ..formats.boxes.images import RELATIVE
 from ..formats.captions.keys import USUAL, Keys
+from ..formats.image_lists import read_image_names
 from ..formats.instances import BoxedImage, read_instances
-from ..formats.matching import name_of
-from ..storage.outputs import Target
 from ..views.photos import contents_in, load_small, photo_paths, photo_size, read_ahead
 from .report import Report, spread
 
@@ -53,7 +52,7 @@ def inspect_captions(
     if out:
         write_text(out, "".join(map(_plain_line, read.images)))
         read.notes.append(
-            f"Wrote {Path(out)}" + f", for --images {photos}" * read.holds_photos + "."
+            f"Wrote {Path(out)}" + (f", for --images {photos}" if read.holds_photos else "") + "."
         )
     report, splits = inspect_data(read, path, photos, instances, DataConfig())
     used = [image for image in read.images if any(image.tokenized) and image.split != UNUSED]

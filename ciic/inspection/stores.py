@@ -23,7 +23,10 @@ def inspect_store(path: Path) -> Report:
         "extractor": origin.description,
         "fingerprint": origin.fingerprint,
         "trained_on_images": None if origin.trained_on is None else len(origin.trained_on),
-        "warnings": [f"{path}.shards holds work that is not merged. Run its command again."]
-        * Path(f"{path}.shards").exists(),
+        "warnings": (
+            [f"{path}.shards holds work that is not merged. Run its command again."]
+            if Path(f"{path}.shards").exists()
+            else []
+        ),
         "problems": [],
     }

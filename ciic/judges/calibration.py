@@ -1,4 +1,4 @@
-"""From the signs of a claim to its probability, and fitting that to labelled claims."""
+"""From the features of a claim to its probability, and fitting that to labelled claims."""
 
 import dataclasses
 import functools
@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from captioner.errors import InputError
 from captioner.storage.reading import read_versioned_json
-from captioner.storage.writing import write_versioned_json
-
-from ..storage.outputs import Target
+from captioner.storage.writing import Target, write_versioned_json
 
 FORMAT, VERSION = "ciic-calibration", 1
 BUILT_IN = Path(__file__).with_name("calibrations")
 # Numbers that speak for a claim or against it, by name.
-Signs = dict[str, float]
+Features = dict[str, float]
 # Of true claims and of false ones, for a kind to be fitted.
 LEAST = 10
 # Without a fit, we take the judge at its word, and nine claims in ten to be true.
@@ -24,7 +22,7 @@ _UNFITTED = {"judge": 1.0, "bias": math.log(9)}
 
 
 class Example(NamedTuple):
-    signs: Signs
+    features: Features
     is_true: bool
     weight: float = 1
 
@@ -34,8 +32,8 @@ class Calibration:
     # The weights that it was fitted on: the detector's, and then any judge's.
     models: list[str]
     # A logistic regression for each kind of claim.
-    kinds: dict[str, Signs]
-    # Of the COCO objects that a model names, those that it takes to be there before any sign.
+    kinds: dict[str, Features]
+    # Of the COCO objects that a model names, those that it takes to be there before any evidence.
     share: float | None = None
 
     @classmethod
@@ -54,21 +52,23 @@ class Calibration:
     def save(self, path: Target) -> None:
         write_versioned_json(path, FORMAT, VERSION, dataclasses.asdict(self))
 
-    def chance(self, kind: str, signs: Signs) -> float | None:
+    def chance(self, kind: str, features: Features) -> float | None:
         """None if nothing here can judge this kind."""
-        weights = self.kinds.get(kind) or (_UNFITTED if "judge" in signs else {})
+        weights = self.kinds.get(kind) or (_UNFITTED if "judge" in features else {})
         if not weights:
             return None
-        odds = sum(weight * (signs | {"bias": 1}).get(name, 0) for name, weight in weights.items())
+        odds = sum(
+            weight * (features | {"bias": 1}).get(name, 0) for name, weight in weights.items()
+        )
         return 1 / (1 + math.exp(min(50, -odds)))
 
     def fit(self, kind: str, examples: Sequence[Example]) -> None:
         """If there are enough of them."""
         from sklearn.linear_model import LogisticRegression
 
-        signs, truth, weights = zip(*examples, strict=True) if examples else ((), (), ())
-        if min(sum(truth), len(truth) - sum(truth)) >= LEAST and (names := sorted({*signs[0]})):
-            rows = [[each.get(name, 0) for name in names] for each in signs]
+        features, truth, weights = zip(*examples, strict=True) if examples else ((), (), ())
+        if min(sum(truth), len(truth) - sum(truth)) >= LEAST and (names := sorted({*features[0]})):
+            rows = [[each.get(name, 0) for name in names] for each in features]
             fitted = LogisticRegression(max_iter=2000).fit(rows, truth, weights)
             values = [round(float(each), 3) for each in (*fitted.coef_[0], *fitted.intercept_)]
             self.kinds[kind] = dict(zip([*names, "bias"], values, strict=True))

@@ -14,16 +14,16 @@ from torchvision.ops import nms
 from tqdm import tqdm
 
 from captioner.data.images import UNUSED, photo_key
+from captioner.data.results import is_integer
 from captioner.errors import InputError, listing
 
 from ..cleaning.claims.reading import Reader
 from ..formats.annotations import photo_folder, read_caption_file
 from ..formats.boxes.coco import MODEL_LABELLED
-from ..formats.results import is_integer
 from ..objects.classes import coco_classes
 from ..objects.nouns import everyday_nouns
 from ..views.photos import UnreadablePhoto, find_photos, locate_photos
-from .sightings import Looker, Seen
+from .sightings import CachedDetector, Seen
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def label(
     folder: Path,
     photos: Sequence[ToLabel],
     classes: Sequence[str],
-    looker: Looker,
+    detector: CachedDetector,
     threshold: float,
 ) -> tuple[dict[str, Any], list[InputError]]:
     """The instances file, and the errors of the photos that it leaves out."""
@@ -88,12 +88,12 @@ def label(
     images, boxes, errors = list[Any](), list[Any](), list[InputError]()
     for photo in tqdm(photos, "labelling", unit="photo", delay=2):
         try:
-            seen = looker(folder / photo.file, queries.values())
+            seen = detector(folder / photo.file, queries.values())
         except UnreadablePhoto as error:
             errors.append(error)
             continue
         if unknown := [name for name, query in queries.items() if query not in seen.classes]:
-            raise InputError(f"{looker.identity}: does not know {listing(unknown)}. Use OWL-ViT.")
+            raise InputError(f"{detector.identity}: does not know {listing(unknown)}. Use OWL-ViT.")
         width, height = seen.size
         images.append(
             {"id": int(photo.id), "file_name": photo.file, "width": width, "height": height}
@@ -110,7 +110,7 @@ def label(
     found = {box["category_id"] for box in boxes}
     if absent := [name for k, name in enumerate(classes, 1) if k not in found]:
         logger.warning("No box for %s. Try other words, or a lower --threshold.", listing(absent))
-    model = looker.identity
+    model = detector.identity
     info = {
         "description": f"Model-labelled by {model}, at scores from {threshold}.",
         MODEL_LABELLED: model,

@@ -1,4 +1,4 @@
-"""A detector and a judge, whose signs a calibration weighs."""
+"""A detector and a judge, whose features a calibration weighs."""
 
 import functools
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ from ..pretrained.frozen import FrozenModel
 from ..storage.memo import Memo
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
-from .calibration import BUILT_IN, Calibration, Signs, built_in
+from .calibration import BUILT_IN, Calibration, Features, built_in
+from .features import features_of
 from .interface import Judge
 from .local_chat import DEFAULT, LocalJudge
 from .served_chat import ServedJudge
-from .sightings import Looker, Photo, Seen, Wanted, open_photo, photo_digest
-from .signs import signs_of
+from .sightings import CachedDetector, Photo, Seen, Wanted, open_photo, photo_digest
 
 JUDGES = Registry("kind of judge")
 JUDGES.register("hugging_face")(LocalJudge)
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 
     seen: Seen
     # Without the nouns that name nothing to see, and what is said of those.
-    signs: dict[Claim, Signs]
+    features: dict[Claim, Features]
 
 
 class Panel:
@@ -50,12 +50,12 @@ class Panel:
         calibration: str | Path | None = None,
         device: str = "auto",
     ) -> None:
-        self.looker = looker = Looker(detector, device)
+        self.detector = CachedDetector(detector, device)
         # The default judge was fitted beside the default detector.
         self.judge = _open(
-            judge or (DEFAULT if looker.calibrated else "none"), endpoint, judge, device
+            judge or (DEFAULT if self.detector.calibrated else "none"), endpoint, judge, device
         )
-        members: list[FrozenModel | Judge] = [looker.frozen, *filter(None, [self.judge])]
+        members: list[FrozenModel | Judge] = [self.detector.frozen, *filter(None, [self.judge])]
         models = [each.weights for each in members]
         self.identity = " and ".join(each.identity for each in members)
         own = [Calibration.load(Path(calibration))] if calibration else []
@@ -67,9 +67,9 @@ class Panel:
         known = [*own, built_in("default"), built_in("detector"), Calibration(models, {})]
         self.calibration = next(each for each in known if each.models == models)
         self.calibrated = bool(self.calibration.kinds)
-        self.version = value_digest([looker.version, models, self.judge and self.judge.settings])[
-            :16
-        ]
+        self.version = value_digest(
+            [self.detector.version, models, self.judge and self.judge.settings]
+        )[:16]
         self.memo = Memo(cache_folder("sightings") / f"verdicts-{self.version}.sqlite")
 
     def __call__(
@@ -83,9 +83,9 @@ class Panel:
         for (photo, _), claims in zip(captions, kept, strict=True):
             asked.setdefault(photo, []).extend(claims)
         found: dict[Photo, tuple[Seen, dict[Claim, float]] | UnreadablePhoto] = {}
-        for batch in batched(asked, _PHOTOS_AT_ONCE.get(self.looker.frozen.device.type, 2)):
+        for batch in batched(asked, _PHOTOS_AT_ONCE.get(self.detector.frozen.device.type, 2)):
             sought = [Wanted(p, sorted({c.name for c in asked[p]} - {""})) for p in batch]
-            for photo, seen in zip(batch, self.looker.look(sought), strict=True):
+            for photo, seen in zip(batch, self.detector.look(sought), strict=True):
                 try:
                     found[photo] = (
                         (seen, self._odds(photo, asked[photo])) if isinstance(seen, Seen) else seen
@@ -95,7 +95,7 @@ class Panel:
         return [
             each
             if isinstance(each := found[photo], UnreadablePhoto)
-            else Evidence(each[0], signs_of(reading, claims, *each))
+            else Evidence(each[0], features_of(reading, claims, *each))
             for (photo, reading), claims in zip(captions, kept, strict=True)
         ]
 
@@ -116,17 +116,17 @@ class Panel:
 
     def _visible(self, names: set[str]) -> set[str]:
         """The detector's own text model tells a thing or a place from "a mood" or "an activity"."""
-        known = {name for name in names if name in noun_forms() or name in self.looker.coco}
-        if not self.looker.calibrated:
+        known = {name for name in names if name in noun_forms() or name in self.detector.coco}
+        if not self.detector.calibrated:
             return known
 
         def score(keys: list[str]) -> list[float]:
             *weights, bias = _probe()
-            vectors = self.looker.detector.embed([key.partition(" ")[2] for key in keys])
+            vectors = self.detector.network.embed([key.partition(" ")[2] for key in keys])
             return list(vectors.numpy() @ np.array(weights) + bias)
 
         others, version = sorted(names - known), value_digest(_probe())[:8]
-        scores = self.looker.memo([f"visible-{version} {name}" for name in others], score)
+        scores = self.detector.memo([f"visible-{version} {name}" for name in others], score)
         return known | {name for name, value in zip(others, scores, strict=True) if value > 0}
 
 

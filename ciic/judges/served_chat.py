@@ -32,7 +32,7 @@ class ServedJudge(ChatJudge):
 
         def odds(question: Question) -> float:
             # A large model would explain itself.
-            text = question.text + " Answer yes or no." * ("Answer" not in question.text)
+            text = question.text + (" Answer yes or no." if "Answer" not in question.text else "")
             said = [
                 (re.sub(r"(?s)^\W*(\w*).*", r"\1", words.lower()), math.exp(log))
                 for words, log in self.client.first_words(jpeg.getvalue(), text, _MOST_TOKENS)

@@ -18,7 +18,7 @@ from ..objects.classes import coco_classes, coco_words
 from ..storage.memo import Memo
 from ..views.photos import UnreadablePhoto, pixels_of
 from ..views.pixels import to_pixels
-from .calibration import Signs, built_in
+from .calibration import Features, built_in
 from .detectors import DEFAULT_SIDE, Candidates, find_detector, is_default, open_detector
 
 Photo = str | Path | bytes | Image.Image
@@ -33,7 +33,7 @@ class Sighting(NamedTuple):
     # A score and XYXY in pixels, for the best box and then for any other likely one.
     boxes: list[list[float]]
 
-    def signs(self) -> Signs:
+    def features(self) -> Features:
         # Captioners invent people less often than things.
         return {"logit": self.logit, "margin": self.margin, "person": float(self.name == "person")}
 
@@ -50,7 +50,7 @@ class Wanted(NamedTuple):
     names: Collection[str] = ()
 
 
-class Looker:
+class CachedDetector:
     """A detector with a memory: a photo passes through it again only for a new question."""
 
     def __init__(self, name: str | None = None, device: str = "auto") -> None:
@@ -64,7 +64,7 @@ class Looker:
         self.memo = Memo(cache_folder("sightings") / f"{self.version}.sqlite")
 
     @functools.cached_property
-    def detector(self) -> Any:
+    def network(self) -> Any:
         return open_detector(self.frozen, self.memo)
 
     def __call__(self, photo: Photo, names: Iterable[str] = ()) -> Seen:
@@ -86,7 +86,7 @@ class Looker:
             except UnreadablePhoto as error:
                 found[place] = error
         classes = [self._classes(batch[place]) for place, *_ in new]
-        results = self.detector([photo for *_, photo in new], classes) if new else []
+        results = self.network([photo for *_, photo in new], classes) if new else []
         for (place, keys, known, photo), candidates in zip(new, results, strict=True):
             values = self._values(batch[place], candidates, photo)
             fresh = {key: values[kind] for key, kind in keys.items() if key not in known}
@@ -97,7 +97,7 @@ class Looker:
         """By the detector alone, that a named object is there. Other detectors' own score."""
         if not self.calibrated:
             return sighting.boxes[0][0]
-        return built_in("detector").chance("alone", sighting.signs()) or 0.0
+        return built_in("detector").chance("alone", sighting.features()) or 0.0
 
     def _keys(self, wanted: Wanted) -> dict[str, tuple[str, str]]:
         """In the memo, each with its kind and its object."""

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from .words import WordList, plain, read_word_list
+from captioner.metrics.word_lists import WordList, read_word_list
+
+from .words import plain
 
 _HERE = Path(__file__).parent
 # The class, in coco_phrases.txt, of phrases that name no object.

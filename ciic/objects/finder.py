@@ -4,10 +4,12 @@ import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from captioner.metrics.word_lists import Mention, WordList
+
 from .classes import coco_classes, fixed_phrases, names_of, own_words, read_classes, with_plurals
 from .denials import is_answered_no, is_denied, may_deny
 from .modifiers import only_qualifies
-from .words import Mention, WordList, plain, split_caption, token_spans
+from .words import plain, split_caption, token_spans
 
 # It goes into the signature of a score. Raise it with any change of what a caption names.
 VERSION = 2
@@ -24,10 +26,11 @@ class _Terms(dict[str, list[tuple[list[str], str]]]):
 
     def at(self, words: list[str], place: int) -> Span:
         """The longest term that starts there."""
-        for term, name in self.get(words[place], ()) if place < len(words) else ():
-            end = place + len(term)
-            if words[place:end] == term:
-                return place, end, name
+        if place < len(words):
+            for term, name in self.get(words[place], ()):
+                end = place + len(term)
+                if words[place:end] == term:
+                    return place, end, name
         return place, place, ""
 
     def scan(self, words: list[str]) -> Iterator[Span]:
@@ -40,6 +43,9 @@ class _Terms(dict[str, list[tuple[list[str], str]]]):
 
 
 class MentionFinder:
+    # In the signature of CHAIR's scores.
+    name = f"corrected.v{VERSION}"
+
     def __init__(self, class_names: Iterable[str], synonyms: Path | None = None) -> None:
         self.words = read_classes(synonyms) if synonyms else {}
         # A word list may have a label just as it is written.

@@ -107,7 +107,8 @@ def _is_fruit(words: list[str], place: int, class_at: ClassAt) -> bool:
         place + step + step * (_at(words, place + step) in (",", "and", "or")) for step in (-1, 1)
     ]
     # "Red, white, and orange".
-    neighbours += [place - 3] * (before in ("and", "or") and _at(words, place - 2) == ",")
+    if before in ("and", "or") and _at(words, place - 2) == ",":
+        neighbours.append(place - 3)
     if any(_at(words, k) in COLOURS for k in neighbours) or before in SHADES:
         return False
     if after == "in" and _at(words, place + 2) in ("color", "colour"):

@@ -101,7 +101,7 @@ class ModelFiles:
             get_hf_file_metadata(hf_hub_url(self.name, "config.json"))
         except errors.HfHubHTTPError as error:
             status = error.response.status_code
-            return f"is busy or down (status {status})" * (status == 429 or status >= 500)
+            return f"is busy or down (status {status})" if status == 429 or status >= 500 else ""
         except errors.HFValidationError:
             return ""
         except Exception:  # The hub's client raises types that change between versions.

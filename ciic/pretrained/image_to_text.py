@@ -145,7 +145,9 @@ def _without_thinking(processor: Any) -> str | None:
     chat = [{"role": "user", "content": [{"type": "text", "text": "?"}]}]
     start = processor.apply_chat_template(chat, template, add_generation_prompt=True)
     # Some have no switch, and always open the reasoning.
-    return str(template + "{{- '\\n</think>\\n\\n' }}" * start.rstrip().endswith("<think>"))
+    return str(
+        template + ("{{- '\\n</think>\\n\\n' }}" if start.rstrip().endswith("<think>") else "")
+    )
 
 
 class _Chosen:

@@ -9,9 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
-from captioner.generation.inference import StoreCaptioner
-from captioner.generation.traces import trace
+from captioner.generation.stored import StoreCaptioner
 
+from ..diagnostics.traces import trace
 from ..views.extraction import batched
 
 _REGIONS, _ENTRIES = 8, 3

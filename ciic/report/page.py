@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.images import CaptionedImage
-from captioner.metrics import Chair, Evaluation
+from captioner.metrics import Evaluation
+from captioner.storage.writing import Target
 
+from ..objects.chair import Chair
 from ..objects.finder import MentionFinder
 from ..scores.comparison import compare
-from ..storage.outputs import Target
 from .curves import Curves, plot_curves
 from .explanations import Explanations
 from .rendering import thumbnails, write_page

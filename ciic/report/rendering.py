@@ -11,9 +11,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from captioner.errors import InputError, counted
-from captioner.storage.writing import write_text
+from captioner.storage.writing import Target, write_text
 
-from ..storage.outputs import Target
 from ..views.photos import load_small, read_ahead
 
 _TEMPLATES = Path(__file__).parent / "templates"

@@ -7,8 +7,10 @@ from typing import Any
 
 from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
-from captioner.generation.inference import caption_images, place_model
+from captioner.generation.inference import place_model
+from captioner.generation.stored import caption_images
 from captioner.runtime.devices import choose_device
+from captioner.storage.writing import Target
 
 from ..evaluation.score_files import Scorer, chair_if_complete
 from ..evaluation.score_run import ScoredRun
@@ -16,7 +18,7 @@ from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
 from ..runs.loading import find_checkpoint, load_checkpoint, with_stores
 from ..runs.splits import OwnPhotos
-from ..storage.outputs import Target, refuse_input
+from ..storage.outputs import refuse_input
 from ..views.photos import locate_photos
 from .curves import read_curves
 from .explanations import explain

@@ -41,11 +41,12 @@ def clean(run: RunFolder, *, dry_run: bool = False) -> dict[Path, int]:
         found = (path for pattern in _SPARE for path in sorted(run.root.glob(pattern)))
         # A linked folder may be another run's too.
         spare = {path: _size(path) for path in found if path.parent.resolve().is_relative_to(root)}
-        for path in () if dry_run else spare:
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+        if not dry_run:
+            for path in spare:
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
     return spare
 
 

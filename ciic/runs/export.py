@@ -1,6 +1,7 @@
 """Writing a model as a portable file."""
 
 import dataclasses
+import functools
 import logging
 import tempfile
 from collections.abc import Mapping
@@ -11,10 +12,12 @@ import numpy as np
 import torch
 import yaml
 
-from captioner.checkpoint import CLASSIFIER, Checkpoint, ViewInfo
-from captioner.config import Config
+from captioner.checkpoint import Checkpoint, ViewInfo
+from captioner.config import Config, Role, keys_with
+from captioner.storage.writing import Target
 
-from ..storage.outputs import Target, refuse_input
+from ..grounded.additions import CLASSIFIER, additions
+from ..storage.outputs import refuse_input
 from ..views.encoders.encoder import Encoder
 from .extractors import ENCODER_FILE, load_views
 from .hub import model_path
@@ -37,10 +40,10 @@ def export(
     refuse_input(out, [path := model_path(model)])
     checkpoint = dataclasses.replace(load_checkpoint(path), training=None)
     config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
-    if precedents := checkpoint.precedents:
+    if neighbour_index := additions(checkpoint).neighbour_index:
         needs_captions = config.decode.consensus in ("neighbours", "both")
         if not (captions and needs_captions):
-            checkpoint.precedents = precedents.without_captions()
+            additions(checkpoint).neighbour_index = neighbour_index.without_captions()
             if needs_captions:
                 config.decode.consensus = "samples"
                 logger.warning(
@@ -50,7 +53,7 @@ def export(
         else:
             logger.warning(
                 "%s holds the %d training captions, for consensus: whoever gets it can read them.",
-                *(Path(out), len(precedents.caption_ends) - 1),
+                *(Path(out), len(neighbour_index.caption_ends) - 1),
             )
     checkpoint.seen = photos_seen(path, checkpoint)
     _forget_paths(config)
@@ -60,30 +63,26 @@ def export(
         view["description"] = _last_parts(view["description"], views)
     if half:
         saved["weights"] = _halved(saved["weights"])
-    if checkpoint.confidence:
-        content["confidence"] = dataclasses.asdict(checkpoint.confidence)
-    if checkpoint.names:
-        content["names"] = checkpoint.names.payload()
+    own = additions(checkpoint)
+    if own.confidence:
+        content["confidence"] = dataclasses.asdict(own.confidence)
+    if own.names:
+        content["names"] = own.names.payload()
     write_portable(out, content)
     views_as_saved = {name: ViewInfo(**view) for name, view in saved["views"].items()}
     return dataclasses.replace(checkpoint, views=views_as_saved)
 
 
 def _forget_paths(config: Config) -> None:
-    fresh, data = Config(), config.data
-    config.out, config.device, config.xe.init, config.scst.init = fresh.out, "auto", None, None
-    data.captions, data.primary, data.glove = (
-        fresh.data.captions,
-        fresh.data.primary,
-        fresh.data.glove,
-    )
-    data.partial, data.images, data.extract_batch, config.decode.nouns = False, None, None, None
+    has_iod, fresh = config.data.iod is not None, Config()
+    for key in keys_with(Role.PRIVATE):
+        *sections, name = key.split(".")
+        ours, theirs = (functools.reduce(getattr, sections, each) for each in (config, fresh))
+        setattr(ours, name, getattr(theirs, name))
+    if not has_iod:
+        config.data.iod = None
     # How it was trained is of no use without the plug-ins, whose settings may hold paths.
     config.plugins = config.model_plugins()
-    config.scst.reward, config.metrics, config.select = fresh.scst.reward, None, fresh.select
-    config.xe.losses = config.scst.losses = None
-    config.graphs, config.compile, config.tf32 = fresh.graphs, fresh.compile, fresh.tf32
-    data.iod, data.instances, data.object_words = data.iod and fresh.data.iod, None, None
 
 
 def _last_parts(description: str, views: Mapping[str, Any]) -> str:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from captioner import __version__
 from captioner.config import ModelConfig
-from captioner.storage.writing import write_json, write_text
+from captioner.storage.writing import Target, write_json, write_text
 
+from ..grounded.additions import additions
 from ..pretrained.files import IMAGE_TO_TEXT, ModelFiles
-from ..storage.outputs import Target
 from .folder import STARTER, RunFolder
 
 if TYPE_CHECKING:
@@ -50,7 +50,8 @@ def write_description(card_file: Target, config_file: Target, checkpoint: "Check
         notes.append(f"It needs the plug-in that registers {', '.join(f'`{p}`' for p in parts)}.")
     if "iod" in checkpoint.views:
         notes.append("Its IOD view needs detectron2.")
-    has_captions = checkpoint.precedents and checkpoint.precedents.has_captions
+    neighbour_index = additions(checkpoint).neighbour_index
+    has_captions = neighbour_index and neighbour_index.has_captions
     notes.append(
         "**The file holds its training captions.**"
         if has_captions

@@ -11,16 +11,17 @@ from captioner.data.batches import Views, require_features
 from captioner.data.fields import field
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError
-from captioner.generation.inference import StoreCaptioner
+from captioner.generation.stored import StoreCaptioner
 from captioner.storage.digests import file_digest
 from captioner.storage.reading import read_json, read_versioned_json
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.tensor_files import read_tensors
 
 from ..formats.annotations import read_images
+from ..grounded.additions import additions
 from ..grounded.confidence import Confidence
 from ..grounded.naming.names import Names
-from ..grounded.precedents import Precedents
+from ..grounded.neighbour_index import NeighbourIndex
 from .dataset_paths import DatasetPaths
 from .folder import RunFolder, run_of
 from .portable import is_portable, read_portable
@@ -44,10 +45,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
     file = find_checkpoint(path)
     checkpoint = Checkpoint.load(file)
     if run := run_of(file):
-        checkpoint.confidence = stored_confidence(run, file)
-        checkpoint.names = stored_names(run)
-    gather = functools.partial(_gather_precedents, replace(checkpoint), file)
-    checkpoint.gather_precedents = functools.cache(gather)
+        additions(checkpoint).confidence = stored_confidence(run, file)
+        additions(checkpoint).names = stored_names(run)
+    gather = functools.partial(_gather_neighbour_index, replace(checkpoint, extras={}), file)
+    additions(checkpoint).gather_neighbour_index = functools.cache(gather)
     return checkpoint
 
 
@@ -84,12 +85,14 @@ def _from_portable(path: Path) -> Checkpoint:
             k: v.float() if v.is_floating_point() else v for k, v in saved["weights"].items()
         }
         checkpoint = Checkpoint.from_payload(saved | {"weights": weights}, path)
-        checkpoint.confidence = content.get("confidence") and Confidence(**content["confidence"])
-        checkpoint.names = content.get("names") and Names.from_payload(content["names"])
+        additions(checkpoint).confidence = content.get("confidence") and Confidence(
+            **content["confidence"]
+        )
+        additions(checkpoint).names = content.get("names") and Names.from_payload(content["names"])
     return checkpoint
 
 
-def _gather_precedents(checkpoint: Checkpoint, file: Path) -> Precedents:
+def _gather_neighbour_index(checkpoint: Checkpoint, file: Path) -> NeighbourIndex:
     """For a model that was trained without consensus: from the data that it was trained on."""
     run, data = _home(file, checkpoint), checkpoint.config.data
     store = run.store("primary") if run and _is_own(run, "primary", checkpoint) else data.primary
@@ -108,7 +111,7 @@ def _gather_precedents(checkpoint: Checkpoint, file: Path) -> Precedents:
     features = FeatureStore(store)
     checkpoint.require_view("primary", features.provenance, features.path)
     require_features(features, train)
-    return Precedents.gather(train, features, checkpoint.vocabulary)
+    return NeighbourIndex.gather(train, features, checkpoint.vocabulary)
 
 
 def load_store_captioner(path: Path, features: Path | None = None) -> StoreCaptioner:

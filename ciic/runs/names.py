@@ -21,7 +21,7 @@ from captioner.runtime.devices import has_bfloat16
 from captioner.storage.cache import cache_folder
 from captioner.storage.tensor_files import write_tensors
 
-from ..grounded.naming.lists import Entry, read_entries
+from ..grounded.naming.lists import Wording, read_entries
 from ..grounded.naming.names import Names
 from ..pretrained.files import ModelFiles, Purpose
 from ..pretrained.loading import load_config, load_model, load_part
@@ -42,7 +42,7 @@ class NamesStage:
     """Made before training, so that a bad list or encoder is refused at once."""
 
     def __init__(self, config: Config, primary: PrimaryView) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[Wording] = []
         if config.decode.nouns and not config.decode.names:
             raise InputError("decode.nouns adds to the nouns of decode.names. Set that to true.")
         if not config.decode.names:
@@ -77,15 +77,17 @@ class NamesStage:
         for batch in batched(tqdm(train, "counting nouns", unit="photo", delay=5), 500):
             wholes = torch.from_numpy(np.stack([store.features(image.id)[-1] for image in batch]))
             counts += names.chances(names.cosines(wholes)).sum(dim=0)
-        for name in names.numbers.keys() & earlier.numbers.keys() if earlier else ():
-            assert earlier
-            counts[names.numbers[name]] += earlier.counts[earlier.numbers[name]]
+        if earlier:
+            for name in names.numbers.keys() & earlier.numbers.keys():
+                counts[names.numbers[name]] += earlier.counts[earlier.numbers[name]]
         write_tensors(run.names, *NAMES_FORMAT, replace(names, counts=counts).payload())
 
     def _embedded(self, prompts: Sequence[str]) -> list[Tensor]:
         plain = [f"a photo of a {thing}." for thing in _ANYTHING]
         filled = {p: list(map(p.format, _ANYTHING)) for p in prompts if "{}" in p}
-        texts = [text for p in prompts for text in filled.get(p, [p])] + plain * bool(filled)
+        texts = [text for p in prompts for text in filled.get(p, [p])]
+        if filled:
+            texts += plain
         found: dict[str, Tensor] = {}
         for batch in batched(tqdm(texts, "embedding nouns", unit="text", delay=5), 16):
             memo = Memo(cache_folder("nouns") / f"{self.record.fingerprint}.sqlite")

@@ -15,6 +15,7 @@ from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
 from captioner.runtime.devices import choose_device
 
+from ..grounded.additions import additions
 from ..grounded.spelling import Spelling
 from ..views.extraction import View, batched
 from ..views.photos import Pixels
@@ -62,7 +63,7 @@ class PhotoModel:
 
     @functools.cached_property
     def spelling(self) -> Spelling:
-        own, names = self.checkpoint.spelling, self.checkpoint.names
+        own, names = additions(self.checkpoint).spelling, additions(self.checkpoint).names
         return names.spelling(own, self.checkpoint.vocabulary) if names else own
 
     def regions(self, photos: Sequence[Pixels]) -> list[dict[str, Regions]]:

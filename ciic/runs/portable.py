@@ -11,9 +11,7 @@ from torch import Tensor, uint8
 
 from captioner.errors import InputError, check_format
 from captioner.storage.reading import first_bytes
-from captioner.storage.writing import atomic_write
-
-from ..storage.outputs import Target
+from captioner.storage.writing import Target, atomic_write
 
 FORMAT = "ciic-model"
 VERSION = 1

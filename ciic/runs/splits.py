@@ -11,9 +11,9 @@ from captioner.config import Config
 from captioner.data.batches import Views
 from captioner.data.contents import Marks, marks_of
 from captioner.data.fields import field
-from captioner.data.images import SPLITS, CaptionedImage
-from captioner.data.overlap import every
-from captioner.data.splits import make_splits
+from captioner.data.ids import identify
+from captioner.data.images import SPLITS, CaptionedImage, Listed
+from captioner.data.splits import every, make_splits
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, counted, listing
 from captioner.storage.reading import read_json
@@ -21,7 +21,7 @@ from captioner.training.earlier import seen_by
 from captioner.training.splitting import stored_contents
 
 from ..formats.annotations import read_captions, read_images, read_splits
-from ..formats.matching import Entry, identify, match_photos
+from ..formats.matching import match_photos
 from ..views.photos import contents_in
 from .dataset_paths import DatasetPaths
 from .folder import run_of
@@ -98,7 +98,7 @@ class OwnPhotos:
     def join_stores(self, views: Views, listed: Images, wanted: Images) -> None:
         """Let the stores answer to the ids of `listed`, which may number its photos otherwise."""
         for store in views.stores.values():
-            stored: Sequence[Entry] = store.photos()
+            stored: Sequence[Listed] = store.photos()
             if store.path.parent == self.store.parent:
                 names = {image.id: image.file for image in self.images}
                 stored = [p._replace(file=p.file or names.get(p.id, "")) for p in store.photos()]

@@ -10,6 +10,7 @@ from pathlib import Path
 from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest
+from captioner.storage.writing import Target, partial_of
 
 Named = Iterable[str | Path | None]
 
@@ -53,10 +54,6 @@ class Output:
         return cache_folder("written") / name
 
 
-# A plain path is one of our own, as in a run folder.
-Target = Path | Output
-
-
 def claim(path: str | Path, inputs: Named = (), *, overwrite: bool) -> Output:
     """Before any work, refuse an output that is a folder, an input, or someone's work."""
     refuse_input(output := Output(Path(path), overwrite), inputs)
@@ -74,14 +71,6 @@ def claim_each(paths: Named, inputs: Named = (), *, overwrite: bool) -> list[Out
                 raise InputError(f"{path}: is given for two outputs. Give each its own name.")
             taken.add(place)
     return outputs
-
-
-def partial_of(path: Path, writer: str = "") -> Path:
-    """Where `path` is written before it is whole. No user would choose this name."""
-    # A name that is near the longest allowed has no room for more.
-    name = os.fsencode(path.name)
-    stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
-    return path.with_name(f"{stem}{writer}.ciic.partial")
 
 
 def refuse_input(target: Target, inputs: Named) -> None:

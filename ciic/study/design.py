@@ -7,33 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.config import ONLY_GROUNDED, Config, apply_overrides, flatten
+from captioner.config import Config, Role, apply_overrides, flatten, keys_with
 from captioner.storage.digests import file_digest
 
 from ..runs.folder import RunFolder
 from ..runs.presets import Preset, load_preset
 from ..scenes.planted import PlantedConfig
+from ..views.settings import PrimaryConfig
 from .shared_stages import SharedStages
 from .subjects import Dataset, Scenes, Subject
 from .variants import DETECTORS, Variant
 
 SCENES = "scenes"
-
-# Settings that do not change a result: places, and the machine.
-_INCIDENTAL = (
-    *("out", "device", "compile", "graphs", "decode.batch_size", "xe.checkpoint_steps"),
-    *("scst.checkpoint_steps", "scst.accumulate", "scst.skip"),
-    *("data.captions", "data.primary", "data.iod", "data.glove", "data.instances", "data.workers"),
-    *(
-        "data.partial",
-        "data.images",
-        "data.extract_batch",
-        "xe.accumulate",
-        "primary.weights",
-        "primary.store_weights",
-        "primary.precision",
-    ),
-)
 
 
 class Trial(NamedTuple):
@@ -132,7 +117,10 @@ class Design:
         """All that decides a run's result."""
         config, preset = self.captioner(run), self.preset(*run.variant.primary)
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
-        unused = {*_INCIDENTAL, *(() if config.grounded else ONLY_GROUNDED)}
+        idle = Role.INCIDENTAL if config.grounded else Role.INCIDENTAL | Role.OF_GROUNDED
+        # A study extracts all its photos, whatever `data.partial` says.
+        unused = {*keys_with(idle), "data.partial"}
+        unused |= {f"primary.{key}" for key in keys_with(idle, PrimaryConfig)}
         if self.stage == "xe":
             del values["scst"]
         settings = {key: value for key, value in flatten(values) if key not in unused}

@@ -53,7 +53,7 @@ def _tables(summary: Mapping[str, Any], scores: Sequence[str], style: str) -> st
         for name in names
     ]
     covered = "seeds and images" if summary["seeds"][1:] else "images only, for lack of seeds"
-    after = ", after SCST" * (summary["stage"] == "scst")
+    after = ", after SCST" if summary["stage"] == "scst" else ""
     note = f"Split {summary['split']}, seeds {seeds}{after}. The 95% intervals are over {covered}."
     text = Table(["Variant", *scores], means, [note]).render(style)
     control = next(name for name in ("ciic", "ciic-glove", names[0]) if name in names)

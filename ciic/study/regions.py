@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances, silhouette_samples
 
-from captioner.data.overlap import every
+from captioner.data.splits import every
 from captioner.errors import InputError
 from captioner.metrics.tally import RESAMPLES, Array, interval, ratio, resample
 from captioner.storage.writing import write_json

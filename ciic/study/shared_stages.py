@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captioner.data.overlap import held_out_first
+from captioner.data.splits import held_out_first
 from captioner.runtime.devices import choose_device
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import atomic_write

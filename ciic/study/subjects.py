@@ -14,17 +14,19 @@ from typing import Any
 import numpy as np
 
 from captioner.data.images import CaptionedImage
-from captioner.data.overlap import Splits, every, read_image_names
+from captioner.data.splits import Splits, every
 from captioner.errors import InputError, listing
-from captioner.metrics import Chair, evaluate
+from captioner.metrics import evaluate
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 
-from ..diagnostics.partners import Partners, usual_partners
+from ..diagnostics.partners import Partners, tally_apart, usual_partners
 from ..formats.annotations import read_splits
+from ..formats.image_lists import read_image_names
 from ..formats.instances import read_instances
+from ..objects.chair import Chair
 from ..runs.splits import photo_splits
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
@@ -240,7 +242,8 @@ class Dataset(Subject):
         references = {image.id: image.captions for image in self.scored(split)}
         if kept.keys() != references.keys():
             raise ValueError(f"it lacks one caption for each {split} image")
-        tallies = evaluate(kept, references, chair=self._chairs[0], partners=self._partners).tallies
+        apart = functools.partial(tally_apart, self._partners)
+        tallies = evaluate(kept, references, chair=self._chairs[0], more_diagnostics=apart).tallies
         for chair in self._chairs[1:]:
             tallies += map(
                 _as_original, evaluate(kept, references, ["chair"], chair=chair).tallies[:3]

@@ -17,17 +17,19 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.batches import Views
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import InputError, TrainingError
-from captioner.generation.inference import StoreCaptioner, caption_images, place_model
+from captioner.generation.inference import place_model
+from captioner.generation.stored import StoreCaptioner, caption_images
 from captioner.registry import load_plugins, named_plugins
 from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
 from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord
 from captioner.training.resuming import DIVERGED
-from captioner.training.start import check_grounding, check_stage
+from captioner.training.start import check_stage
 from captioner.training.trainer import train
-from captioner.training.validation import effects_on, surprises
+from captioner.training.validation import effects_on, xe_losses
 
+from ..grounded.stage import check_grounding
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.detector.source import require_detectron2
 from ..views.extraction import check_store
@@ -121,7 +123,7 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
         images = subject.scored(design.split)
         kept = subject.keep(caption_images([member], images), design.split)
         by_id = sorted(images, key=lambda image: image.id)
-        losses = surprises(member, by_id) if subject.has_losses else None
+        losses = xe_losses(member, by_id) if subject.has_losses else None
         effects = _of_detector(design, run) | effects_on(member, subject.splits["val"])
         tallies = subject.tallies(kept, design.split)
         write_result(design.result(run), design.settings(run), kept, tallies, effects, losses)

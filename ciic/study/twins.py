@@ -1,4 +1,4 @@
-"""Where `grounded` only checks evidence, it has `ciic`'s weights, and need not train them again."""
+"""Where `grounded` only adds the object penalty, it takes the weights that `ciic` trained."""
 
 import logging
 from pathlib import Path
@@ -6,15 +6,12 @@ from pathlib import Path
 import torch
 
 from captioner.checkpoint import FROM_XE, Checkpoint
-from captioner.config import ONLY_GROUNDED, Config
-from captioner.data.overlap import Splits
+from captioner.config import Config, Role, changed_settings, keys_with
+from captioner.data.splits import Splits
 from captioner.storage.locks import lock_folder
-from captioner.training.resuming import changed_settings
 from captioner.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-
-_MAY_DIFFER = {"grounded", "out", "data.primary", "data.iod"}
 
 
 def train_beside(config: Config, stage: str, splits: Splits, twin: Path) -> None:
@@ -35,16 +32,16 @@ def train_beside(config: Config, stage: str, splits: Splits, twin: Path) -> None
 
 def _would_end_at(trainer: Trainer, theirs: Checkpoint, twin: Path) -> bool:
     config, stage, saved = trainer.state.config, trainer.state.stage, theirs.training or {}
-    parts = [key.split(".")[1] for key in ONLY_GROUNDED if key.startswith(f"{stage}.")]
+    of_grounded = [key for key in keys_with(Role.OF_GROUNDED) if key.startswith(f"{stage}.")]
     other = "scst." if stage == "xe" else "xe."
     changed = {key for key in changed_settings(config, theirs.config) if not key.startswith(other)}
     inputs = ("captions", "features", "word vectors", "init")
     return (
-        not any(getattr(trainer.settings, part) for part in parts)
-        and changed <= _MAY_DIFFER
+        not any(getattr(trainer.settings, key.split(".")[1]) for key in of_grounded)
+        and changed <= {"grounded", *keys_with(Role.INCIDENTAL)}
         and trainer.state.views == theirs.views
         and all(trainer.digests.get(name) == saved.get(name) for name in inputs)
-        # With several validations, the check could make another of them the best.
+        # With several validations, the penalty could make another of them the best.
         and [record["step"] for record in saved["history"]] == [trainer.total_steps]
         and (stage == "xe" or _starts_at(trainer, Checkpoint.load(twin / FROM_XE)))
     )

@@ -15,7 +15,6 @@ from torch.utils.data import get_worker_info
 
 import iod
 from captioner.config import find_config
-from captioner.data.overlap import read_image_names
 from captioner.data.store import Provenance, Regions
 from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.signals import deferred_stop, shield_worker
@@ -29,6 +28,7 @@ from iod.stages import (
     FINAL_FILE,
 )
 
+from ..formats.image_lists import read_image_names
 from .detector_backbone import pin_encoder
 from .extraction import batch_size_on, fingerprint
 from .photos import Pixels, load_photo, photo_contents

@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.contents import Content, Contents
-from captioner.data.store import Provenance, Regions
-from captioner.data.store_writer import StoreWriter, lock_shard, lock_store, store_pieces
+from captioner.data.store import Provenance, Regions, store_pieces
+from captioner.data.store_writer import StoreWriter, lock_shard, lock_store
 from captioner.errors import InputError, counted, listing
 from captioner.runtime.ahead import one_ahead
 from captioner.runtime.signals import deferred_stop
@@ -172,11 +172,12 @@ def _checked_writer(
         {i: home.content(i) for i in photos if (home := writer.home(i))}, photos, writer.path
     )
     # Without a store to say which extractor the run has, its models do.
-    for path in run.models() if run.extractor(name).exists() and not writer.path.exists() else ():
-        model = Checkpoint.load(path)
-        store = Path(getattr(model.config.data, name) or "")
-        if name in model.views and store.parts[-2:] == writer.path.parts[-2:]:
-            model.require_view(name, view.provenance, writer.path)
+    if run.extractor(name).exists() and not writer.path.exists():
+        for path in run.models():
+            model = Checkpoint.load(path)
+            store = Path(getattr(model.config.data, name) or "")
+            if name in model.views and store.parts[-2:] == writer.path.parts[-2:]:
+                model.require_view(name, view.provenance, writer.path)
     return writer
 
 

@@ -6,7 +6,6 @@ import hashlib
 import io
 import os
 import stat
-import warnings
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,12 +20,12 @@ from PIL import Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from captioner.data.contents import UNKNOWN, Content, Contents, short_digest
-from captioner.data.images import PHOTO_SUFFIXES, CaptionedImage
+from captioner.data.ids import identify
+from captioner.data.images import PHOTO_SUFFIXES, CaptionedImage, Listed, Photo
 from captioner.errors import InputError, listing
 from captioner.storage import limits
 
 from ..formats.captions.folders import walk_photos
-from ..formats.matching import Entry, Photo, identify
 from .pixels import ORIENTATION, to_pixels
 from .pixels import Pixels as Pixels
 
@@ -39,8 +38,6 @@ T = TypeVar("T")
 _looks: dict[int, bytes] = {}
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-# Our own limit lies between Pillow's warning and its error.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadablePhoto(InputError):
@@ -158,6 +155,9 @@ def _opened(photo: str | Path | bytes) -> Iterator[Image.Image]:
         raise UnreadablePhoto(
             f"{path}: not a photo in a known format ({', '.join(_FORMATS)})."
         ) from error
+    except Image.DecompressionBombWarning as error:
+        # The program that called us has made an error of it.
+        raise UnreadablePhoto(f"{path}: {error}") from error
     except Image.DecompressionBombError as error:
         raise UnreadablePhoto(
             f"{path}: has over {limits.PIXELS:,} pixels. Scale it down."
@@ -215,7 +215,7 @@ def each_photo(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
         raise InputError(f"{folder}: no photos there ({', '.join(sorted(PHOTO_SUFFIXES))}).")
 
 
-def photos_for(entries: Sequence[Entry], folder: Path) -> list[Path | None]:
+def photos_for(entries: Sequence[Listed], folder: Path) -> list[Path | None]:
     """Each entry's photo in the folder, by its file name or number."""
     names = [path.relative_to(folder).as_posix() for path in each_photo(folder, quiet=True)]
     found = identify(entries, [Photo(name, name) for name in names], folder)

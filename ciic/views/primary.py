@@ -28,7 +28,8 @@ class PrimaryView:
     def __init__(self, config: PrimaryConfig, network: nn.Module | Encoder, device: str) -> None:
         self.config, self.device = dataclasses.replace(config, weights=None), device
         self.batch_size = batch_size_on(str(device))
-        self.network, settings = network, [config.grid, *["whole"] * config.whole]
+        self.network = network
+        settings = [config.grid, "whole"] if config.whole else [config.grid]
         if isinstance(network, Encoder):
             if config.grid > network.side:
                 raise InputError(
@@ -41,7 +42,9 @@ class PrimaryView:
             self.preprocessing = resnet_preprocessing(config.size)
             identity = fingerprint(network.state_dict(), [self.preprocessing.size, *settings])
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        cells = f"{config.grid} x {config.grid} cells" + " and the whole photo" * config.whole
+        cells = f"{config.grid} x {config.grid} cells"
+        if config.whole:
+            cells += " and the whole photo"
         self.provenance = Provenance(
             identity, f"{config.backbone}, {cells} at {self.preprocessing.size} px"
         )

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from captioner.config import Role, setting
 from captioner.storage import limits
 
 from ..pretrained.files import is_timm
@@ -17,7 +18,7 @@ class PrimaryConfig:
     # A timm or Hugging Face encoder, by name or folder; or "edges", which needs no download.
     backbone: str = "resnet50.a1_in1k"
     # A local file of a timm backbone's weights, for machines without a network.
-    weights: str | None = None
+    weights: str | None = setting(None, Role.INCIDENTAL)
     # Photos are resized to a square of this side, uncropped; null takes the backbone's own.
     size: Annotated[int, Field(ge=1, le=limits.SIDE)] | None = 448
     # The feature map is averaged down to this many cells a side.
@@ -27,10 +28,10 @@ class PrimaryConfig:
     # The rest is not for ResNets. A branch, tag or commit on the hub; null takes the newest.
     revision: str | None = None
     # Whether the run keeps a copy of weights that it could fetch by name.
-    store_weights: bool = False
+    store_weights: bool = setting(False, Role.INCIDENTAL)
     # "auto" takes bfloat16 where the processor has it. "int8" is faster still on an x86 CPU, and
     # is "auto" on any other device.
-    precision: Literal["float32", "bfloat16", "auto", "int8"] = "float32"
+    precision: Literal["float32", "bfloat16", "auto", "int8"] = setting("float32", Role.INCIDENTAL)
 
     def is_resnet(self) -> bool:
         """Whether the backbone is one of timm's ResNets, or the edges that stand in for one."""

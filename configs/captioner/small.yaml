@@ -1,7 +1,7 @@
 # For a few thousand photos on a CPU. Chosen on the val split of docs/results.md's photos.
 base: paper.yaml
 precision: float32
-# The evidence check alone: on val, the counterfactuals added nothing to it.
+# The object penalty alone: on val, the counterfactuals added nothing to it.
 grounded: true
 data:
   min_count: 4

@@ -154,7 +154,7 @@ def test_tf32_holds_within_a_step_and_is_then_put_back():
     images = batch_of(random_images((3, 1), (2, 6), (5, 2)))
     stepper = Stepper(model, config, "xe", Group(torch.device("cpu")))
     stepper(CrossEntropy(), [Batch([0, 1, 2], images, CaptionBatch.of(CAPTIONS))], [1.0], 0.1)
-    Search([Checkpoint(config, Vocabulary(list("abcdefg")), {}, model)]).hypotheses(images)
+    Search([Checkpoint(config, Vocabulary(list("abcdefg")), {}, model)]).candidates(images)
     assert (set(seen), len(seen) > 1, torch.backends.cuda.matmul.allow_tf32) == (
         {True},
         True,

@@ -18,10 +18,13 @@ import transformers as tf
 
 import ciic
 from captioner.checkpoint import Checkpoint
-from captioner.naming.lists import Entry
-from captioner.naming.names import Names
+from captioner.storage.digests import file_digest
 from captioner.storage.tensor_files import write_tensors
+from ciic.cleaning.decisions import Decision, Decisions
 from ciic.cli import main
+from ciic.grounded.naming.lists import Wording
+from ciic.grounded.naming.names import Names
+from ciic.judges.calibration import Calibration
 from ciic.runs.loading import NAMES_FORMAT
 from ciic.scenes.dataset import write_scenes
 
@@ -75,6 +78,7 @@ def record_files(out):
     for path in Path("run/detector").rglob("*"):
         if path.name.startswith(("events.", "metrics.json")):
             path.unlink()
+    shutil.rmtree("run/captioner/scst/tensorboard")
     for path in Path("run").rglob("events.*"):
         path.rename(path.with_name("events.out.tfevents.0"))
     shutil.copytree("run", out / "run", ignore=shutil.ignore_patterns(*LEFT_OUT))
@@ -82,7 +86,7 @@ def record_files(out):
 
     # The run's encoder has no text tower, so these lie beside it.
     names = Names(
-        [Entry("noun", "a cup", "", "", 5.0), Entry("noun", "a mug", "", "cup", 4.0)],
+        [Wording("noun", "a cup", "", "", 5.0), Wording("noun", "a mug", "", "cup", 4.0)],
         torch.eye(2, 8),
         torch.tensor([3.0, 1.0]),
     )
@@ -107,6 +111,18 @@ def record_files(out):
     (out / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
+def record_review(out):
+    """A kept edit, a dropped row and an undone one, and a calibration."""
+    decisions = Decisions(out / "job.csv.review.jsonl", required=False)
+    photos = sorted((out / "run/scenes/images").iterdir())[:3]
+    keys = [(file_digest(photo), "A cup and a piano.") for photo in photos]
+    for photo, key, is_dropped in zip(photos, keys, (False, True, True), strict=True):
+        decisions.add(key, photo.name, Decision(photo.name, key[1], "A cup.", is_dropped, (6,)))
+    decisions.add(keys[2], photos[2].name, None)
+    weights = {"object": {"judge": 0.5, "bias": -1.0}}
+    Calibration(["a detector", "a judge"], weights, 0.75).save(out / "calibration.json")
+
+
 def record_interface(checkout, out):
     pages = [checkout / "README.md", *checkout.glob("docs/*.md")]
     shown = interface.shown_in("\n".join(page.read_text() for page in pages))
@@ -124,4 +140,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         if not (target / "expected.json").exists():
             record_files(target)
+            record_review(target)
         record_interface(Path(ciic.__file__).parent.parent, target)

@@ -11,9 +11,12 @@ import pytest
 import ciic
 from captioner.checkpoint import Checkpoint
 from captioner.data.store import FeatureStore
+from captioner.storage.digests import file_digest
 from captioner.training import objectives
+from ciic.cleaning.decisions import Decisions
 from ciic.formats.annotations import read_captions
 from ciic.formats.results import read_results
+from ciic.judges.calibration import Calibration
 from ciic.runs.folder import RunFolder
 from ciic.runs.loading import stored_names
 from ciic.views.detector import DetectorView
@@ -156,3 +159,17 @@ def test_a_download_from_the_first_review_page_is_applied(tmp_path):
         results, photos, reviewed=file, detector=save_detector(tmp_path), threshold=1
     )
     assert found["captions"] == {row["file"]: row["caption"] for row in rows} != results
+
+
+def test_a_reviews_decisions_and_a_calibration_open():
+    decisions = Decisions(HERE / "9df3954/job.csv.review.jsonl")
+    photos = sorted((HERE / "9df3954/run/scenes/images").iterdir())[:3]
+    edited, dropped, undone = (
+        decisions.get(decisions.key(file_digest(photo), "renamed.png", "A cup and a piano."))
+        for photo in photos
+    )
+    assert (edited.caption, edited.dropped, edited.rejected) == ("A cup.", False, (6,))
+    assert dropped.dropped
+    assert undone is None
+    calibration = Calibration.load(HERE / "9df3954/calibration.json")
+    assert (calibration.chance("object", {"judge": 2}), calibration.share) == (0.5, 0.75)

@@ -9,8 +9,9 @@ from ...objects.words import word_set
 from .edits import SUBJECTS, Edit
 from .figures import unclaimed
 from .parser import Sentence, parse
-from .parts import Part, Span
 from .reading import Reading
+from .rejoining import words_left
+from .segments import Segment, Span
 
 Change = dict[str, Any]
 Doubt = Mapping[str, Any]
@@ -24,7 +25,7 @@ def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
     changes: list[Change] = []
     # What the sentences just before were removed for, and whether the last one's list got shorter.
     lost, is_shorter, last_end = set[str](), False, 0
-    for part, sentence, (start, end) in _sentences(reading):
+    for segment, sentence, (start, end) in _sentences(reading):
         # Nothing refers back past a heading or a label.
         if re.search(r"[^\W\d]", reading.text[last_end:start]):
             lost, is_shorter = set(), False
@@ -33,23 +34,23 @@ def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
         for doubt in doubts:
             for span in (span for span in doubt["spans"] if start <= span[0] < end):
                 reasons.append({key: doubt[key] for key in ("words", "name", "probability")})
-                last = [token for token in sentence if part.places[token.idx] < span[1]][-1]
-                edit.remove("sentence" if part.is_tag else doubt.get("kind", "object"), last)
-        is_orphan = not part.is_tag and _refers_back(sentence, lost, is_shorter=is_shorter)
+                last = [token for token in sentence if segment.places[token.idx] < span[1]][-1]
+                edit.remove("sentence" if segment.is_tag else doubt.get("kind", "object"), last)
+        is_orphan = not segment.is_tag and _refers_back(sentence, lost, is_shorter=is_shorter)
         if not (reasons or is_orphan):
             lost, is_shorter = set(), False
             continue
         stays = not (is_orphan or edit.is_lost) and _is_whole(edit)
         gone = [t for t in sentence if not stays or edit.words.get(t.i) != t.text]
-        if any(a <= part.places[t.idx] < b for t in gone for a, b in reading.protected) or any(
+        if any(a <= segment.places[t.idx] < b for t in gone for a, b in reading.protected) or any(
             (start <= mark.opening[0]) != (mark.closing[1] <= end)
             and mark.opening[0] < end
             and start < mark.closing[1]
-            for mark in part.marks
+            for mark in segment.marks
         ):
             lost, is_shorter = set(), False
             continue
-        after = _written(edit, part, reading.text) if stays else ""
+        after = _written(edit, segment, reading.text) if stays else ""
         lost = set() if stays else lost | {reason["name"] for reason in reasons}
         is_shorter = bool(edit.lists)
         change = {"start": start, "end": end, "before": reading.text[start:end], "after": after}
@@ -57,15 +58,15 @@ def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
     return [change for change in changes if change["after"] != change["before"]]
 
 
-def _sentences(reading: Reading) -> Iterator[tuple[Part, Sentence, Span]]:
+def _sentences(reading: Reading) -> Iterator[tuple[Segment, Sentence, Span]]:
     """Each with its place in the caption, and the markup that belongs to its words alone."""
-    for part, doc in reading.parts:
-        for sentence in [doc[:]] if part.is_tag else doc.sents:
+    for segment, doc in reading.segments:
+        for sentence in [doc[:]] if segment.is_tag else doc.sents:
             if words := sentence.text.strip():
                 first = sentence.start_char + sentence.text.index(words)
-                start, end = part.in_caption(first, first + len(words))
-                outside = [k for k in part.places if not start <= k < end]
-                for (opens, _), (_, closes) in part.marks:
+                start, end = segment.in_caption(first, first + len(words))
+                outside = [k for k in segment.places if not start <= k < end]
+                for (opens, _), (_, closes) in segment.marks:
                     if (
                         opens < end
                         and start < closes
@@ -74,7 +75,7 @@ def _sentences(reading: Reading) -> Iterator[tuple[Part, Sentence, Span]]:
                         )
                     ):
                         start, end = min(start, opens), max(end, closes)
-                yield part, sentence, (start, end)
+                yield segment, sentence, (start, end)
 
 
 def _refers_back(sentence: Sentence, lost: set[str], *, is_shorter: bool) -> bool:
@@ -93,7 +94,7 @@ def _refers_back(sentence: Sentence, lost: set[str], *, is_shorter: bool) -> boo
 
 def _is_whole(edit: Edit) -> bool:
     """By a second parse: what had a subject and a verb still has, and nothing is left hanging."""
-    text, before = "".join(word + gap for _, word, gap in edit.tokens()), edit.sentence
+    text, before = "".join(word + gap for _, word, gap in words_left(edit)), edit.sentence
     words, old = (re.findall(r"\w+", each.lower()) for each in (text, before.text))
     if (
         len(words) < 2
@@ -137,12 +138,12 @@ def _kept_its_clause(edit: Edit) -> bool:
     )
 
 
-def _written(edit: Edit, part: Part, caption: str) -> str:
+def _written(edit: Edit, segment: Segment, caption: str) -> str:
     """With each piece of markup around those of its words that are left."""
-    tokens, doc = edit.tokens(), edit.sentence.doc
-    places = [part.places[doc[k].idx] for k, _, _ in tokens]
+    tokens, doc = words_left(edit), edit.sentence.doc
+    places = [segment.places[doc[k].idx] for k, _, _ in tokens]
     opens, closes = [""] * len(tokens), [""] * len(tokens)
-    for opening, closing in part.marks:
+    for opening, closing in segment.marks:
         if inside := [n for n, at in enumerate(places) if opening[1] <= at < closing[0]]:
             opens[inside[0]] += caption[slice(*opening)]
             closes[inside[-1]] = caption[slice(*closing)] + closes[inside[-1]]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .parser import Doc, Token
-from .parts import Span
+from .segments import Span
 
 _QUOTED = re.compile(
     r"\"[^\"]+\"|\u201c[^\u201d]+\u201d|\xab[^\xbb]+\xbb|`[^`]+`|\u2018[^\u2019]+\u2019"

@@ -3,12 +3,8 @@
 import re
 from collections import Counter
 
-_REFUSAL = re.compile(
-    r"(?i)\W*(?:(?:i'm sorry|i am sorry|sorry|i apologi[sz]e|unfortunately|as an ai\b[^,.]*)\W+)*"
-    r"(?:but )?i(?: can't| can ?not| won't| will not| don't| do not|(?:'m| am) (?:un|not )able to) "
-    r"(?:help|assist|comply|fulfil|describe|caption|provide|generate|create|process|analy[sz]e"
-    r"|identify|view|do that|have the ability|see (?:an|any|the) (?:image|photo|picture))"
-)
+from ...pretrained.refusals import is_refusal
+
 _NO_PHOTO = re.compile(
     r"(?i)\W*(?:i'm sorry\b|i am sorry\b|i apologi[sz]e\b|as an ai\b"
     r"|please (?:provide|upload|share)"
@@ -23,10 +19,6 @@ _ERROR = re.compile(
 )
 # How much likelier than English another language must be, as a log. Tags and names fit many.
 _LEAD = 12
-
-
-def is_refusal(text: str) -> bool:
-    return bool(_REFUSAL.match(text.replace("\u2019", "'")))
 
 
 def problem_of(caption: str, words: str) -> str | None:

@@ -14,8 +14,8 @@ from ...objects.nouns import noun_forms
 from ...objects.words import plain, token_spans, word_set
 from .figures import quotations, unclaimed
 from .parser import Doc, Token, parse
-from .parts import Part, Span, parts_of
 from .problems import problem_of
+from .segments import Segment, Span, segments_of
 
 NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _COUNTS = {word: name for n, name in enumerate(NUMBERS[1:], 2) for word in (name, str(n))}
@@ -55,7 +55,7 @@ class Claim(NamedTuple):
 
 class Reading(NamedTuple):
     text: str
-    parts: list[tuple[Part, Doc]]
+    segments: list[tuple[Segment, Doc]]
     claims: list[Claim]
     # What no cut may touch.
     protected: list[Span]
@@ -84,27 +84,31 @@ class Reader:
 
     def __call__(self, captions: Iterable[str]) -> Iterator[Reading]:
         texts = [_HALF.sub("\ufffd", unicodedata.normalize("NFC", each)) for each in captions]
-        parts = [list(parts_of(text)) for text in texts]
-        docs = parse(part.text for each in parts for part in each)
-        for text, own in zip(texts, parts, strict=True):
+        segments = [list(segments_of(text)) for text in texts]
+        docs = parse(segment.text for each in segments for segment in each)
+        for text, own in zip(texts, segments, strict=True):
             yield self._reading(text, list(zip(own, itertools.islice(docs, len(own)), strict=True)))
 
-    def _reading(self, text: str, parts: list[tuple[Part, Doc]]) -> Reading:
+    def _reading(self, text: str, segments: list[tuple[Segment, Doc]]) -> Reading:
         protected = [found.span() for found in self.protected.finditer(text)]
-        quoted = [part.in_caption(*span) for part, _ in parts for span in quotations(part.text)]
+        quoted = [
+            segment.in_caption(*span)
+            for segment, _ in segments
+            for span in quotations(segment.text)
+        ]
         said = " ".join(
             "".join(
                 c
                 for c, k in zip(p.text, p.places, strict=True)
                 if not _within(k, protected + quoted)
             )
-            for p, _ in parts
+            for p, _ in segments
         )
-        if problem := problem_of(text, said if parts else text):
+        if problem := problem_of(text, said if segments else text):
             return Reading(text, [], [], [], problem)
         objects, others = dict[str, Claim](), list[Claim]()
-        for part, doc in parts:
-            for claim in self._claims(part, doc, protected):
+        for segment, doc in segments:
+            for claim in self._claims(segment, doc, protected):
                 if claim.kind != "object":
                     others.append(claim)
                     continue
@@ -112,17 +116,18 @@ class Reader:
                 # The judge is asked about its first mention as a thing of its own.
                 best = claim if first.qualifies and not claim.qualifies else first
                 objects[claim.name] = best._replace(spans=first.spans + claim.spans)
-        return Reading(text, parts, [*objects.values(), *others], protected + quoted)
+        return Reading(text, segments, [*objects.values(), *others], protected + quoted)
 
-    def _claims(self, part: Part, doc: Doc, protected: list[Span]) -> Iterator[Claim]:
-        silent = unclaimed(doc) | {t.i for t in doc if _within(part.places[t.idx], protected)}
+    def _claims(self, segment: Segment, doc: Doc, protected: list[Span]) -> Iterator[Claim]:
+        silent = unclaimed(doc) | {t.i for t in doc if _within(segment.places[t.idx], protected)}
         owners: dict[int, Claim] = {}
-        for start, end, name in self._nouns(doc, is_tag=part.is_tag):
+        for start, end, name in self._nouns(doc, is_tag=segment.is_tag):
             tokens = doc.char_span(start, end, alignment_mode="expand")
             if tokens[-1].i in silent or not self.ignored.isdisjoint([name, plain(tokens.text)]):
                 continue
             noun, qualifies = _compound(tokens, silent)
-            span, many = part.in_caption(start, end), "many" * tokens[-1].tag_.endswith("S")
+            span = segment.in_caption(start, end)
+            many = "many" if tokens[-1].tag_.endswith("S") else ""
             claim = Claim("object", doc.text[start:end], (span,), name, noun, many, qualifies)
             owners |= {token.i: claim for token in tokens}
             yield claim
@@ -131,7 +136,7 @@ class Reader:
             if kind and noun_token.i in owners:
                 owner, span = (
                     owners[noun_token.i],
-                    part.in_caption(token.idx, token.idx + len(token)),
+                    segment.in_caption(token.idx, token.idx + len(token)),
                 )
                 words = doc[min(token.i, noun_token.i) : max(token.i, noun_token.i) + 1].text
                 yield Claim(
@@ -142,10 +147,11 @@ class Reader:
                     noun_token.lower_ if owner.qualifies else owner.noun,
                     value,
                 )
-        for sentence in () if part.is_tag else doc.sents:
-            if re.search(r"[^\W\d]", words := sentence.text.strip()):
-                start = sentence.start_char + sentence.text.index(words)
-                yield Claim("sentence", words, (part.in_caption(start, start + len(words)),))
+        if not segment.is_tag:
+            for sentence in doc.sents:
+                if re.search(r"[^\W\d]", words := sentence.text.strip()):
+                    start = sentence.start_char + sentence.text.index(words)
+                    yield Claim("sentence", words, (segment.in_caption(start, start + len(words)),))
 
     def _nouns(self, doc: Doc, *, is_tag: bool) -> list[tuple[int, int, str]]:
         """COCO's classes by CHAIR's rules, and every other noun that heads a phrase."""
@@ -225,13 +231,17 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
         # "A lady's slipper" needs no lady.
         is_owner = any(each.dep_ == "case" for each in token.rights)
         is_kind = word in PEOPLE and owners[token.i].name == "person" and not is_owner
-        return "person" * (is_kind and not owners[token.i].qualifies), PEOPLE.get(word, ""), token
+        return (
+            "person" if is_kind and not owners[token.i].qualifies else "",
+            PEOPLE.get(word, ""),
+            token,
+        )
     if word in _COUNTS and token.dep_ == "nummod":
         # "At least two", "two other" and "a three person team" give no count.
         around = doc[max(0, token.i - 2) : token.head.i + 1].text.lower()
         is_open = re.search(rf"\b(more|other|additional|or|to|an? {word})\b|-", around)
         return (
-            "count" * (not (token.n_lefts or token.n_rights or is_open)),
+            "" if token.n_lefts or token.n_rights or is_open else "count",
             _COUNTS[word],
             token.head,
         )
@@ -243,10 +253,10 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
         noun = noun.nbor()
     if word not in WORDS:
         is_joined = "-" in doc[max(0, token.i - 1) : token.i + 2].text
-        return "attribute" * (not is_joined), word, noun
+        return "" if is_joined else "attribute", word, noun
     # Of a person, "white" or "black" is no colour that a photo shows.
     is_person = noun.i in owners and owners[noun.i].name == "person"
-    return "colour" * (not is_person), WORDS[word], noun
+    return "" if is_person else "colour", WORDS[word], noun
 
 
 def _described(adjective: Token) -> Token | None:

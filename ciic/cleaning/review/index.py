@@ -24,7 +24,7 @@ VIEWS = {
 _FEW = 300
 
 
-class Entry(NamedTuple):
+class IndexedRow(NamedTuple):
     key: Key
     # A path, or a file's content.
     photo: Path | bytes | None
@@ -49,7 +49,7 @@ class Index:
                 f"CREATE INDEX view{number} ON rows ({order}, id) WHERE {condition}"
             )
 
-    def add(self, entries: Iterable[tuple[Entry, bool, bool]]) -> None:
+    def add(self, entries: Iterable[tuple[IndexedRow, bool, bool]]) -> None:
         """Each with whether it is clean, and whether it is decided."""
         with self.database as database:
             for (key, photo, record), is_clean, is_decided in entries:
@@ -80,12 +80,12 @@ class Index:
                         open=not (is_clean or is_decided),
                     )
 
-    def get(self, number: int) -> Entry | None:
+    def get(self, number: int) -> IndexedRow | None:
         for key, photo, record in self.database.execute(
             "SELECT key, photo, record FROM rows WHERE id = ?", [number]
         ):
             where = Path(json.loads(photo)) if isinstance(photo, str) else photo
-            return Entry(tuple(json.loads(key)), where, json.loads(record))
+            return IndexedRow(tuple(json.loads(key)), where, json.loads(record))
         return None
 
     def mark(self, number: int, *, is_decided: bool) -> None:

@@ -17,7 +17,7 @@ from ..cards import card_of, proposal, tokens
 from ..checking import CHUNK, Caption, Checker, Record, is_clean, photo_hash
 from ..decisions import Decision, Decisions, Key
 from ..verification import Verification
-from .index import Entry, Index
+from .index import Index, IndexedRow
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Review:
         else:
             self.stale = [f"{each.file}: {each.original}" for each in self.decisions.stale()]
 
-    def _entries(self, job: Verification, checker: Checker) -> Iterator[list[Entry]]:
+    def _entries(self, job: Verification, checker: Checker) -> Iterator[list[IndexedRow]]:
         rest = ((each, Caption(job.photo(each), each.caption)) for each in job.results)
         # Small at first, so that there is soon something to look at.
         while chunk := list(itertools.islice(rest, min(CHUNK, 1 + self.checked // 4))):
@@ -66,11 +66,13 @@ class Review:
                 record, digest = job.completed(result, found), photo_hash(photo)
                 with self.turn:
                     entries.append(
-                        Entry(self.decisions.key(digest, job.name(result), text), photo, record)
+                        IndexedRow(
+                            self.decisions.key(digest, job.name(result), text), photo, record
+                        )
                     )
             yield entries
 
-    def add(self, entries: list[Entry]) -> None:
+    def add(self, entries: list[IndexedRow]) -> None:
         with self.turn:
             self.index.add(
                 (e, is_clean(e.record, self.threshold), self._note(e.key)) for e in entries

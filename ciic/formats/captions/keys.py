@@ -88,7 +88,11 @@ class Fields:
     keys: Keys = USUAL
 
     def describe(self) -> str:
-        roles = {"photos": self.files, "ids": self.ids, "splits": [self.split] * bool(self.split)}
+        roles = {
+            "photos": self.files,
+            "ids": self.ids,
+            "splits": ([self.split] if self.split else []),
+        }
         named = [f"{role} from {names[0]!r}" for role, names in roles.items() if names]
         return "; ".join([*named, f"captions from {', '.join(map(repr, self.captions))}"])
 

@@ -64,7 +64,7 @@ def _records(tops: Records, path: Path, keys: Keys) -> Iterator[tuple[str, Any, 
                 yield (
                     f"{path}, {name!r}",
                     record,
-                    Home([(*place, name, n)] * is_listed, (*place, name)),
+                    Home([(*place, name, n)] if is_listed else [], (*place, name)),
                 )
     else:
         yield from ((where, top, Home([(n,)])) for n, (where, top) in enumerate(tops))
@@ -78,7 +78,7 @@ def _inner_key(whole: dict[str, Any], keys: Keys) -> str | None:
     usual = [name for name in _LISTS if isinstance(whole.get(name), list | dict)]
     is_alone = len(lists) == 1 and not any(map(known_split, whole))
     own = lists if is_alone and _is_record(whole[lists[0]][0], keys) else []
-    return next(iter([*["images"] * ("images" in lists), *usual, *own]), None)
+    return next(iter([*(["images"] if "images" in lists else []), *usual, *own]), None)
 
 
 def _rows_of_columns(whole: dict[str, Any], keys: Keys) -> dict[Any, dict[str, Any]]:

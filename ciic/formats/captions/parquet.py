@@ -95,7 +95,7 @@ def _columns(file: Path, keys: Keys) -> tuple[Fields, Any]:
     named = replace(keys, photo=None) if keys.photo == photo else keys
     fields = find_fields(rest, str(file), named)
     if not fields or (not fields.files and photo):
-        fields = find_fields([*rest, *["image"] * bool(photo)], str(file), named)
+        fields = find_fields([*rest, *(["image"] if photo else [])], str(file), named)
     if fields is None:
         raise keys.lacking(file, [*rest, *photos])
     is_unnamed = not fields.files or "image" in fields.files

@@ -23,7 +23,7 @@ def fields_of(rows: Iterable[Row], source: object, keys: Keys) -> Fields:
     # A job's file may hold nothing but errors.
     if not (
         fields := find_fields(
-            [*names, *["caption"] * (list(names) == ["file", "error"])], str(source), keys
+            [*names, *(["caption"] if list(names) == ["file", "error"] else [])], str(source), keys
         )
     ):
         raise keys.lacking(source, list(names))

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from captioner.data.vocabulary import split_words
 from captioner.errors import InputError, counted
-from captioner.storage.writing import atomic_write
+from captioner.storage.writing import Target, atomic_write
 
-from ...storage.outputs import Target
 from ..results import Result, Results
 from .rows import GONE, Cell, Row, at, put
 
@@ -22,11 +21,12 @@ _TOKENS = {"raw": "tokens", "caption_str": "caption_tokens"}
 def require_writable(results: Results, *, drops: bool) -> None:
     """Before any work. `drops` says whether results are to be left out, or else changed."""
     obstacle = results.source.obstacle(drops)
-    for row, own in () if obstacle else results.rows():
-        is_needed = len(own) > 1 or not drops
-        if is_needed and any(each.caption and not isinstance(each.cell, Cell) for each in own):
-            obstacle = f"a caption has no cell of its own at {row.where}"
-            break
+    if not obstacle:
+        for row, own in results.rows():
+            is_needed = len(own) > 1 or not drops
+            if is_needed and any(each.caption and not isinstance(each.cell, Cell) for each in own):
+                obstacle = f"a caption has no cell of its own at {row.where}"
+                break
     if obstacle:
         raise InputError(
             f"{results.path}: its captions cannot be written back, as {obstacle}. CSV or JSON "
@@ -75,7 +75,7 @@ def _edit(
             )
         holder = at(row.tree, cell.place[:-1])
         if (key := _TOKENS.get(cell.place[-1])) and isinstance(tokens := holder.get(key), list):
-            ends = [[mark] * (mark in tokens) for mark in ("<s>", "</s>")]
+            ends = [([mark] if mark in tokens else []) for mark in ("<s>", "</s>")]
             holder[key] = [*ends[0], *split_words(caption or ""), *ends[1]]
         old |= {result.caption} - {""} if caption is not None else set()
     if None in new:
@@ -116,5 +116,7 @@ def _respelt(cell: str, old: str, new: str | None, frame: tuple[str, str]) -> st
     if new and text != old:
         spelt = {" ".join(split_words(word)): word.rstrip(".,") for word in text.split()[1:]}
         new = " ".join(spelt.get(word, word) for word in new.split())
-        new = new[:1].upper() + new[1:] + "." * (text.endswith(".") and not new.endswith("."))
+        new = new[:1].upper() + new[1:]
+        if text.endswith(".") and not new.endswith("."):
+            new += "."
     return reworded(cell, text, new or "")

@@ -47,10 +47,11 @@ def obstacle_in(path: Path, sheets: Iterable[Sheet], drops: bool) -> str:
         for column, end in re.findall(r"""mergeCell ref=["']([A-Z]+)\d+:[A-Z]+(\d+)""", text):
             if int(end) > table.start + 1 and (drops or column in ours):
                 return "its rows have merged cells"
-        for tag, what in _TIED.items() if drops else ():
-            # Another sheet's formulas may point here.
-            if re.search(rf"<(\w+:)?{tag}\b", "".join(texts.values()) if tag == "f" else text):
-                return f"its {what} would land on other photos' rows"
+        if drops:
+            for tag, what in _TIED.items():
+                # Another sheet's formulas may point here.
+                if re.search(rf"<(\w+:)?{tag}\b", "".join(texts.values()) if tag == "f" else text):
+                    return f"its {what} would land on other photos' rows"
     return ""
 
 

@@ -50,11 +50,13 @@ def workbook_source(path: Path, keys: Keys) -> Source:
             f"{path}: the sheets {listing(list(sheets))} all hold captions. Keep one, or name "
             "them train, val and test."
         )
-    for name, (table, *_) in sheets.items() if len(sheets) > 1 else ():
-        table.fields = replace(table.fields, keys=replace(keys, split=known_split(name) or ""))
+    if len(sheets) > 1:
+        for name, (table, *_) in sheets.items():
+            table.fields = replace(table.fields, keys=replace(keys, split=known_split(name) or ""))
     notes = [note for each in sheets.values() for note in each.table.source().notes]
     notes += left_out.notes(path)
-    notes += [f"Found no captions in the sheets {listing(list(others))}."] * bool(others)
+    if others:
+        notes.append(f"Found no captions in the sheets {listing(list(others))}.")
 
     def rows(left_out: LeftOut) -> Iterator[Row]:
         for sheet in sheets.values():
@@ -121,6 +123,6 @@ def _as_text(cells: Cells, left_out: LeftOut) -> tuple[str, list[int]]:
             re.sub(r" *(?:(?:_x000D_|[\t\r\n]) *)+", " ", cells[row].get(k, "")) for k in columns
         )
         # Quoted, so that no quote in a cell is taken for the table's own.
-        found = (cell_of(unguard_cell(v.strip()), "\t", '""' * ('"' in v)) for v in values)
+        found = (cell_of(unguard_cell(v.strip()), "\t", '""' if '"' in v else "") for v in values)
         lines += ["\n" * (row - before - 1), "\t".join(found), "\n"]
     return "".join(lines), columns

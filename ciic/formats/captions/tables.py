@@ -116,9 +116,10 @@ class Table:
 
     def text_of(self, row: Row) -> str:
         _, text, cells = row.source
-        for column, new in self.edits(row).items() if row.is_changed else ():
-            cells += [""] * (column + 1 - len(cells))
-            cells[column] = cell_of(str(new), self.separator, cells[column])
+        if row.is_changed:
+            for column, new in self.edits(row).items():
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = cell_of(str(new), self.separator, cells[column])
         ending = text[len(text.rstrip("\r\n")) :]
         return str(self.separator.join(cells) + ending if row.is_changed else text)
 
@@ -127,16 +128,19 @@ def _columns(cells: list[str], where: str) -> list[str]:
     """Of a row without a header. As in Flickr30k, a number may come before the caption."""
     if not PHOTO_FIRST.match(f"{cells[0]},"):
         raise InputError(f"{where}: {cells[0]!r:.60} is no photo's name. Correct the row.")
-    return ["photo", *["number"] * (len(cells) > 2 and cells[1].isdecimal()), "caption"]
+    return ["photo", *(["number"] if len(cells) > 2 and cells[1].isdecimal() else []), "caption"]
 
 
 def _with_flickr8k_splits(table: CaptionFile, path: Path) -> CaptionFile:
     lists = zip(SPLITS, (path.with_name(name) for name in _FLICKR8K_LISTS), strict=True)
     splits: dict[str, str] = {}
     for own, file in lists:
-        for name in read_text(file).split() if file.is_file() else ():
-            if splits.setdefault(name, own) != own:
-                raise InputError(f"{file}: {name} is also in the {splits[name]} list. Keep one.")
+        if file.is_file():
+            for name in read_text(file).split():
+                if splits.setdefault(name, own) != own:
+                    raise InputError(
+                        f"{file}: {name} is also in the {splits[name]} list. Keep one."
+                    )
     listed = any(image.id in splits for image in table.images)
     images = []
     for image in table.images:
@@ -144,5 +148,5 @@ def _with_flickr8k_splits(table: CaptionFile, path: Path) -> CaptionFile:
         is_stray = not image.id.lower().endswith(PHOTO_SUFFIXES)
         split = splits.get(image.id, UNUSED if listed or is_stray else "")
         images.append(replace(image, split=split))
-    notes = ["Took the splits from the lists beside it."] * listed
+    notes = ["Took the splits from the lists beside it."] if listed else []
     return CaptionFile("Flickr8k", images, notes + table.notes[1:])

@@ -12,9 +12,7 @@ from tqdm import tqdm
 from captioner.data.store import FeatureStore, Regions
 from captioner.data.store_writer import Sink
 from captioner.errors import InputError, listing
-from captioner.storage.writing import atomic_write
-
-from ...storage.outputs import Target
+from captioner.storage.writing import Target, atomic_write
 
 Images = Iterator[tuple[str, Regions]]
 

@@ -15,16 +15,16 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from captioner.data.contents import Content, short_digest
-from captioner.data.images import CaptionedImage, coco_number
-from captioner.data.store import COLUMNS, IMPORTED, FeatureStore, Provenance, Regions
-from captioner.data.store_writer import StoreWriter, lock_store, store_pieces
+from captioner.data.arrays import content_of
+from captioner.data.ids import identify
+from captioner.data.images import CaptionedImage, Photo, coco_number
+from captioner.data.store import COLUMNS, IMPORTED, FeatureStore, Provenance, Regions, store_pieces
+from captioner.data.store_writer import StoreWriter, lock_store
 from captioner.errors import InputError, counted, listing
 from captioner.runtime.signals import deferred_stop
 
-from ..matching import Photo, identify
 from .arrays import to_regions
-from .layouts import Entry, open_source
+from .layouts import SourceImage, open_source
 
 _DAMAGE = (
     *(EOFError, KeyError, OSError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -81,8 +81,8 @@ def import_features(
         try:
             writer = StoreWriter(out, provenance)
         except InputError as error:
-            hint = f"If they do come from one extractor, add --like {out}." * out.exists()
-            raise InputError(f"{error} {hint}") from error
+            hint = f"If they do come from one extractor, add --like {out}."
+            raise InputError(f"{error} {hint}" if out.exists() else str(error)) from error
         if next(store_pieces(out), None):
             _require_same(_entries(sources, boxes, ids, ImportReport(), stack), writer)
             stack.close()
@@ -221,7 +221,7 @@ def _entries(
     return walk()
 
 
-def _has_regions(entry: Entry) -> bool:
+def _has_regions(entry: SourceImage) -> bool:
     """A photo may be called keys.jpg."""
     with contextlib.suppress(*_DAMAGE):
         features = entry.read()["features"]
@@ -236,7 +236,7 @@ def _boxes_beside(path: Path) -> Path | None:
     return path.with_name(name) if name != path.name and path.with_name(name).exists() else None
 
 
-def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image]:
+def _reader(entry: SourceImage, boxes: dict[str, SourceImage] | None) -> Callable[[], _Image]:
     def read() -> _Image:
         entry.name.encode()  # A name that is not UTF-8 cannot be stored.
         arrays = entry.read()
@@ -247,9 +247,7 @@ def _reader(entry: Entry, boxes: dict[str, Entry] | None) -> Callable[[], _Image
             arrays["boxes"] = found["boxes"] if "boxes" in found else found["features"]
         regions = to_regions(arrays)
         classes = arrays["cls_prob"].shape[1] - 1 if "cls_prob" in arrays else 0
-        values = regions.features.tobytes()
-        content = Content(short_digest(hashlib.sha256(values).digest()), zlib.crc32(values))
-        return _Image(replace(regions, content=content), classes)
+        return _Image(replace(regions, content=content_of(regions.features)), classes)
 
     return read
 

@@ -31,7 +31,7 @@ _LONGEST_ROW = limits.REGIONS * (limits.FEATURE_WIDTH + 5) * 4 * 4 // 3
 _LMDB_MAGIC = bytes.fromhex("dec0efbe")
 
 
-class Entry(NamedTuple):
+class SourceImage(NamedTuple):
     # The image, as the source names it; "" for one whose name is lost.
     name: str
     where: str
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     read: Callable[[], Arrays]
 
 
-Listing = contextlib.AbstractContextManager[Iterator[Entry]]
+Listing = contextlib.AbstractContextManager[Iterator[SourceImage]]
 
 
 def open_source(path: Path) -> Listing:
@@ -66,15 +66,15 @@ def open_source(path: Path) -> Listing:
     )
 
 
-def _numpy_file(path: Path) -> Entry:
+def _numpy_file(path: Path) -> SourceImage:
     def read() -> Arrays:
         with path.open("rb") as file:
             return read_numpy(file)
 
-    return Entry(path.stem, str(path), read)
+    return SourceImage(path.stem, str(path), read)
 
 
-def _folder(folder: Path) -> Iterator[Entry]:
+def _folder(folder: Path) -> Iterator[SourceImage]:
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     tables = [path for path in files if ".tsv" in path.suffixes]
     arrays = [path for path in files if path.suffix in _NUMPY_SUFFIXES]
@@ -85,7 +85,7 @@ def _folder(folder: Path) -> Iterator[Entry]:
     return itertools.chain(map(_numpy_file, arrays), *map(_tsv, tables))
 
 
-def _tsv(path: Path) -> Iterator[Entry]:
+def _tsv(path: Path) -> Iterator[SourceImage]:
     """A writer that was stopped and went on leaves a whole row behind one that is cut off."""
     whole, glued = set[int](), dict[int, str]()
     with path.open("rb", buffering=1 << 20) as file:
@@ -96,7 +96,7 @@ def _tsv(path: Path) -> Iterator[Entry]:
             head = line[:256].removeprefix(b"\xef\xbb\xbf")
             if head.strip() and not head.startswith(_TSV_HEADER):
                 name = head.partition(b"\t")[0].strip().decode(errors="replace")
-                yield Entry(name, where, functools.partial(_tsv_row, line))
+                yield SourceImage(name, where, functools.partial(_tsv_row, line))
                 fields = line.rstrip().split(b"\t")
                 # A row's values tell whether it has another copy.
                 values = zlib.crc32(b"".join(fields[-2:]))
@@ -104,7 +104,9 @@ def _tsv(path: Path) -> Iterator[Entry]:
                     glued[values] = where
                 elif len(fields) == 6:
                     whole.add(values)
-    yield from (Entry("", where, _glued) for sum_, where in glued.items() if sum_ not in whole)
+    yield from (
+        SourceImage("", where, _glued) for sum_, where in glued.items() if sum_ not in whole
+    )
 
 
 def _glued() -> Arrays:
@@ -136,7 +138,7 @@ def _tsv_row(line: bytes) -> Arrays:
 
 
 @contextlib.contextmanager
-def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
+def _hdf5(path: Path) -> Iterator[Iterator[SourceImage]]:
     def read(keys: dict[str, str]) -> Arrays:
         arrays = {}
         for role, key in keys.items():
@@ -147,7 +149,7 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
                 arrays[role] = np.asarray(found[()])
         return arrays
 
-    def entries() -> Iterator[Entry]:
+    def entries() -> Iterator[SourceImage]:
         is_m2 = any(key.endswith("_features") for key in names)
         if others := [key for key in names if is_m2 and not _M2_KEY.fullmatch(key)]:
             logger.warning(
@@ -160,7 +162,7 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
                 if m2[2] != "features":
                     continue
                 name, keys = m2[1], {r: f"{m2[1]}_{r}" for r in ("features", "boxes", "cls_prob")}
-            yield Entry(name, f"{path}, dataset {key}", functools.partial(read, keys))
+            yield SourceImage(name, f"{path}, dataset {key}", functools.partial(read, keys))
 
     with contextlib.ExitStack() as stack:
         try:
@@ -174,7 +176,7 @@ def _hdf5(path: Path) -> Iterator[Iterator[Entry]]:
 
 
 @contextlib.contextmanager
-def _lmdb(path: Path) -> Iterator[Iterator[Entry]]:
+def _lmdb(path: Path) -> Iterator[Iterator[SourceImage]]:
     import lmdb
 
     def read(key: bytes) -> Arrays:
@@ -191,7 +193,7 @@ def _lmdb(path: Path) -> Iterator[Iterator[Entry]]:
                 keys = cast(Iterator[bytes], reader.cursor().iternext(values=False))
                 names = ((key, key.decode(errors="replace")) for key in keys if key[:2] != b"__")
                 yield (
-                    Entry(name, f"{path}, key {name}", functools.partial(read, key))
+                    SourceImage(name, f"{path}, key {name}", functools.partial(read, key))
                     for key, name in names
                 )
     except lmdb.Error as error:

@@ -15,11 +15,16 @@ from captioner.modeling.inputs import ImageBatch
 from ...objects.nouns import noun_forms
 from ...objects.words import word_set
 from ..classifier import ObjectClassifier
-from ..precedents import Precedents
+from ..neighbour_index import NeighbourIndex
 from .names import Names
 
-# The log-odds that a judge affirms a noun, from `signs` and a bias. Fitted on the starter's val.
-_WEIGHTS = np.array([0.5, 0.7, 0.74, 0.45, 2.66])
+# The log-odds that a judge affirms a noun are a sum with these weights. They are a logistic
+# regression on the nouns of the starter's captions of its val photos.
+_FORECAST_WEIGHT = 0.5
+_SIGLIP_WEIGHT = 0.7
+_CLASSIFIER_WEIGHT = 0.74
+_IS_CLASS_WEIGHT = 0.45
+_BIAS = 2.66
 # A word's part of a forecast is not told apart below this.
 _FLOOR = 1e-5
 # Of a true noun, for a model without SigLIP's nouns, or a noun that is not among them.
@@ -41,19 +46,19 @@ class NounEvidence:
     def __init__(
         self,
         vocabulary: Vocabulary,
-        precedents: Precedents,
+        neighbour_index: NeighbourIndex,
         classifier: ObjectClassifier,
         names: Names | None,
     ) -> None:
-        assert precedents.forecast
-        self.precedents, self.classifier, self.names = precedents, classifier, names
+        assert neighbour_index.forecast
+        self.neighbour_index, self.classifier, self.names = neighbour_index, classifier, names
         classes = dict(zip(vocabulary.tokens, classifier.words.tolist(), strict=False))
         none, forms = len(classifier.offset), noun_forms()
         self.words = [w for w in vocabulary.words if w in forms or w in _MORE or classes[w] < none]
         self.words = [word for word in self.words if word not in _PICTURES]
         self.classes = [classes[word] for word in self.words]
         ids = [vocabulary.encode(word)[0] for word in self.words]
-        columns = precedents.forecast.columns(ids, precedents.frequencies)
+        columns = neighbour_index.forecast.columns(ids, neighbour_index.frequencies)
         # A word that the forecast lacks gets a last column of zeros.
         self.columns = [columns.get(k, -1) for k in ids]
         nouns = [forms[word].name if word in forms else word for word in self.words]
@@ -62,31 +67,32 @@ class NounEvidence:
         self.numbers = [names.numbers.get(noun, -1) if names else -1 for noun in nouns]
 
     def __call__(self, images: ImageBatch) -> list[Evidence]:
-        chances = expit(self.signs(images) @ _WEIGHTS[:-1] + _WEIGHTS[-1])
+        chances = expit(self._log_odds(images))
         return [dict(zip(self.words, row, strict=True)) for row in chances.tolist()]
 
     @torch.no_grad()
-    def signs(self, images: ImageBatch) -> Array:
-        """[B, words, 4]: the log of the word's part of the forecast, SigLIP's fit, the classifier's
-        log-probability, and whether that knows the word."""
-        assert self.precedents.forecast
-        wholes = self.precedents.summaries(images.primary).cpu()
-        shares = self._shares(self.precedents.forecast(wholes))
+    def _log_odds(self, images: ImageBatch) -> Array:
+        """[B, words]."""
+        assert self.neighbour_index.forecast
+        wholes = self.neighbour_index.summaries(images.primary).cpu()
+        shares = self._shares(self.neighbour_index.forecast(wholes))
         fits: Tensor = torch.full((len(wholes), 1), _USUAL_FIT)
         if self.names:
             fits = torch.cat([self.names.fits(wholes), fits], dim=1)
         logits = self.classifier(images.to(self.classifier.weight.device)).float().cpu()
         logs = np.pad(torch.nn.functional.logsigmoid(logits).numpy(), ((0, 0), (0, 1)))
         is_class = np.array(self.classes) < logits.shape[1]
-        parts = (
-            shares,
-            fits.numpy()[:, self.numbers],
-            logs[:, self.classes],
-            is_class,
+        log_odds: Array = (
+            _FORECAST_WEIGHT * shares
+            + _SIGLIP_WEIGHT * fits.double().numpy()[:, self.numbers]
+            + _CLASSIFIER_WEIGHT * logs.astype(float)[:, self.classes]
+            + _IS_CLASS_WEIGHT * is_class
+            + _BIAS
         )
-        return np.stack(np.broadcast_arrays(*parts), axis=2)
+        return log_odds
 
     def _shares(self, forecasts: Array) -> Array:
+        """The log of each noun's part of the forecast."""
         own = np.pad(forecasts, ((0, 0), (0, 1)))[:, self.columns]
         totals = np.stack([np.bincount(self.groups, row) for row in own])
         shares: Array = np.log(totals[:, self.groups] + _FLOOR)

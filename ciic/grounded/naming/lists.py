@@ -17,7 +17,7 @@ USUAL = 4.5
 _MOST_WORDS = 6
 
 
-class Entry(NamedTuple):
+class Wording(NamedTuple):
     # "noun", or one of details.csv: a "form" that is no photo, a "style", a "place", a "colour".
     kind: str
     # As a caption writes it. A noun has its article, if it takes one.
@@ -48,29 +48,34 @@ def article(words: str) -> str:
     )
 
 
-def read_entries(own: Path | None = None) -> list[Entry]:
+def read_entries(own: Path | None = None) -> list[Wording]:
     """Ours, with the nouns of the file `own`."""
     nouns = (
         _noun(text, wider, zipf) for text, wider, zipf, _ in everyday_nouns() if zipf is not None
     )
     by_name = {entry.name: entry for entry in nouns}
-    for where, noun, wider in _own_nouns(own) if own else ():
-        new = _noun(_with_article(noun), bare(wider), USUAL)
-        if old := by_name.get(new.name):
-            new = (new if "(" in noun else old)._replace(wider=new.wider or old.wider, zipf=USUAL)
-        by_name[new.name], above = new, new.wider
-        while above:
-            if above == new.name:
-                raise InputError(f"{where}: {noun!r} would be a kind of itself. Remove it there.")
-            above = by_name[above].wider
+    if own:
+        for where, noun, wider in _own_nouns(own):
+            new = _noun(_with_article(noun), bare(wider), USUAL)
+            if old := by_name.get(new.name):
+                new = (new if "(" in noun else old)._replace(
+                    wider=new.wider or old.wider, zipf=USUAL
+                )
+            by_name[new.name], above = new, new.wider
+            while above:
+                if above == new.name:
+                    raise InputError(
+                        f"{where}: {noun!r} would be a kind of itself. Remove it there."
+                    )
+                above = by_name[above].wider
     _, *details = csv.reader(read_text(Path(__file__).with_name("details.csv")).splitlines())
-    return [*by_name.values(), *(Entry._make([*row, 0.0]) for row in details)]
+    return [*by_name.values(), *(Wording._make([*row, 0.0]) for row in details)]
 
 
-def _noun(text: str, wider: str, zipf: float) -> Entry:
+def _noun(text: str, wider: str, zipf: float) -> Wording:
     """In "a crane (bird)", the bracket tells the encoder which sense is meant."""
     words = re.sub(r"\s*\(.*", "", text)
-    return Entry("noun", words, f"a photo of {text.lower()}.", wider, zipf)
+    return Wording("noun", words, f"a photo of {text.lower()}.", wider, zipf)
 
 
 def _with_article(noun: str) -> str:

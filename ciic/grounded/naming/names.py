@@ -14,7 +14,7 @@ from captioner.data.vocabulary import Vocabulary, split_words
 
 from ...objects.nouns import forms_of
 from ..spelling import Spelling
-from .lists import USUAL, Entry
+from .lists import USUAL, Wording
 
 # Chosen on val, for SigLIP's cosines. The second favours the usual word over a rare one.
 _SHARPNESS, _PER_ZIPF = 100, 0.004
@@ -23,7 +23,7 @@ _SHARPNESS, _PER_ZIPF = 100, 0.004
 @dataclass(frozen=True)
 class Names:
     # The N nouns come first.
-    entries: Sequence[Entry]
+    entries: Sequence[Wording]
     # [entries, D], in the space of the whole photo's feature.
     vectors: Tensor
     # [N]: how many training photos show each noun.
@@ -35,7 +35,7 @@ class Names:
 
     @classmethod
     def from_payload(cls, saved: Mapping[str, Any]) -> Self:
-        entries = [Entry(*each) for each in saved["entries"]]
+        entries = [Wording(*each) for each in saved["entries"]]
         return cls(entries, saved["vectors"].float(), saved["counts"])
 
     def cosines(self, wholes: Tensor) -> Tensor:

@@ -16,22 +16,30 @@ from ..classifier import ObjectClassifier
 from .lists import article
 from .names import Names
 
-# All chosen on val. A noun gives way to one of its kinds that has this part of its chance: readily
-# from "animal" to "bird", and from there only when sure.
-_FIRST_STEP, _NEXT_STEP = 0.35, 0.7
-# A noun that is rarer than this needs that much more: SigLIP takes a mink for a lemming.
-_RARE, _RARE_MORE = 3.1, 0.25
+# All of these were chosen on val.
+# A noun gives way to one of its kinds that has this part of its chance: readily from "animal" to
+# "bird", and from there only when sure.
+_FIRST_STEP = 0.35
+_NEXT_STEP = 0.7
+# A rare noun needs a greater part: SigLIP takes a mink for a lemming.
+_RARE_BELOW_ZIPF = 3.1
+_MORE_IF_RARE = 0.25
 # With a smaller chance, a thing is not named at all.
-_GUESS = 0.25
+_LEAST_CHANCE = 0.25
 # In cosines: how near to the best noun a form must come, and what a style must add to a photo.
-_FORM, _STYLE = -0.012, 0.022
+_FORM_MARGIN = -0.012
+_LEAST_STYLE_GAIN = 0.022
 # What a place or a colour must add, and by how much it must lead the next.
-_ADDS, _LEADS = 0.014, 0.015
+_LEAST_DETAIL_GAIN = 0.014
+_LEAST_DETAIL_LEAD = 0.015
 # The object classifier must give this much to any object that a place names.
-_PRESENT = 0.8
-# The log-odds that the captioner's caption names the subject and invents nothing, from the three
-# signs in `judged` and a bias.
-_FAMILIAR = (1.18, 0.43, 0.56, -1.14)
+_LEAST_PRESENCE = 0.8
+# The log-odds that the captioner's caption names the subject and invents nothing are a sum with
+# these weights, which are a logistic regression.
+_SEEN_WEIGHT = 1.18
+_NAMED_WEIGHT = 0.43
+_PLAIN_CHANCE_WEIGHT = 0.56
+_BIAS = -1.14
 # Looks do not tell a person's gender or trade.
 _PERSON = "person"
 _COLOURED = re.compile(r"\b(black|blue|brown|gold\w*|gr[ae]y|green|orange|red|white|yellow)")
@@ -87,8 +95,13 @@ class Namer:
         found = []
         for row, plain in enumerate(self._plains(images, cosines, totals)):
             named, rivals = self._agreement(captions[row], chances[row], totals[row])
-            signs = seen[row], math.log(max(named, 1e-4)), plain.chance if plain else 0
-            familiar = _logistic(_FAMILIAR, signs)
+            log_odds = (
+                _SEEN_WEIGHT * seen[row]
+                + _NAMED_WEIGHT * math.log(max(named, 1e-4))
+                + _PLAIN_CHANCE_WEIGHT * (plain.chance if plain else 0)
+                + _BIAS
+            )
+            familiar = 1 / (1 + math.exp(-log_odds))
             # What SigLIP confirms holds. The rest holds only on a kind of photo that is well known.
             trust = (1 - rivals) * (named + (1 - named) * familiar**2)
             found.append(Judgement(plain, familiar, trust))
@@ -118,7 +131,7 @@ class Namer:
         def shows(row: int) -> Callable[[str], bool]:
             def is_shown(words: str) -> bool:
                 ids = self.vocabulary.encode(" ".join(split_words(words)))
-                return not found or found[row].doubt(ids) < -math.log(_PRESENT)
+                return not found or found[row].doubt(ids) < -math.log(_LEAST_PRESENCE)
 
             return is_shown
 
@@ -130,10 +143,10 @@ class Namer:
     def _plain(self, cosines: Tensor, totals: Tensor, shows: Callable[[str], bool]) -> Plain | None:
         entries, best = self.names.entries, float(cosines[: len(totals)].max())
         form, value, _ = self._best("form", cosines)
-        if value - best > _FORM and (said := self._allowed(entries[form].words)):
+        if value - best > _FORM_MARGIN and (said := self._allowed(entries[form].words)):
             return Plain(said, 1 / (1 + math.exp(-100 * (value - best))), is_photo=False)
         style, value, _ = self._best("style", cosines)
-        is_drawn = value > _STYLE
+        is_drawn = value > _LEAST_STYLE_GAIN
         opening = entries[style].words if is_drawn else "a photo of"
         for noun in self.names.lineage(self._subject(totals)):
             words, known = entries[noun].words, noun_forms().get(entries[noun].name)
@@ -143,7 +156,7 @@ class Namer:
                 place = self._detail("place", noun, cosines)
                 placed = [place.format(coloured)] if place and shows(place) else []
                 choices = [*placed, f"{opening} {coloured}", *choices]
-            if totals[noun] < _GUESS and (not known or known.boxable):
+            if totals[noun] < _LEAST_CHANCE and (not known or known.boxable):
                 vague = "a person" if self.classifier and shows(_PERSON) else "an object"
                 choices = [f"{opening} {vague}"]
             if said := next(filter(None, map(self._allowed, choices)), ""):
@@ -157,8 +170,9 @@ class Namer:
         while (name := self.names.entries[noun].name) != _PERSON and name in self.names.narrower:
             kinds = self.names.narrower[name]
             kind = kinds[int(totals[kinds].argmax())]
-            is_rare = self.names.entries[kind].zipf < _RARE
-            if totals[kind] < (part + _RARE_MORE * is_rare) * totals[noun]:
+            if self.names.entries[kind].zipf < _RARE_BELOW_ZIPF:
+                part += _MORE_IF_RARE
+            if totals[kind] < part * totals[noun]:
                 break
             noun, part = kind, _NEXT_STEP
         return noun
@@ -168,7 +182,7 @@ class Namer:
         if not colour or _COLOURED.search(words):
             return words
         rest = re.sub("^an? ", "", words)
-        return f"{article(colour)} " * (rest != words) + f"{colour} {rest}"
+        return f"{colour} {words}" if rest == words else f"{article(colour)} {colour} {rest}"
 
     def _detail(self, kind: str, noun: int, cosines: Tensor) -> str:
         """Those that do not go with the noun still compete: "on a leaf" is not "in the grass"."""
@@ -176,7 +190,9 @@ class Namer:
         entry = self.names.entries[number]
         ours = {self.names.entries[k].name for k in self.names.lineage(noun)}
         fits = not ours.isdisjoint(entry.wider.split("|"))
-        return entry.words if fits and value > _ADDS and lead > _LEADS else ""
+        return (
+            entry.words if fits and value > _LEAST_DETAIL_GAIN and lead > _LEAST_DETAIL_LEAD else ""
+        )
 
     def _best(self, kind: str, cosines: Tensor) -> tuple[int, float, float]:
         """An entry of this kind, its cosine, and its lead."""
@@ -187,7 +203,3 @@ class Namer:
     def _allowed(self, words: str) -> str:
         caption = " ".join(split_words(words))
         return "" if any(phrase in f" {caption} " for phrase in self.banned) else caption
-
-
-def _logistic(weights: Sequence[float], signs: Sequence[float]) -> float:
-    return 1 / (1 + math.exp(-sum(w * x for w, x in zip(weights, (*signs, 1), strict=True))))

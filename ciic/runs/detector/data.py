@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from captioner.data.contents import ids_seen, marks_of
 from captioner.data.images import CaptionedImage
-from captioner.data.overlap import Splits, every
+from captioner.data.splits import Splits, every
 from captioner.errors import InputError, listing
 from captioner.storage.reading import read_json
 from iod.datasets import Record, make_record, register
@@ -71,7 +71,7 @@ def register_data(cfg: CfgNode, splits: Splits | None = None) -> Splits | None:
         if has_boxes := _has_boxes([boxed[i] for i in paths]):
             register(name, records, instances.class_names)
             MetadataCatalog.get(name).set(labelled_by=instances.labelled_by)
-        cfg.DATASETS["TRAIN" if split == "train" else "TEST"] = (name,) * has_boxes
+        cfg.DATASETS["TRAIN" if split == "train" else "TEST"] = (name,) if has_boxes else ()
     return splits
 
 

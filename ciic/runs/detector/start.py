@@ -7,7 +7,6 @@ from typing import NamedTuple
 from detectron2.config import CfgNode
 
 from captioner.config import find_config, is_preset
-from captioner.data.overlap import read_image_names
 from captioner.errors import InputError
 from captioner.storage.reading import read_json
 from iod.roi_heads import InterventionalROIHeads
@@ -15,6 +14,7 @@ from iod.settings_record import DETECTOR_FILE, SETTINGS_FILE
 from iod.start import Start, adopt_settings, read_start
 from iod.weights import is_file_name
 
+from ...formats.image_lists import read_image_names
 from ...views.detector import as_input_error, config_files, load_config
 from ..folder import DEFAULT_RUN, RunFolder
 

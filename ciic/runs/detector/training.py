@@ -83,7 +83,8 @@ def describe_ap(stages: Mapping[str, Scores]) -> str:
     marked = any(scores.get(MODEL_LABELLED) for scores in stages.values())
     text = "; ".join(parts) or "no AP, for lack of boxes or detections"
     of_z = [line for scores in stages.values() for line in describe_effects(scores, "labels")]
-    return ". ".join([f"Detector on val{', against model-labelled boxes' * marked}: {text}", *of_z])
+    against = ", against model-labelled boxes" if marked else ""
+    return ". ".join([f"Detector on val{against}: {text}", *of_z])
 
 
 def prepare_detector(

@@ -76,10 +76,11 @@ class Encoder:
         align_attention_inputs(network.model)
         if is_int8:
             use_int8(network.blocks(), torch.bfloat16 if self.reduced else torch.float32)
-        for layer in network.model.modules() if self.reduced else ():
-            if isinstance(layer, nn.Linear):
-                # Autocast would convert these anew for every batch.
-                layer.to(torch.bfloat16)
+        if self.reduced:
+            for layer in network.model.modules():
+                if isinstance(layer, nn.Linear):
+                    # Autocast would convert these anew for every batch.
+                    layer.to(torch.bfloat16)
         shape = network.shape(self.preprocessing.size) or self._tried_shape()
         self.width, self.side, self.earlier_width = shape
 

@@ -7,8 +7,7 @@ import signal
 import pytest
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.store import FeatureStore
-from captioner.data.store_writer import store_pieces
+from captioner.data.store import FeatureStore, store_pieces
 from ciic.formats.annotations import read_splits
 from ciic.views.primary import PrimaryView
 from tests.support import QUICK_CAPTIONER

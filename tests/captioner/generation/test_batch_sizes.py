@@ -17,9 +17,9 @@ from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.errors import InputError
-from captioner.generation import inference
+from captioner.generation import stored as captioning
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import StoreCaptioner, caption_images
+from captioner.generation.stored import StoreCaptioner, caption_images
 from captioner.modeling.encoder import UFTEncoder
 from captioner.modeling.model import CIIC, Tables
 from captioner.runtime.ahead import one_ahead
@@ -128,9 +128,9 @@ def test_the_estimate_of_memory_is_above_the_peak_and_not_far(
         tmp_path, 16, setting, "decode.max_words=20", regions=regions, words=words
     )
     estimates = []
-    for module in (inference, validation):
+    for module in (captioning, validation):
         monkeypatch.setattr(module, "images_that_fit", lambda _, n: estimates.append(n) or 16)
-    for work in (lambda m, i: caption_images([m], i), validation.surprises, validation.effects_on):
+    for work in (lambda m, i: caption_images([m], i), validation.xe_losses, validation.effects_on):
         with simulated_gpu():
             member.checkpoint.model.to(DEVICE)
             with PeakMemory() as memory:

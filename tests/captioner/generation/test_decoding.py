@@ -11,8 +11,9 @@ import ciic
 from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
 from captioner.data.vocabulary import END, Vocabulary
-from captioner.generation.decoding import Barred, Decoding
+from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
+from ciic.auditing.barred import Barred
 from tests.support import batch_of, random_images, small_model, word_log_probabilities
 
 VOCABULARY = Vocabulary(["a", "hot", "dog"])
@@ -78,7 +79,7 @@ def test_words_barred_for_one_image_hold_for_that_call_and_beside_the_bans():
     )
     before = searcher.alternatives(batch_of(images))
     for _ in range(2):
-        found = searcher.alternatives(batch_of(images), barred=barred)
+        found = searcher.alternatives(batch_of(images), processors=[barred])
         for word, image, ours in zip(VOCABULARY.words, images, found, strict=True):
             alone = search(model, 4, n_best=3, no_repeat=1, banned=word)
             expected = alone.alternatives(batch_of([image]))[0]

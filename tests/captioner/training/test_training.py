@@ -15,15 +15,15 @@ from captioner.data.batches import Batch, Views
 from captioner.data.store import FeatureStore
 from captioner.data.store_writer import StoreWriter
 from captioner.errors import InputError, TrainingError
-from captioner.generation.inference import score_split
 from captioner.metrics import evaluate
 from captioner.modeling.inputs import ViewBatch
 from captioner.training import trainer
 from captioner.training.objectives import CrossEntropy
 from captioner.training.optimizer import learning_rate
 from captioner.training.resuming import is_unfinished
-from captioner.training.start import stage_config
+from captioner.training.stage_settings import stage_config
 from captioner.training.trainer import Trainer, train
+from ciic.evaluation.score_run import score_split
 from ciic.formats.annotations import read_splits
 from ciic.pipeline import choose_settings
 from ciic.runs.folder import RunFolder

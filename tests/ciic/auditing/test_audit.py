@@ -13,8 +13,8 @@ from captioner.checkpoint import Checkpoint
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
-from captioner.generation.decoding import Barred
 from ciic.auditing import run_audit
+from ciic.auditing.barred import Barred
 from ciic.auditing.objects import Object, blank, detected_objects, drop
 from ciic.auditing.pairs import add_training_counts, rank_pairs
 from ciic.auditing.words import Auditor
@@ -259,5 +259,5 @@ def test_a_class_is_barred_in_all_its_words_and_no_others(fitted, name, barred, 
     bars = Barred.of([{}, naming], len(words))
     for text in barred + free:
         *said, last = words.encode(text)
-        after = bars.after(torch.tensor([[said]] * 2, dtype=torch.long))
-        assert after[:, 0, last].tolist() == [False, text in barred], text
+        bars.apply(scores := torch.zeros(2, 1, len(words)), torch.tensor([[said]] * 2).long())
+        assert scores[:, 0, last].isinf().tolist() == [False, text in barred], text

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 import ciic
 from ciic.batches import Captioning
 from ciic.formats.annotations import read_captions
+from ciic.grounded.additions import additions
 from ciic.grounded.naming.evidence import supported
 from ciic.grounded.naming.names import Names
 from ciic.grounded.naming.plain import Namer, Plain
@@ -34,7 +35,10 @@ def starter():
 def test_it_is_small_has_one_view_and_holds_no_training_caption():
     checkpoint = load_checkpoint(STARTER)
     assert STARTER.stat().st_size <= 25_000_000
-    assert (list(checkpoint.views), checkpoint.precedents.has_captions) == (["primary"], False)
+    assert (list(checkpoint.views), additions(checkpoint).neighbour_index.has_captions) == (
+        ["primary"],
+        False,
+    )
 
 
 def test_it_captions_a_photo(starter, real_data):
@@ -66,7 +70,9 @@ def test_a_users_noun_is_embedded_beside_ours(starter, real_data, tmp_path):
     checkpoint = captioner.checkpoint
     checkpoint.config.decode.nouns = str(nouns)
     stage = NamesStage(checkpoint.config, captioner.views["primary"])
-    names = Names(stage.entries, stage.vectors, torch.zeros(len(checkpoint.names.counts) + 1))
+    names = Names(
+        stage.entries, stage.vectors, torch.zeros(len(additions(checkpoint).names.counts) + 1)
+    )
     images = captioner.batch([load_photo(real_data / "subjects/images/175.jpg")])
     assert (
         "jacamar"

@@ -14,7 +14,7 @@ import pytest
 import ciic
 from ciic.batches import Checking
 from ciic.cleaning import findings
-from ciic.judges.sightings import Looker
+from ciic.judges.sightings import CachedDetector
 from tests.browser import HOSTILE, PHONE
 from tests.encoders import JUDGE, OWL, SMOLVLM, require_download, require_parser
 from tests.support import ROOT, save_json
@@ -72,10 +72,10 @@ def test_false_claims_are_found_and_removed_and_nothing_is_overwritten(cli, phot
 
 
 def test_the_default_detector_is_known_in_a_folder_too(photos):
-    hub = Looker()
+    hub = CachedDetector()
     config = huggingface_hub.hf_hub_download(OWL, "config.json", revision=hub.frozen.files.revision)
     hub(photos / BEAR)
-    local = Looker(config.removesuffix("config.json"))
+    local = CachedDetector(config.removesuffix("config.json"))
     assert local.calibrated
     assert local(photos / BEAR).classes["bear"].logit == pytest.approx(
         hub(photos / BEAR).classes["bear"].logit, abs=0.1

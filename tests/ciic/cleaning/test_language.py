@@ -3,8 +3,8 @@
 import pytest
 
 from ciic.cleaning.claims.cutting import changes_for
-from ciic.cleaning.claims.parts import changed
 from ciic.cleaning.claims.reading import PEOPLE, Reader
+from ciic.cleaning.claims.segments import changed
 from tests.encoders import require_parser
 
 

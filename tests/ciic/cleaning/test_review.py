@@ -12,7 +12,7 @@ from selenium.webdriver import ActionChains, Keys
 
 import ciic
 from captioner.registry import load_plugins
-from ciic.cleaning.review.index import Entry, Index
+from ciic.cleaning.review.index import Index, IndexedRow
 from tests.browser import HOSTILE, PHONE
 from tests.encoders import require_parser, save_detector
 from tests.support import ROOT, save_json
@@ -214,7 +214,7 @@ def test_a_step_and_a_search_cost_the_same_at_any_size():
         index, steps = Index(), []
         records = ({"caption": f"a dog n{n}x", "probability": n % 3 / 3} for n in range(count))
         index.add(
-            (Entry(("", r["caption"]), None, r), n % 2, n < count - 5)
+            (IndexedRow(("", r["caption"]), None, r), n % 2, n < count - 5)
             for n, r in enumerate(records)
         )
         index.database.set_progress_handler(lambda: steps.append(1), 20)

@@ -10,7 +10,7 @@ import ciic
 from ciic.cleaning.estimates import estimate_rates
 from ciic.formats.instances import read_instances
 from ciic.judges.detectors import OwlDetector
-from ciic.judges.sightings import Looker
+from ciic.judges.sightings import CachedDetector
 from tests.encoders import TOWER, require_parser, save_detector
 from tests.support import QUICK, python, save_json, torchrun
 
@@ -114,7 +114,7 @@ def test_a_detectors_own_spellings_of_classes_are_known(scenes, tmp_path):
     config = tf.YolosConfig(**TOWER, image_size=[64, 64], num_detection_tokens=4, id2label=labels)
     tf.YolosForObjectDetection(config).save_pretrained(tmp_path)
     tf.YolosImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
-    seen = Looker(str(tmp_path))(scenes.images / "test_00000.png")
+    seen = CachedDetector(str(tmp_path))(scenes.images / "test_00000.png")
     assert sorted(seen.classes) == ["dining table", "potted plant", "tv"]
 
 

@@ -13,13 +13,14 @@ from PIL import Image
 from pyarrow import parquet
 
 import ciic
+from captioner.data.ids import identify
+from captioner.data.images import Photo
 from captioner.data.model_text import without_marks
 from captioner.errors import InputError
 from ciic.formats import matching
 from ciic.formats.annotations import read_caption_file, read_captions, read_splits
 from ciic.formats.captions.keys import Keys
 from ciic.formats.instances import read_instances
-from ciic.formats.matching import Photo, identify
 from ciic.formats.results import read_results
 from ciic.judges.labelling import photos_in
 from ciic.views.photos import locate_photos, photos_for

@@ -18,11 +18,12 @@ from captioner.modeling.inputs import ViewBatch
 from captioner.modeling.tokens import END
 from captioner.training.trainer import train
 from ciic.formats.annotations import read_splits
+from ciic.grounded.additions import additions
 from ciic.grounded.classifier import Findings
 from ciic.grounded.consensus import Consensus
 from ciic.grounded.forecast import Forecast
+from ciic.grounded.neighbour_index import NeighbourIndex
 from ciic.grounded.pairwise import Frequencies, pairwise_cider
-from ciic.grounded.precedents import Precedents
 from tests.support import QUICK_CAPTIONER
 
 KINDS = ["samples", "neighbours", "both"]
@@ -53,7 +54,7 @@ def test_pairwise_scores_average_to_cider_d(seed):
 
 def test_it_keeps_the_training_captions_alone_and_finds_an_images_own(learned):
     checkpoint, views, splits = learned
-    kept, decode = checkpoint.precedents, checkpoint.vocabulary.decode
+    kept, decode = additions(checkpoint).neighbour_index, checkpoint.vocabulary.decode
     assert len(kept.keys) == len(splits["train"])
     for row, image in enumerate(splits["train"]):
         assert tuple(map(decode, kept.captions(row))) == image.tokenized
@@ -66,7 +67,7 @@ def test_it_keeps_the_training_captions_alone_and_finds_an_images_own(learned):
 
 def test_the_caption_that_agrees_wins_unless_it_repeats_breaks_off_or_is_doubted(learned):
     vocabulary = learned[0].vocabulary
-    judge = Consensus(learned[0].precedents, vocabulary)
+    judge = Consensus(additions(learned[0]).neighbour_index, vocabulary)
 
     def said(text, end=(END,)):
         return Hypothesis([*vocabulary.encode(text), *end], 0.0)
@@ -111,14 +112,14 @@ def test_it_reorders_the_beam_whatever_the_batch_and_honours_bans(learned):
 def test_a_captions_doubt_is_what_the_check_took_from_its_score(learned):
     checkpoint, views, splits = learned
     images = views.batch([splits["val"][0].id])
-    plain, checked = (
-        Search([checkpoint], Decoding(n_best=60, consensus="none", check=check)).hypotheses(images)[
-            0
-        ]
-        for check in (0, 1)
-    )
+
+    def hypotheses(check):
+        search = Search([checkpoint], Decoding(n_best=60, consensus="none", check=check))
+        return [each.hypothesis for each in search.candidates(images)[0]]
+
+    plain, checked = hypotheses(0), hypotheses(1)
     before = {tuple(ids): score for ids, score in plain}
-    (found,) = checkpoint.classifier.findings(checkpoint.classifier(images))
+    (found,) = additions(checkpoint).classifier.findings(additions(checkpoint).classifier(images))
     pairs = [(before[tuple(i)] - s, found.doubt(i)) for i, s in checked if tuple(i) in before]
     assert max(pairs)[0] > 0.1
     np.testing.assert_allclose(*np.transpose(pairs), atol=1e-4)
@@ -162,7 +163,7 @@ def test_the_forecast_favours_the_caption_of_a_photos_own_kind():
 
 def test_of_two_that_agree_alike_the_one_with_a_rare_pair_loses_a_tenth(learned):
     vocabulary = learned[0].vocabulary
-    judge = Consensus(learned[0].precedents, vocabulary)
+    judge = Consensus(additions(learned[0]).neighbour_index, vocabulary)
     odd, usual = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("fork cake", "a cake"))
     ranked = judge.rank([odd, usual], (), ([vocabulary.encode("kite")], [1.0]))
     assert ranked == [(usual, 0), (odd, pytest.approx(-0.1))]
@@ -170,7 +171,7 @@ def test_of_two_that_agree_alike_the_one_with_a_rare_pair_loses_a_tenth(learned)
 
 def test_neighbours_weigh_four_times_as_much_as_samples(learned):
     vocabulary = learned[0].vocabulary
-    judge = Consensus(learned[0].precedents, vocabulary)
+    judge = Consensus(additions(learned[0]).neighbour_index, vocabulary)
     cake, car = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("a cake", "a car"))
     theirs = [car.ids[:-1]], [1.0]
     beside = {tuple(each.ids): score for each, score in judge.rank([cake, car], [cake], theirs)}
@@ -185,7 +186,7 @@ def test_ten_photos_of_one_thing_do_not_count_ten_times():
     keys = torch.eye(2)[[0] * 10 + [1]]
     ends = torch.arange(12)
     nothing = torch.empty(0, dtype=torch.long)
-    kept = Precedents(
+    kept = NeighbourIndex(
         *(torch.tensor(True), torch.zeros(2), torch.eye(2), keys),
         *(torch.tensor([4] * 10 + [5]), ends, ends, nothing, nothing),
     )

@@ -1,4 +1,4 @@
-"""`grounded`: its weights, counterfactuals, reward and evidence check."""
+"""`grounded`: its weights, counterfactuals, reward and object penalty."""
 
 import json
 from pathlib import Path
@@ -17,16 +17,17 @@ from captioner.errors import InputError
 from captioner.generation.search import ensemble_search
 from captioner.modeling.inputs import CaptionBatch
 from captioner.training.objectives import CrossEntropy
-from captioner.training.reward import GroundedReward
 from captioner.training.trainer import train
 from ciic.formats.annotations import read_splits
 from ciic.formats.instances import read_instances
+from ciic.grounded.additions import additions
 from ciic.grounded.backdoor import BackdoorWeights
 from ciic.grounded.batches import GroundedBatches
 from ciic.grounded.classifier import ObjectClassifier
 from ciic.grounded.classifier_training import fit_classifier
 from ciic.grounded.counterfactual import Counterfactuals
 from ciic.grounded.objects import TrainingObjects, owners
+from ciic.grounded.reward import GroundedReward
 from ciic.scenes.planted import PlantedConfig, write_planted
 from tests.support import (
     DEVICE,
@@ -191,7 +192,7 @@ def test_the_check_lowers_a_captions_score_by_the_cost_of_its_doubtful_objects()
     tensors = {name: torch.randn(shape) for name, shape in parts.items()}
     classifier = ObjectClassifier(**tensors, words=words, phrases=phrases)
     doubts = classifier.doubts(classifier(batch_of(images)), 0.3)
-    found = ensemble_search([(model, batch_of(images))], 30, 3, n_best=30, doubts=doubts)
+    found = ensemble_search([(model, batch_of(images))], 30, 3, n_best=30, processors=[doubts])
     for image, hypotheses in zip(images, found, strict=True):
         costs = [*(-0.3 * classifier(batch_of([image]))[0].sigmoid().log()).tolist(), 0]
         for ids, score in hypotheses:
@@ -212,7 +213,7 @@ def test_both_stages_train_and_keep_the_evidence_and_refuse_other_boxes(world, t
     for stage in ("xe", "scst"):
         train(config, stage)
     first, second = (Checkpoint.load(Path(config.out, s, "best.pt")) for s in ("xe", "scst"))
-    assert torch.equal(first.classifier.weight, second.classifier.weight)
+    assert torch.equal(additions(first).classifier.weight, additions(second).classifier.weight)
     boxes = json.loads(world.files.instances.read_text())
     boxes["annotations"][0]["bbox"][0] += 1
     config.data.instances = str(save_json(tmp_path / "moved.json", boxes))
@@ -255,9 +256,9 @@ def test_a_word_list_gives_the_objects_and_without_any_there_is_no_check(world, 
         settings = [f"out={tmp_path / name}", f"data.object_words={tmp_path / 'words.txt'}"]
         settings += ["data.instances=null", "data.objects=captions", "xe.max_steps=1"]
         train(load_config("small", [*world.settings, *settings, "grounded=true"]), "xe")
-        return Checkpoint.load(tmp_path / name / "xe/best.pt").classifier
+        return additions(Checkpoint.load(tmp_path / name / "xe/best.pt")).classifier
 
     classifier = trained("ours", "cutlery, fork, spoon\nvehicle, car")
     assert len(classifier.offset) == 2
     assert trained("none", "lathe") is None
-    assert "no evidence check" in caplog.text
+    assert "no object penalty" in caplog.text

@@ -1,7 +1,8 @@
 import pytest
 
 from captioner.errors import InputError
-from captioner.metrics import Chair, evaluate
+from captioner.metrics import evaluate
+from ciic.objects.chair import Chair
 
 # In the authors' layout, with its stray space and capital.
 LIST = """person, man, woman, baby, passenger, adult

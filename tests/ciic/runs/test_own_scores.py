@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from captioner.checkpoint import Checkpoint
+from captioner.config import changed_settings
 from captioner.data.images import captioned
 from captioner.data.splits import make_splits
-from captioner.training.resuming import changed_settings
 from ciic.formats.annotations import read_captions
 from ciic.runs.folder import STARTER, RunFolder
 from ciic.runs.loading import load_checkpoint

@@ -5,8 +5,9 @@ import shutil
 
 from pycocotools.coco import COCO
 
+from captioner.data.results import write_results
 from captioner.training.trainer import train
-from ciic.formats.results import read_results, write_results
+from ciic.formats.results import read_results
 from tests.support import save_json
 
 

@@ -9,6 +9,7 @@ import pytest
 from captioner.checkpoint import Checkpoint, best_checkpoint
 from captioner.training.trainer import train
 from ciic.formats.annotations import read_captions
+from ciic.grounded.additions import additions
 from tests.support import QUICK_CAPTIONER, contents, save_json
 
 
@@ -81,7 +82,7 @@ def test_corrected_val_boxes_give_a_new_ap(cli, fitted, tmp_path):
         assert scores["AP"] == 0 < before[stage]["AP"]
 
 
-def test_the_evidence_check_follows_new_boxes(configure, scenes, tmp_path):
+def test_the_object_classifier_follows_new_boxes(configure, scenes, tmp_path):
     grounded = ["grounded=true", f"data.instances={scenes.instances}", "xe.max_steps=1"]
     train(configure(*grounded), "xe")
     data = json.loads(scenes.instances.read_text())
@@ -91,7 +92,9 @@ def test_the_evidence_check_follows_new_boxes(configure, scenes, tmp_path):
     train(
         configure(*grounded, *init, f"data.instances={save_json(tmp_path / 'b.json', data)}"), "xe"
     )
-    old, new = (Checkpoint.load(tmp_path / n / "xe/best.pt").classifier for n in ("run", "new"))
+    old, new = (
+        additions(Checkpoint.load(tmp_path / n / "xe/best.pt")).classifier for n in ("run", "new")
+    )
     assert len(old.offset) > len(new.offset) == 2
 
 
@@ -120,7 +123,7 @@ def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
     assert done.status == 0, done.err
     assert (
         "_background_"
-        not in Checkpoint.load(tmp_path / "new/captioner/xe/last.pt").classifier_names
+        not in additions(Checkpoint.load(tmp_path / "new/captioner/xe/last.pt")).classifier_names
     )
 
 

@@ -14,6 +14,7 @@ from captioner.metrics.tally import ratio
 from captioner.training.objectives import CrossEntropy
 from ciic.cli import main
 from ciic.formats.annotations import read_splits
+from ciic.grounded.additions import additions
 from ciic.study import trials
 from ciic.study.display import tables
 from ciic.study.regions import separability
@@ -58,8 +59,8 @@ def test_variants_differ_as_named_and_share_their_stages(study):
     assert "StandardROIHeads" in plain.views["iod"].description
     assert plain.views["iod"] != ciic.views["iod"] == grounded.views["iod"]
     assert not torch.equal(*(each.model.decoder.dictionaries[0].entries for each in (ciic, noise)))
-    assert ciic.classifier is None
-    assert grounded.classifier is not None
+    assert additions(ciic).classifier is None
+    assert additions(grounded).classifier is not None
     assert len(list(study.glob("work/runs/*"))) == 5
     plain_stages = study.glob("work/shared/*/detector/plain/detector.pth")
     assert len({path.read_bytes() for path in plain_stages}) == 1

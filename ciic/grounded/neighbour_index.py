@@ -24,7 +24,7 @@ _KEY_WIDTH, _FITTED_ON = 256, 10_000
 
 
 @dataclass(frozen=True)
-class Precedents:
+class NeighbourIndex:
     """Only tensors, so that a checkpoint can hold it."""
 
     # Whether an image's last region is the whole photo. If not, its regions' mean stands in.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from captioner.generation.traces import trace
+from ciic.diagnostics.traces import trace
 from tests.support import batch_of, random_images, small_model, word_log_probabilities
 
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..modeling.inputs import CaptionBatch, ImageBatch
-from ..modeling.intervention import CausalIntervention
-from ..modeling.layers import CrossAttention, attention_weights
-from ..modeling.model import CIIC
+from captioner.modeling.inputs import CaptionBatch, ImageBatch
+from captioner.modeling.intervention import CausalIntervention
+from captioner.modeling.layers import CrossAttention, attention_weights
+from captioner.modeling.model import CIIC
 
 
 class Trace(NamedTuple):

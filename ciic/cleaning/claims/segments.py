@@ -1,4 +1,4 @@
-"""A caption's parts: its lines and tags, apart from the markup around them and in them."""
+"""A caption's segments: its lines and tags, apart from the markup around them and in them."""
 
 import itertools
 import re
@@ -43,7 +43,7 @@ class Mark(NamedTuple):
     closing: Span
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """A line's prose, or one tag."""
 
     span: Span
@@ -57,7 +57,7 @@ class Part(NamedTuple):
         return self.places[start], self.places[end - 1] + 1
 
 
-def parts_of(caption: str) -> Iterator[Part]:
+def segments_of(caption: str) -> Iterator[Segment]:
     """Headings, bullets, labels and trigger words are in none."""
     lines = list(re.finditer(r"[^\r\n]+", caption))
     for line in lines:
@@ -84,7 +84,7 @@ def parts_of(caption: str) -> Iterator[Part]:
                     places.insert(count.end(), places[count.end()])
             if re.search(r"[^\W\d]", text):
                 own = [m for m in marks if m.opening[0] < span[1] and span[0] < m.closing[1]]
-                yield Part(span, is_tag, text, places, own)
+                yield Segment(span, is_tag, text, places, own)
 
 
 def _past(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:

@@ -1,0 +1,64 @@
+"""A trained captioner for Python: features in, captions out."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checkpoint import Checkpoint, best_checkpoint
+from ..data.arrays import checked_features
+from ..data.batches import stack_views
+from ..errors import InputError
+from ..runtime.devices import choose_device
+from .decoding import Decoding
+from .inference import Search, place_model
+
+
+def load(path: str | Path, device: str = "auto") -> "Captioner":
+    """From a checkpoint, or the best one of a training's `out` folder."""
+    path = Path(path)
+    checkpoint = Checkpoint.load(best_checkpoint(path) if path.is_dir() else path)
+    place_model(checkpoint.model, choose_device(device))
+    return Captioner(checkpoint)
+
+
+class Captioner:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def caption(self, primary: Any, iod: Any = None, **decoding: Any) -> str | list[str]:
+        """One image's regions [N, D] give a caption. A list of such, or [B, N, D], gives a list.
+
+        A model of two views needs `iod` too. The options are the fields of `Decoding`.
+        """
+        given = {"primary": primary} if iod is None else {"primary": primary, "iod": iod}
+        if given.keys() != self.checkpoint.views.keys():
+            views = " and ".join(self.checkpoint.views)
+            raise InputError(f"Give the features of the model's own views: {views}.")
+        if len(primary) and np.ndim(primary[0]) < 2:
+            return self._captions({name: [each] for name, each in given.items()}, decoding)[0]
+        if iod is not None and len(iod) != len(primary):
+            raise InputError(f"primary has {len(primary)} images, and iod has {len(iod)}.")
+        return self._captions(given, decoding)
+
+    def _captions(self, given: Mapping[str, Any], decoding: Mapping[str, Any]) -> list[str]:
+        images = len(given["primary"])
+        search = Search([self.checkpoint], Decoding.of(**decoding))
+        captions = []
+        for start in range(0, images, search.batch_size):
+            numbers = range(start, min(start + search.batch_size, images))
+            batch = stack_views([self._image(given, number) for number in numbers])
+            captions += [best.caption for best, *_ in search.alternatives(batch)]
+        return captions
+
+    def _image(self, given: Mapping[str, Any], number: int) -> dict[str, NDArray[Any]]:
+        """As training saw it."""
+        image = {
+            name: checked_features(given[name][number], f"{name}, image {number}", view.width)
+            for name, view in self.checkpoint.views.items()
+        }
+        if "iod" in image:
+            image["iod"] = image["iod"][: self.checkpoint.config.data.iod_regions]
+        return image

@@ -1,0 +1,109 @@
+out: run/captioner
+seed: 1
+device: cpu
+precision: float32
+compile: false
+tf32: false
+metrics: null
+select: CIDEr
+grounded: true
+data:
+  captions: run/scenes/karpathy.json
+  images: run/scenes/images
+  primary: run/features/primary.h5
+  iod: run/features/iod.h5
+  partial: false
+  instances: run/scenes/instances.json
+  glove: datasets/glove/glove.6B.300d.txt
+  iod_regions: 16
+  min_count: 1
+  max_words: 16
+  workers: null
+  extract_batch: null
+  objects: captions
+  object_words: null
+model:
+  name: ciic
+  encoder_layer: uft
+  decoder_layer: itd
+  width: 8
+  heads: 2
+  ffn_width: 8
+  encoder_layers: 1
+  decoder_layers: 1
+  dropout: 0.0
+  input_dropout: 0.0
+  norm: pre
+  uft: true
+  intervention: layers
+  words: onehot
+  standardise: true
+  whole: true
+  tie_words: true
+dictionaries:
+  visual: class_means
+  linguistic: words
+  visual_size: 80
+  word_size: 4
+  trainable: false
+  random: false
+  constant: false
+xe:
+  epochs: 400
+  max_steps: null
+  batch_size: 4
+  accumulate: 1
+  lr: 0.02
+  schedule: constant
+  warmup_steps: 100
+  optimizer: adam
+  weight_decay: 0.0
+  clip_norm: 1.0
+  clip_value: null
+  losses: null
+  validate_epochs: 1000
+  validate_steps: null
+  checkpoint_steps: 2000
+  init: null
+  label_smoothing: 0.1
+  captions: null
+  drop_regions: 0.0
+  backdoor: 0.0
+  swap: 0.0
+  closeup: 0.0
+  adapt: false
+scst:
+  epochs: 1
+  max_steps: null
+  batch_size: 4
+  accumulate: 1
+  lr: 0.0002
+  schedule: cosine
+  warmup_steps: 0
+  optimizer: adam
+  weight_decay: 0.0
+  clip_norm: 1.0
+  clip_value: null
+  losses: null
+  validate_epochs: 1
+  validate_steps: null
+  checkpoint_steps: 2000
+  init: null
+  reward: cider
+  search: sample
+  candidates: 5
+  temperature: 1.0
+  mean_over: captions
+  min_captions: 1
+  absent_penalty: 0.0
+  present_bonus: 0.0
+  skip: false
+decode:
+  beam_size: 4
+  max_words: 20
+  check: 1.0
+  batch_size: 50
+  consensus: both
+  names: false
+  nouns: null
+plugins: {}
