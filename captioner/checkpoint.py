@@ -1,6 +1,7 @@
 """Checkpoints: the weights, config and vocabulary in one file that loads without running code."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -64,6 +65,8 @@ class Checkpoint:
     visual_names: Sequence[str] = ()
     # The marks of the photos that it, and any model that it began from, was trained on.
     seen: Marks | None = None
+    # `config.model_code()`, as it was in training.
+    code: dict[str, str] = field(default_factory=dict)
     # By their registered names.
     extras: dict[str, Extra] = field(default_factory=dict)
 
@@ -93,6 +96,7 @@ class Checkpoint:
             "training": self.training,
             "visual_names": list(self.visual_names),
             "seen": None if self.seen is None else torch.tensor(digests, dtype=torch.long),
+            "code": self.code,
             "looks": torch.tensor(as_rows(looks)),
         }
 
@@ -119,7 +123,7 @@ class Checkpoint:
         of_extras = {name for extra in extras.values() for name in extra.weights()}
         weights = {name: each for name, each in saved["weights"].items() if name not in of_extras}
         _load_weights(model, weights, path)
-        return cls(
+        checkpoint = cls(
             config,
             vocabulary,
             views,
@@ -130,8 +134,18 @@ class Checkpoint:
             training=saved["training"],
             visual_names=saved.get("visual_names", ()),
             seen=_stored_marks(saved),
+            code=saved.get("code", {}),
             extras=extras,
         )
+        if changed := checkpoint.changed_code():
+            _warn_once(
+                f"{path}: {changed} has changed since it was trained, so its captions may too."
+            )
+        return checkpoint
+
+    def changed_code(self) -> str:
+        now = self.config.model_code()
+        return " and ".join(name for name, old in self.code.items() if now.get(name, old) != old)
 
     def require_view(self, name: str, provenance: Provenance, source: Path) -> None:
         """Refuse features from another extractor than the model was trained with."""
@@ -142,6 +156,9 @@ class Checkpoint:
                 f"{provenance.fingerprint}) than the {name} view that the model was trained on "
                 f"({view.description}, {view.fingerprint}). Use that one, or train in a new folder."
             )
+
+
+_warn_once = functools.cache(logger.warning)
 
 
 def _load_weights(model: CIIC, weights: dict[str, torch.Tensor], path: str | Path) -> None:

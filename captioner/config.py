@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import enum
+import functools
 import json
 import math
 import typing
@@ -14,7 +15,17 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import InputError
-from .registry import has_ciic, names_in, settings_of
+from .registry import (
+    DICTIONARIES,
+    HOOKS,
+    LOSSES,
+    METRICS,
+    MODELS,
+    REWARDS,
+    has_ciic,
+    names_in,
+    settings_of,
+)
 from .storage import limits
 from .storage.reading import read_yaml
 
@@ -48,6 +59,8 @@ class Role(enum.Flag):
     OF_GROUNDED = enum.auto()
     # Any other value than its default needs the package `ciic`.
     OF_CIIC = enum.auto()
+    # Only `ciic fit` reads it.
+    OF_FIT = enum.auto()
     # It tells of one machine or one training, so an exported model has its default.
     PRIVATE = enum.auto()
 
@@ -203,6 +216,8 @@ class XEConfig(StageConfig):
     closeup: Fraction = setting(0.0, Role.OF_GROUNDED | Role.OF_CIIC)
     # With `init`: whether the vocabulary grows, and the dictionaries are built from the new data.
     adapt: bool = setting(False, Role.OF_CIIC)
+    # With `init`: whether the model may differ from that one's. It takes the weights that fit.
+    warm_start: bool = setting(False, Role.PRIVATE)
 
 
 @dataclass
@@ -212,9 +227,11 @@ class SCSTConfig(StageConfig):
     warmup_steps: Whole = 0
     # By its registered name.
     reward: str = setting("cider", Role.PRIVATE)
-    # How an image's candidates are found, and how many. Each is the others' baseline.
+    # How an image's candidates are found, and how many.
     search: Literal["beam", "sample"] = "beam"
-    candidates: Annotated[int, Field(ge=2, le=100)] = 5
+    candidates: Annotated[int, Field(ge=1, le=100)] = 5
+    # A candidate's baseline: the mean reward of the image's "others", or its "greedy" caption's.
+    baseline: Literal["others", "greedy"] = "others"
     # Of the samples. Under 1, they are nearer to what a beam finds, and have fewer stray words.
     temperature: Annotated[float, Field(ge=0.05, le=10)] = 1.0
     # What the loss is a mean over: a step's candidates, or their words.
@@ -243,8 +260,8 @@ class DecodeConfig:
     )
     # For `ciic fit` on SigLIP: whether an unfamiliar photo gets a plain caption, which can name
     # a subject that no training caption has. And a file of your own nouns, to add to ours.
-    names: bool = setting(False, Role.FREE | Role.OF_CIIC)
-    nouns: str | None = setting(None, Role.FREE | Role.OF_CIIC | Role.PRIVATE)
+    names: bool = setting(False, Role.FREE | Role.OF_CIIC | Role.OF_FIT)
+    nouns: str | None = setting(None, Role.FREE | Role.OF_CIIC | Role.OF_FIT | Role.PRIVATE)
 
     def fixed_batch_size(self) -> int:
         """For work that does not follow the device's memory."""
@@ -298,6 +315,19 @@ class Config:
         parts = [*self.dictionaries.parts(), *names_in(getattr(self, stage).losses or "")]
         return [*parts, self.scst.reward] if stage == "scst" else parts
 
+    def model_code(self) -> dict[str, str]:
+        """A hash of the source of each plug-in that the weights belong to."""
+        return MODELS.code(self.model.parts())
+
+    def training_code(self, stage: str) -> dict[str, str]:
+        """Likewise, of all that shape a stage's weights or choose among them."""
+        code = self.model_code() | HOOKS.code(HOOKS.names())
+        code |= LOSSES.code(names_in(getattr(self, stage).losses or ""))
+        code |= DICTIONARIES.code(self.dictionaries.parts())
+        if self.select != "CIDEr":
+            code |= METRICS.code(self.val_metrics())
+        return code | REWARDS.code([self.scst.reward]) if stage == "scst" else code
+
     def stages(self) -> tuple[str, ...]:
         return ("xe",) if self.scst.skip else ("xe", "scst")
 
@@ -305,9 +335,10 @@ class Config:
         return self.data.instances is not None or self.data.objects == "captions"
 
 
-def keys_with(roles: Role, kind: type = Config) -> set[str]:
+@functools.cache
+def keys_with(roles: Role, kind: type = Config) -> frozenset[str]:
     """The dotted keys of the settings that have any of these roles, or whose section has."""
-    keys = set()
+    keys = set[str]()
     for each in dataclasses.fields(kind):
         has_role = bool(each.metadata.get("roles", Role(0)) & roles)
         if isinstance(each.type, type) and dataclasses.is_dataclass(each.type):
@@ -317,7 +348,7 @@ def keys_with(roles: Role, kind: type = Config) -> set[str]:
             }
         elif has_role:
             keys.add(each.name)
-    return keys
+    return frozenset(keys)
 
 
 def changed_settings(ours: Config, theirs: Config) -> list[str]:
@@ -335,11 +366,15 @@ def require_ciic_for(config: Config, stage: str | None = None) -> None:
     defaults, needy = dict(flatten(dataclasses.asdict(Config()))), keys_with(Role.OF_CIIC)
     for key in changed_settings(config, Config()):
         if key in needy and not key.startswith(tuple(idle)):
-            default = json.dumps(defaults[key]).strip('"')
             raise InputError(
                 f"The setting {key} needs the package `ciic`, which is not beside `captioner`. "
-                f"Put it there, or train with {key}={default}."
+                f"Put it there, or train with {key}={shown(defaults[key])}."
             )
+
+
+def shown(value: object) -> str:
+    """As a user types it."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def shipped_configs() -> Path:
@@ -370,7 +405,7 @@ def load_config(name: str | Path = "paper", overrides: Iterable[str] = ()) -> Co
 def merged(config: Config, name: str | Path | None, overrides: Iterable[str]) -> Config:
     """Change `config` by any file and the overrides, without asking whether they fit together."""
     if name is not None:
-        for path, key, value in _file_settings(find_config(name)):
+        for path, key, value in file_settings(find_config(name)):
             _assign(config, key, value, str(path))
     apply_overrides(config, overrides)
     return config
@@ -380,7 +415,7 @@ def given_keys(name: str | Path | None, overrides: Iterable[str]) -> frozenset[s
     """The settings that the user gave, as overrides or in a file that is not one of our presets."""
     keys = {override.partition("=")[0].strip() for override in overrides}
     if name is not None:
-        settings = _file_settings(find_config(name))
+        settings = file_settings(find_config(name))
         keys |= {key for path, key, _ in settings if not is_preset(path)}
     return frozenset(keys)
 
@@ -401,6 +436,8 @@ def configured(config: Config, name: str | Path | None, overrides: Iterable[str]
         )
     if model.uft and config.data.iod is None:
         raise InputError(f"{name}: model.uft needs data.iod. For one view, set model.uft=false.")
+    if config.scst.baseline == "others" and config.scst.candidates < 2:
+        raise InputError(f"{name}: scst.candidates=1 needs scst.baseline=greedy.")
     for stage in (config.xe, config.scst):
         if not stage.warmup_steps and (stage.lr is None or stage.schedule == "noam"):
             raise InputError(f"{name}: Noam's schedule and a null lr need warmup_steps above 0.")
@@ -444,7 +481,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _file_settings(path: Path, children: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str, Any]]:
+def file_settings(path: Path, children: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str, Any]]:
     """Each key and value with the file that has it, those of a file's base first."""
     if path.resolve() in children:
         raise InputError(f"{path}: is its own base. Break the circle of 'base' keys.")
@@ -457,7 +494,7 @@ def _file_settings(path: Path, children: tuple[Path, ...] = ()) -> Iterator[tupl
             base_path = path.parent / base if (path.parent / base).is_file() else find_config(base)
         except InputError as error:
             raise InputError(f"{path}, key 'base': {error}") from error
-        yield from _file_settings(base_path, (*children, path.resolve()))
+        yield from file_settings(base_path, (*children, path.resolve()))
     seen = set()
     for key, value in flatten(values):
         yield path, key, value
@@ -479,24 +516,39 @@ def _assign(config: Any, key: str, value: Any, source: str, limited: bool = True
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
         return
-    known = dict(flatten(dataclasses.asdict(config)))
-    if key not in known:
+    if key not in (known := _kinds(config.__class__)):
         close = difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else "docs/configuration.md lists them."
         raise InputError(f"{source}: there is no setting {key!r}. {hint}")
     *sections, name = key.split(".")
     for section in sections:
         config = getattr(config, section)
-    kind = typing.get_type_hints(type(config), include_extras=True)[name]
     try:
-        setattr(config, name, _convert(value, kind, limited))
+        setattr(config, name, _convert(value, known[key], limited))
     except ValueError as error:
         raise InputError(f"{source}: {key} must be {error}, not {value!r}.") from error
 
 
+@functools.cache
+def _kinds(section: Any) -> dict[str, Any]:
+    """Each setting's type, by its dotted key."""
+    kinds: dict[str, Any] = {}
+    for name, kind in typing.get_type_hints(section, include_extras=True).items():
+        if hasattr(kind, "__dataclass_fields__"):
+            kinds |= {f"{name}.{key}": inner for key, inner in _kinds(kind).items()}
+        elif name != "plugins":
+            kinds[name] = kind
+    return kinds
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config={"str_min_length": 1})
+
+
 def _convert(value: Any, kind: Any, limited: bool) -> Any:
     """`value` as `kind`, or a ValueError that says what is wanted."""
-    adapter = TypeAdapter(kind, config={"str_min_length": 1})
+    adapter = _adapter(kind)
     # From text, since YAML reads 5e-6 as a string and true would pass for 1.
     text = "" if value is None else str(value)
     if type(None) in typing.get_args(kind) and (value is None or text in ("null", "None")):

@@ -70,6 +70,13 @@ class Registry:
         _load_installed()
         return list(self._makers)
 
+    def code(self, names: Iterable[str]) -> dict[str, str]:
+        """A hash of the source of those that are plug-ins, under a name for messages."""
+        from .storage.source_code import source_digest
+
+        digests = {name: source_digest(self[name]) for name in names if name in self}
+        return {f"the code of the {self.noun} {n}": each for n, each in digests.items() if each}
+
     def make_all(self, given: PluginSettings, *arguments: Any) -> dict[str, Any]:
         """For parts that nobody chooses by name. A maker that has nothing to do gives None."""
         made = {name: self.make(name, given, *arguments) for name in self.names()}

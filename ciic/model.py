@@ -52,6 +52,10 @@ class Model:
         caption_in(row)
         return [Alternative(**each) for each in row["alternatives"]]
 
+    def attention(self, photo: Photo, **options: Any) -> dict[str, Any]:
+        """The caption's `words`, and each one's probability and attention as arrays."""
+        return self._captioner.using(**options).ready().attention(pixels_of(photo))
+
     def audit(
         self, photo: Photo, *, objects: Boxes | None = None, words: Iterable[str] = ()
     ) -> dict[str, Any]:

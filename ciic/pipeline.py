@@ -18,8 +18,9 @@ from captioner.runtime.devices import choose_device
 from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
+from captioner.training.given import Given
 from captioner.training.splitting import seen_before
-from captioner.training.stage_settings import keep_precision
+from captioner.training.stage_settings import follow, follow_start, keep_precision
 from captioner.training.start import check_stage
 from captioner.training.trainer import train
 
@@ -43,6 +44,14 @@ from .views.photos import locate_photos, photo_contents
 from .views.primary import PrimaryView
 
 logger = logging.getLogger(__name__)
+
+_DECIDED_BY_FIT = {
+    ("out", "data.captions", "data.instances"): "Give --out, --captions or --instances instead.",
+    ("data.primary", "data.iod"): "`fit` extracts its features. `train` and `study` take yours.",
+    ("model.uft",): "It needs --instances or --detector. For one view, set model.uft=false.",
+    ("grounded",): "It needs --instances, or data.objects=captions.",
+    ("model.whole",): "It needs primary.whole=true.",
+}
 
 
 def fit(
@@ -88,7 +97,8 @@ def choose_settings(
         if preset:
             logger.warning("The preset %s is not used: --from brings its own networks.", preset)
         origin = Origin(from_model)
-        chosen = replace(load_preset("small"), captioner=origin.config(overrides, config))
+        own = origin.config(overrides, config)
+        chosen = replace(load_preset("small"), captioner=own, given=Given(config, overrides))
     chosen.captioner.out = str(run.captioner)
     keep_precision(chosen.captioner, "scst", given_keys(config, overrides))
     return chosen, origin
@@ -116,6 +126,7 @@ def run_stages(
     read = read_caption_file(captions)
     images = photo_folder(read, captions, images)
     config.data.images = str(images)
+    preset.given.require_obeyed(config, "Give it as --images.", preset.given.keys & {"data.images"})
     locate_photos(usable(read.images), images)
     instances = Path(config.data.instances) if config.data.instances else None
     data = DatasetPaths(captions, images, instances)
@@ -178,20 +189,36 @@ def _settled(
     preset: Preset, run: RunFolder, captions: Path, source: DetectorSource, origin: Origin | None
 ) -> Config:
     """The captioner's config, with its paths, and without what these data cannot support."""
-    config, two_views = preset.captioner, source.gives_view
+    config, given, two_views = preset.captioner, preset.given, source.gives_view
     if origin:
         if source.trained or source.config or source.trained_on:
             raise InputError("--from brings its own detector, if it has one. Leave --detector out.")
         origin.check(run)
         config.xe.init, two_views = str(run.start), "iod" in origin.checkpoint.views
+        follow(config, origin.checkpoint.config, given, "With --from, that model decides it.")
     else:
         source.check(has_overrides=bool(preset.detector_overrides))
+        config.out = str(run.captioner)
+        for stage in config.stages():
+            if getattr(config, stage).init:
+                follow_start(config, stage, given)
     config = _in_run(config, run, captions, two_views=two_views)
     if source.instances:
         config.data.instances = str(source.instances)
     config.grounded &= config.can_ground()
+    _require_obeyed(given, config)
     check_grounding(config)
     return config
+
+
+def _require_obeyed(given: Given, config: Config) -> None:
+    for keys, cause in _DECIDED_BY_FIT.items():
+        given.require_obeyed(config, cause, given.keys.intersection(keys))
+    given.require_obeyed(config, "Leave it out.", given.keys - {"data.images"})
+    given.require_effective(config)
+    if config.scst.skip and "scst.skip" not in given.typed:
+        of_scst = [key for key in given.typed if key.startswith("scst.")]
+        given.refuse(of_scst, "this recipe has no SCST. Add scst.skip=false.")
 
 
 def _networks(

@@ -12,7 +12,7 @@ from captioner.modeling.decoder import Decoder, ITDLayer, Memory
 from captioner.modeling.encoder import UFTEncoder, UFTLayer
 from captioner.modeling.inputs import Tokens
 from captioner.modeling.intervention import Entries
-from captioner.modeling.layers import CrossAttention
+from captioner.modeling.layers import CrossAttention, KeyValues, SelfAttention
 from captioner.modeling.model import CIIC, Tables
 from captioner.modeling.packing import Packing
 from captioner.registry import (
@@ -70,6 +70,7 @@ __all__ = [
     "Extra",
     "ITDLayer",
     "Judge",
+    "KeyValues",
     "Memory",
     "ModelConfig",
     "Option",
@@ -81,6 +82,7 @@ __all__ = [
     "ScoreProcessor",
     "Scoring",
     "SearchTask",
+    "SelfAttention",
     "StageHook",
     "StageTask",
     "Tables",

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from filelock import FileLock
 
+from captioner import registry
 from captioner.config import load_config
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
@@ -127,3 +129,30 @@ def fitted(tmp_path_factory):
             write_scenes(shared / "scenes", {"train": 300, "val": 6, "test": 6})
             assert main([*arguments, "--out", str(shared / "run")]) == 0
     return Fitted(shutil.copytree(shared / "run", run), [*arguments, "--out", str(run)], scenes)
+
+
+@pytest.fixture
+def plug_in(monkeypatch):
+    """Imports a plug-in's file anew, as a new process would. The test's end forgets it."""
+    for each in vars(registry).values():
+        if isinstance(each, registry.Registry):
+            each.names()
+            monkeypatch.setattr(each, "_makers", dict(each._makers))
+    for name, value in (("_settings", {}), ("named_plugins", [])):
+        monkeypatch.setattr(registry, name, value)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    folders = set()
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if Path(vars(module).get("__file__") or "/").parent in folders:
+                del sys.modules[name]
+
+    def load(path):
+        folders.add(path.parent)
+        forget()
+        registry.load_plugins([str(path)])
+
+    yield load
+    forget()

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..config import Config
 from ..errors import InputError, listing
 from ..modeling.inputs import CaptionBatch, ImageBatch, ViewBatch
+from ..modeling.model import needs_boxes
 from ..modeling.tokens import END
 from ..runtime.signals import shield_worker
 from ..runtime.trees import map_tensors
@@ -20,6 +21,8 @@ from .ids import match_photos
 from .images import CaptionedImage, name_of
 from .store import FeatureStore
 from .vocabulary import Vocabulary
+
+BOXES = " boxes"
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,28 @@ class Views:
         if config.model.uft and config.data.iod:
             self.stores["iod"] = FeatureStore(config.data.iod)
         self.most = {"primary": None, "iod": config.data.iod_regions}
+        self.with_boxes = needs_boxes(config.model)
 
     def require(self, images: Sequence[CaptionedImage]) -> None:
         for store in self.stores.values():
             require_features(store, images)
+        if self.with_boxes and images:
+            self.features(images[0].id)
 
     def most_regions(self, name: str, images: Sequence[CaptionedImage]) -> int:
         stored = max((self.stores[name].count(image.id) for image in images), default=1)
         return min(stored, self.most[name] or stored)
 
     def features(self, image_id: str) -> dict[str, NDArray[Any]]:
-        return {name: s.features(image_id, self.most[name]) for name, s in self.stores.items()}
+        """By view. Any boxes are there too, each under its view's name and `BOXES`."""
+        found: dict[str, NDArray[Any]] = {
+            name: s.features(image_id, self.most[name]) for name, s in self.stores.items()
+        }
+        if self.with_boxes:
+            for name, store in self.stores.items():
+                where = f"{store.path}, image {image_id}"
+                found[name + BOXES] = relative_boxes(*store.boxes(image_id, self.most[name]), where)
+        return found
 
     def places(self, image_id: str) -> dict[str, NDArray[Any]]:
         return {name: s.places(image_id, self.most[name]) for name, s in self.stores.items()}
@@ -73,9 +87,19 @@ class Views:
 
 def stack_views(images: Sequence[Mapping[str, NDArray[Any]]]) -> ImageBatch:
     """Collate one dictionary of features by view for each image into a batch."""
-    views = {name: [torch.from_numpy(image[name]) for image in images] for name in images[0]}
-    iod = ViewBatch.of(views["iod"]) if "iod" in views else None
-    return ImageBatch(ViewBatch.of(views["primary"]), iod)
+    rows = {name: [torch.from_numpy(image[name]) for image in images] for name in images[0]}
+    iod = ViewBatch.of(rows["iod"], rows.get("iod" + BOXES, ())) if "iod" in rows else None
+    return ImageBatch(ViewBatch.of(rows["primary"], rows.get("primary" + BOXES, ())), iod)
+
+
+def relative_boxes(boxes: NDArray[Any], size: Sequence[float], where: str) -> NDArray[np.float32]:
+    """As parts of the photo's sides. Where those are unknown, the boxes' own extent serves."""
+    sides = np.array(size) if min(size) > 0 else boxes[:, 2:].max(axis=0)
+    if not (boxes.any() and sides.all()):
+        raise InputError(
+            f"{where}: has no boxes, and this model needs them. Give features with boxes."
+        )
+    return np.asarray(boxes / np.tile(sides, 2), np.float32)
 
 
 def require_features(store: FeatureStore, images: Sequence[CaptionedImage]) -> None:
@@ -156,12 +180,15 @@ class Batches(Dataset[Batch]):
 
     def _thinned(self, batch: Batch) -> Batch:
         """Without some primary regions. The last one stays, as it may be the whole photo."""
-        random, images = np.random.default_rng([self.epoch, *batch.indices]), []
-        for regions in batch.images.primary.by_image():
-            last = len(regions) - 1
-            kept = random.permutation(last)[round(self.drop_regions * last) :]
-            images.append(regions[np.append(kept, last)])
-        return replace(batch, images=replace(batch.images, primary=ViewBatch.of(images)))
+        random, view = np.random.default_rng([self.epoch, *batch.indices]), batch.images.primary
+        rows, start = [], 0
+        for count in map(len, view.by_image()):
+            kept = random.permutation(count - 1)[round(self.drop_regions * (count - 1)) :]
+            rows.append(start + np.append(kept, count - 1))
+            start += count
+        boxes = [] if view.packing.boxes is None else [view.packing.boxes[each] for each in rows]
+        thinned = ViewBatch.of([view.features[each] for each in rows], boxes)
+        return replace(batch, images=replace(batch.images, primary=thinned))
 
     def load(self, plan: list[list[int]], workers: int, device: torch.device) -> Iterator[Batch]:
         # A generator of its own keeps the loader from drawing on the model's random state.

@@ -53,10 +53,11 @@ def _view(view: ViewBatch) -> ViewBatch:
         return view
     groups, longest = view.packing.groups, _doubled(view.packing.longest, _REGIONS)
     rows = min(_rows(len(view.features)), groups * longest)
-    features = F.pad(view.features, (0, 0, 0, rows - len(view.features)))
-    return replace(
-        view, features=features, packing=_grown(view.packing, view.features, groups, longest, rows)
-    )
+    added = (0, 0, 0, rows - len(view.features))
+    packing = _grown(view.packing, view.features, groups, longest, rows)
+    if view.packing.boxes is not None:
+        packing = replace(packing, boxes=F.pad(view.packing.boxes, added))
+    return ViewBatch(F.pad(view.features, added), packing)
 
 
 def _grown(packing: Packing, packed: Tensor, groups: int, longest: int, rows: int) -> Packing:

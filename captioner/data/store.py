@@ -207,6 +207,10 @@ class FeatureStore:
         places: NDArray[Any] = self._read("boxes", image_id, most) / np.where(sides, sides, np.inf)
         return places
 
+    def boxes(self, image_id: str, most: int | None = None) -> tuple[NDArray[Any], list[int]]:
+        """In pixels, with the photo's width and height. Either may be zeros."""
+        return self._read("boxes", image_id, most), self._sizes[self._rows[image_id]].tolist()
+
     def has_whole(self) -> bool:
         """Whether the last of an image's regions is the whole photo, going by the first images."""
         places = map(self.places, self.ids[:5])

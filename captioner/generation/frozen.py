@@ -69,11 +69,11 @@ def memory_of(decoder: Decoder, images: ImageBatch) -> Memory:
 
 def _ready(source: KeyValues) -> KeyValues:
     """With its mask as numbers, which attention would otherwise make at every word."""
-    keys, values, real = source
+    keys, real = source.keys, source.mask
     if real is None:
         return source
     mask = keys.new_zeros(len(keys), 1, 1, keys.shape[2])
-    return KeyValues(keys, values, mask.masked_fill_(~real, -math.inf))
+    return source._replace(mask=mask.masked_fill_(~real, -math.inf))
 
 
 def _quickest(plain: Entries) -> Entries:

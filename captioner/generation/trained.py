@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ..checkpoint import Checkpoint, best_checkpoint
 from ..data.arrays import checked_features
-from ..data.batches import stack_views
+from ..data.batches import BOXES, stack_views
 from ..errors import InputError
+from ..modeling.model import needs_boxes
 from ..runtime.devices import choose_device
 from .decoding import Decoding
 from .inference import Search, place_model
@@ -28,19 +29,33 @@ class Captioner:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
-    def caption(self, primary: Any, iod: Any = None, **decoding: Any) -> str | list[str]:
+    def caption(
+        self,
+        primary: Any,
+        iod: Any = None,
+        *,
+        boxes: Any = None,
+        iod_boxes: Any = None,
+        **decoding: Any,
+    ) -> str | list[str]:
         """One image's regions [N, D] give a caption. A list of such, or [B, N, D], gives a list.
 
-        A model of two views needs `iod` too. The options are the fields of `Decoding`.
+        A model of two views needs `iod` too. One that needs boxes takes them as parts of
+        the photo's sides. The options are the fields of `Decoding`.
         """
         given = {"primary": primary} if iod is None else {"primary": primary, "iod": iod}
         if given.keys() != self.checkpoint.views.keys():
             views = " and ".join(self.checkpoint.views)
             raise InputError(f"Give the features of the model's own views: {views}.")
+        if needs_boxes(self.checkpoint.config.model):
+            given |= {view + BOXES: boxes if view == "primary" else iod_boxes for view in given}
+        if any(each is None for each in given.values()):
+            raise InputError("This model needs `boxes`, and with two views `iod_boxes` too.")
         if len(primary) and np.ndim(primary[0]) < 2:
             return self._captions({name: [each] for name, each in given.items()}, decoding)[0]
-        if iod is not None and len(iod) != len(primary):
-            raise InputError(f"primary has {len(primary)} images, and iod has {len(iod)}.")
+        for name, each in given.items():
+            if len(each) != len(primary):
+                raise InputError(f"primary has {len(primary)} images, and {name} has {len(each)}.")
         return self._captions(given, decoding)
 
     def _captions(self, given: Mapping[str, Any], decoding: Mapping[str, Any]) -> list[str]:
@@ -55,10 +70,15 @@ class Captioner:
 
     def _image(self, given: Mapping[str, Any], number: int) -> dict[str, NDArray[Any]]:
         """As training saw it."""
-        image = {
-            name: checked_features(given[name][number], f"{name}, image {number}", view.width)
-            for name, view in self.checkpoint.views.items()
-        }
-        if "iod" in image:
-            image["iod"] = image["iod"][: self.checkpoint.config.data.iod_regions]
+        image: dict[str, NDArray[Any]] = {}
+        for name, view in self.checkpoint.views.items():
+            where = f"{name}, image {number}"
+            most = self.checkpoint.config.data.iod_regions if name == "iod" else None
+            features = checked_features(given[name][number], where, view.width)
+            image[name] = features[:most]
+            if name + BOXES in given:
+                boxes = np.asarray(given[name + BOXES][number], np.float32)
+                if boxes.shape != (len(features), 4) or not np.abs(boxes - 0.5).max() < 0.6:
+                    raise InputError(f"{where}: needs [{len(features)}, 4] boxes, from 0 to 1.")
+                image[name + BOXES] = boxes[:most]
         return image

@@ -50,10 +50,10 @@ class Meteor:
         # A caption that matches whole and in order has no fragmentation.
         whole = (rows[:, :2] == rows[:, 21:]).all(axis=1) & (rows[:, 20] == 1)
         rows[whole, 20] = 0
-        return Tally(rows, _scores)
+        return Tally(rows, meteor_scores)
 
 
-def _scores(sums: Array) -> dict[str, Array]:
+def meteor_scores(sums: Array) -> dict[str, Array]:
     # Each pair of columns is the candidate's count and the reference's.
     words, function_words, matches, chunks, matched = np.hsplit(sums, [2, 4, 20, 21])
     content_matches, function_matches = np.einsum(

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from .inputs import Tokens
 from .intervention import CausalIntervention, Dictionary, Entries
 from .layers import (
     AddNorm,
+    BoxedRegions,
     CrossAttention,
     KeyValues,
     LayerCache,
@@ -150,6 +152,9 @@ class ITDDecoder(Decoder):
     def remember(self, regions: Tensor, packing: Packing) -> Memory:
         attentions = [layer.cross_attention for layer in self.layers if isinstance(layer, ITDLayer)]
         sources = [attention.source(regions, packing) for attention in attentions]
+        if packing.boxes is not None:
+            boxes = packing.pad(packing.boxes)
+            sources = [cast(KeyValues, BoxedRegions(*source, boxes)) for source in sources]
         return Memory(sources, [dictionary() for dictionary in self.dictionaries])
 
     def new_cache(self, size: CacheSize) -> Cache:

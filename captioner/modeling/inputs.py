@@ -1,7 +1,7 @@
 """What the model takes: packed regions and packed captions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -19,8 +19,11 @@ class ViewBatch:
     packing: Packing
 
     @classmethod
-    def of(cls, images: Sequence[Tensor]) -> Self:
-        return cls(torch.cat(list(images)), Packing.of(torch.tensor([len(i) for i in images])))
+    def of(cls, images: Sequence[Tensor], boxes: Sequence[Tensor] = ()) -> Self:
+        packing = Packing.of(torch.tensor([len(image) for image in images]))
+        if boxes:
+            packing = replace(packing, boxes=torch.cat(list(boxes)))
+        return cls(torch.cat(list(images)), packing)
 
     def by_image(self) -> Sequence[Tensor]:
         """Each image's features, on the CPU."""

@@ -30,6 +30,18 @@ class KeyValues(NamedTuple):
         return KeyValues(keys, values, None if self.mask is None else self.mask[groups])
 
 
+class BoxedRegions(NamedTuple):
+    """`KeyValues` of regions, with their `boxes` [groups, length, 4]."""
+
+    keys: Tensor
+    values: Tensor
+    mask: Tensor | None
+    boxes: Tensor
+
+    def select(self, groups: Tensor) -> "BoxedRegions":
+        return BoxedRegions(*KeyValues(*self[:3]).select(groups), self.boxes[groups])
+
+
 # Takes a step's keys and values [2, B, H, K, D / H], and gives all so far with their mask.
 LayerCache = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
@@ -62,7 +74,7 @@ class DotProduct(nn.Module):
     def forward(self, queries: Tensor, source: KeyValues, causal: bool) -> Tensor:
         rate = self.dropout if self.training else 0.0
         with sdpa_kernel(_BACKENDS) if queries.is_cuda else _ANY_BACKEND:
-            return F.scaled_dot_product_attention(queries, *source, rate, is_causal=causal)
+            return F.scaled_dot_product_attention(queries, *source[:3], rate, is_causal=causal)
 
 
 class Attention(nn.Module):

@@ -97,6 +97,11 @@ def build_model(config: Config, words: int, widths: dict[str, int], tables: Tabl
     return model
 
 
+def needs_boxes(config: ModelConfig) -> bool:
+    """Whether one of its parts says `needs_boxes = True`. Only then does a batch hold them."""
+    return any(getattr(MODELS[name], "needs_boxes", False) for name in config.parts())
+
+
 def require_parts(config: ModelConfig) -> None:
     """Refuse a name that is not registered, or that is another kind of part's."""
     for key, kind in (("name", CIIC), ("encoder_layer", UFTLayer), ("decoder_layer", ITDLayer)):

@@ -1,7 +1,7 @@
 """Packed batches, which hold no padding. Attention pads its inputs and unpads its output."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ class Packing:
     # Both are None when all groups are equally long.
     index: Tensor | None = None
     mask: Tensor | None = None
+    # Of regions, for a part that `needs_boxes`: [n, 4], XYXY as parts of the photo's sides.
+    boxes: Tensor | None = None
 
     @classmethod
     def of(cls, lengths: Tensor) -> Self:
@@ -27,10 +29,9 @@ class Packing:
         return cls(len(lengths), longest, real.flatten().nonzero()[:, 0], real[:, None, None])
 
     def to(self, device: torch.device) -> Self:
-        if self.index is None or self.mask is None:
-            return self
-        index, mask = (t.to(device, non_blocking=True) for t in (self.index, self.mask))
-        return replace(self, index=index, mask=mask)
+        tensors = {name: t for name, t in vars(self).items() if isinstance(t, Tensor)}
+        moved: dict[str, Any] = {n: t.to(device, non_blocking=True) for n, t in tensors.items()}
+        return replace(self, **moved) if moved else self
 
     def lengths(self, device: torch.device) -> Tensor:
         if self.mask is None:

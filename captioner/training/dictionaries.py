@@ -1,5 +1,6 @@
 """Building the sources of D1 and D2, and the word vectors, from the training data."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -25,6 +26,8 @@ _SAMPLES_PER_CENTRE = 100
 # A region is confident if it has this part of its class's best score. Detectors' scores differ
 # too much in scale for a fixed threshold.
 _CONFIDENT = 0.5
+logger = logging.getLogger(__name__)
+
 _OURS = ("class_means", "kmeans", "words")
 
 
@@ -72,6 +75,11 @@ def build_tables(
         linguistic = _entries(settings.linguistic, task)[0]
     if visual is None:
         raise InputError(f"dictionaries.visual: {settings.visual} gives no entries here.")
+    if len(visual) == 1:
+        logger.warning(
+            "D1 has a single entry, so its expectation is a constant, and it cannot act. With "
+            "dictionaries.visual=kmeans, it has dictionaries.visual_size entries."
+        )
     if settings.random:
         visual, names = noise_like(visual, config.seed), ()
         linguistic = None if linguistic is None else noise_like(linguistic, config.seed + 1)

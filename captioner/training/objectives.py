@@ -57,6 +57,10 @@ class CrossEntropy:
         return StepResult(self.own.added_to(loss, seen) if self.own else loss, seen.scalars)
 
 
+# Each image's captions.
+Found = Sequence[Sequence[Hypothesis]]
+
+
 class Candidates(NamedTuple):
     """What SCST's search found for a batch. A word weighs its caption's share of the advantage."""
 
@@ -97,9 +101,11 @@ class SelfCritical:
                 found = sample(model, images, count, self.max_words, temperature=self.temperature)
             else:
                 found = beam_search(model, images, count, self.max_words, n_best=count)
+            is_greedy = self.config.baseline == "greedy"
+            greedy = beam_search(model, images, 1, self.max_words) if is_greedy else None
         # Autocast would reuse any weights that it cast for the search, which carry no gradient.
         torch.clear_autocast_cache()
-        captions, mean_reward, divisor = self.rewarded(model, batch, found)
+        captions, mean_reward, divisor = self.rewarded(model, batch, found, greedy)
         seen = Pass(model, batch.indices, images, captions, forward(images, captions.inputs))
         seen.log("reward", mean_reward)
         loss = policy_loss(seen.logits, captions, self.temperature)
@@ -108,23 +114,33 @@ class SelfCritical:
         )
 
     def rewarded(
-        self, model: CIIC, batch: Batch, found: Sequence[Sequence[Hypothesis]]
+        self, model: CIIC, batch: Batch, found: Found, greedy: Found | None = None
     ) -> Candidates:
         """The part of a step that runs on the CPU, between the search and the pass."""
         by_image = [[hypothesis.ids for hypothesis in image] for image in found]
         counts, flat = list(map(len, by_image)), [ids for image in by_image for ids in image]
-        rewards = np.asarray(self.reward(np.repeat(batch.indices, counts).tolist(), flat), float)
-        if rewards.shape != (len(flat),) or not np.isfinite(rewards).all():
-            raise InputError(
-                f"The reward {self.config.reward} must give a finite number for each candidate."
-            )
-        by_word = np.repeat(advantages(rewards, counts) / len(flat), list(map(len, flat)))
+        rewards = self._rewards(batch, found)
+        if greedy:
+            # Rennie et al. (2017): the reward of the caption that greedy decoding gives.
+            gains = rewards - np.repeat(self._rewards(batch, greedy), counts)
+        else:
+            gains = advantages(rewards, counts)
+        by_word = np.repeat(gains / len(flat), list(map(len, flat)))
         weights = torch.from_numpy(by_word).to(model.decoder.output.weight.dtype)
         captions = replace(CaptionBatch.of(by_image), weights=weights)
         if batch.is_padded:
             captions = padded_captions(captions)
         divisor = len(by_word) / len(flat) if self.config.mean_over == "words" else None
         return Candidates(captions.to(model.device), float(rewards.mean()), divisor)
+
+    def _rewards(self, batch: Batch, found: Found) -> NDArray[np.float64]:
+        images = np.repeat(batch.indices, list(map(len, found))).tolist()
+        rewards = np.asarray(self.reward(images, [h.ids for image in found for h in image]), float)
+        if rewards.shape != (len(images),) or not np.isfinite(rewards).all():
+            raise InputError(
+                f"The reward {self.config.reward} must give a finite number for each candidate."
+            )
+        return rewards
 
 
 def advantages(rewards: NDArray[np.float64], counts: Sequence[int]) -> NDArray[np.float64]:

@@ -82,20 +82,27 @@ class ReplayedStepper(Stepper):
     def _with_candidates(self, objective: SelfCritical, batch: Batch) -> tuple[Batch, Tensor]:
         """And their mean reward."""
         found = self.graphs.run("search", functools.partial(self._search, objective), batch.images)
-        captions, reward, divisor = objective.rewarded(self.model, batch, hypotheses_of(*found))
+        searches = [hypotheses_of(*each) for each in found]
+        captions, reward, divisor = objective.rewarded(self.model, batch, *searches)
         if divisor:
             assert captions.weights is not None
             captions = replace(captions, weights=captions.weights / divisor)
         return replace(batch, captions=captions), torch.tensor(reward)
 
-    def _search(self, objective: SelfCritical, images: ImageBatch) -> list[Tensor]:
+    def _search(self, objective: SelfCritical, images: ImageBatch) -> list[list[Tensor]]:
+        """The candidates, and then any greedy captions."""
         # So that renewing the search's copy of the weights is recorded, and every replay does it.
         self._mark_weights_changed()
         count, words = objective.config.candidates, objective.max_words
         with self._autocast():
             images = encoded(self.model.eval(), images)
             with uncompiled():
-                return search_to_the_limit(self.model, images, count, words, objective.temperature)
+                found = [
+                    search_to_the_limit(self.model, images, count, words, objective.temperature)
+                ]
+                if objective.config.baseline == "greedy":
+                    found.append(search_to_the_limit(self.model, images, 1, words, None))
+        return found
 
     def _learn(self, objective: Objective, batch: Batch) -> Tensor:
         assert batch.captions

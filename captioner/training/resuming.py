@@ -43,6 +43,7 @@ def input_digests(
     config, digests = task.config, _data_digests(task, contents, views)
     if config.model.words == "glove" and Path(config.data.glove).is_file():
         digests["word vectors"] = file_digest(Path(config.data.glove))
+    digests |= config.training_code(task.stage)
     for hook in hooks:
         digests |= hook.digests(vocabulary)
     init, best_xe = getattr(config, task.stage).init, Path(config.out, FROM_XE)
@@ -162,7 +163,7 @@ def _changed_data(
         changed.append(f"the boxes in {data.instances}" if data.instances else "the objects")
     if "word vectors" in inputs:
         changed.append(f"the word vectors in {data.glove}")
-    # A plug-in's hook names its inputs itself.
+    # The rest are plug-ins' code and inputs, whose names say so.
     return changed + sorted(inputs - _OUR_INPUTS)
 
 

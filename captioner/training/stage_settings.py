@@ -9,14 +9,18 @@ from ..checkpoint import FROM_XE, Checkpoint, scst_is_stale, stored_config
 from ..config import (
     Config,
     Role,
+    apply_overrides,
     changed_settings,
     configured,
     given_keys,
     keys_with,
     load_config,
     merged,
+    require_ciic_for,
+    shown,
 )
 from ..errors import InputError
+from .given import Given, values_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +33,56 @@ def stage_config(stage: str, name: str | Path | None, overrides: Sequence[str]) 
         run_settings = _settings_of_the_run(merged(Config(), name, overrides))
         config = configured(run_settings, name, overrides)
     keep_precision(config, stage, given_keys(name, overrides))
+    require_ciic_for(config, stage)
+    given = Given(name, overrides)
+    follow_start(config, stage, given)
+    if stage == "scst":
+        given.refuse(["scst.skip"], "this is that stage.")
+        if not config.scst.init:
+            of_xe = [key for key in given.typed if key.startswith("xe.")]
+            changed = given.dropped(stored_config(scst_start(config)), of_xe)
+            given.refuse(set(changed) - keys_with(Role.INCIDENTAL), "XE is over.")
+    if config.grounded and not config.can_ground() and "grounded" in given.keys:
+        raise InputError("grounded=true needs data.instances, or data.objects=captions.")
+    given.refuse(keys_with(Role.OF_FIT), "it is for `ciic fit`.")
+    given.require_effective(config)
     return config
+
+
+def follow_start(config: Config, stage: str, given: Given) -> None:
+    """Take the settings of the weights from the checkpoint that the stage starts from, if any."""
+    path, init = Path(config.out, stage, "last.pt"), getattr(config, stage).init
+    if path.exists() and not is_stale(config, stage) and (init or stage == "scst"):
+        remedy = "Restore it, or choose another output folder."
+        follow(config, stored_config(path), given, f"{path} was trained so. {remedy}")
+    elif (start := initial_path(config, stage)) is not None:
+        remedy = (
+            "To start another model from its weights, give it as xe.init, with xe.warm_start=true."
+        )
+        is_warm = stage == "xe" and config.xe.warm_start
+        follow(config, stored_config(start), given, f"{start} was trained so. {remedy}", is_warm)
+
+
+def follow(config: Config, theirs: Config, given: Given, cause: str, is_warm: bool = False) -> None:
+    """A setting of the weights that was `given` must be theirs too, but in a warm start."""
+    of_plugins = {f"plugins.{name}." for name in theirs.model_plugins()}
+    keys = given.of_the_weights | {key for key in given.keys if key.startswith(tuple(of_plugins))}
+    if is_warm:
+        # The rows of the words' tables are that vocabulary's.
+        keys &= {"data.min_count"} & given.keys
+    if config.xe.adapt:
+        keys -= {"data.min_count"}
+    given.require_obeyed(theirs, cause, keys)
+    taken = keys_with(Role.OF_THE_WEIGHTS) - given.of_the_weights - {"data.min_count"}
+    values = values_of(theirs)
+    apply_overrides(config, [f"{key}={shown(values[key])}" for key in taken])
+    for name, settings in theirs.model_plugins().items():
+        own = {
+            k: v
+            for k, v in config.plugins.get(name, {}).items()
+            if f"plugins.{name}.{k}" in given.keys
+        }
+        config.plugins[name] = settings | own
 
 
 def _settings_of_the_run(told: Config) -> Config:

@@ -21,6 +21,7 @@ from ..errors import ChangedInputs, InputError
 from ..modeling.model import build_model, require_parts
 from ..registry import DICTIONARIES, LOSSES, REWARDS, names_in
 from ..runtime.processes import Group
+from ..storage.writing import write_json
 from .dictionaries import build_tables
 from .earlier import seen_by
 from .hooks import Source, StageHook, StageTask, open_hooks
@@ -148,16 +149,27 @@ def _settled(config: Config, stage: str, source: Source | None) -> Config:
             "the captions alone, set data.objects=captions."
         )
         config = dataclasses.replace(config, grounded=False)
-    if source and (stage == "scst" or config.xe.init):
+    if not source or _is_warm(config, stage, source):
+        return config
+    if not source.is_resumed and (changed := source.checkpoint.changed_code()):
+        raise ChangedInputs(
+            f"{source.path}: {changed} has changed since it was trained. Restore it, or give that "
+            "file as xe.init with xe.warm_start=true."
+        )
+    if stage == "scst" or config.xe.init:
         return inherit(config, source.checkpoint, source.path)
     return config
+
+
+def _is_warm(config: Config, stage: str, source: Source) -> bool:
+    return stage == "xe" and config.xe.warm_start and not source.is_resumed
 
 
 def _checked_views(task: StageTask) -> Views:
     config, splits = task.config, task.splits
     views = Views(config)
     for name, store in views.stores.items():
-        if task.source:
+        if task.source and name in task.source.checkpoint.views:
             task.source.checkpoint.require_view(name, store.provenance, store.path)
         if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
             logger.warning("%s", leak)
@@ -173,9 +185,12 @@ def _checked_views(task: StageTask) -> Views:
 
 def _first_state(task: StageTask, views: Views, hooks: Sequence[StageHook]) -> Checkpoint:
     if task.source is None:
-        state = _new_checkpoint(task.config, task.splits["train"], views, task.group)
+        state = _new_checkpoint(task, _new_vocabulary(task.config, task.splits["train"]), views)
+    elif _is_warm(task.config, task.stage, task.source):
+        state = _warm_checkpoint(task, task.source, views)
     else:
         state = dataclasses.replace(task.source.checkpoint, config=task.config)
+    state.code = task.config.model_code()
     if task.is_resumed:
         return state
     # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
@@ -185,15 +200,29 @@ def _first_state(task: StageTask, views: Views, hooks: Sequence[StageHook]) -> C
     return state
 
 
-def _new_checkpoint(
-    config: Config, train: Sequence[CaptionedImage], views: Views, group: Group
-) -> Checkpoint:
+def _warm_checkpoint(task: StageTask, source: Source, views: Views) -> Checkpoint:
+    from .warm_start import describe_warm_start, load_what_fits
+
+    state = _new_checkpoint(task, source.checkpoint.vocabulary, views)
+    state.extras, names = source.checkpoint.extras, load_what_fits(state, source)
+    if task.group.leads:
+        logger.info("%s", describe_warm_start(names, source))
+        write_json(Path(task.config.out, "xe", "warm_start.json"), names)
+    return state
+
+
+def _new_vocabulary(config: Config, train: Sequence[CaptionedImage]) -> Vocabulary:
     least = least_count(config, train)
     vocabulary = Vocabulary.build((text for image in train for text in image.tokenized), least)
     if not vocabulary.words:
         raise InputError(
             f"{config.data.captions}: no training word occurs {least} times. Lower data.min_count."
         )
+    return vocabulary
+
+
+def _new_checkpoint(task: StageTask, vocabulary: Vocabulary, views: Views) -> Checkpoint:
+    config, train, group = task.config, task.splits["train"], task.group
     infos = {
         name: ViewInfo(store.width, store.provenance.fingerprint, store.provenance.description)
         for name, store in views.stores.items()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from captioner.data.batches import Views
+from captioner.data.batches import BOXES, Views
 from captioner.errors import InputError
 
 from ..runs.photo_model import PhotoModel
@@ -54,7 +54,10 @@ def stored_case(views: Views, image_id: str, file: str, objects: list[Object]) -
 
     def without(sets: Sequence[Collection[int]]) -> list[Features]:
         return [
-            {view: drop(features[view], places[view], objects, gone) for view in places}
+            {
+                name: drop(rows, places[name.removesuffix(BOXES)], objects, gone)
+                for name, rows in features.items()
+            }
             for gone in sets
         ]
 

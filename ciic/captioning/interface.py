@@ -162,6 +162,9 @@ class Captioner(ABC):
         row["confidence"] = None if chance is None else round(chance, 3)
         return row | {name: value for name, value in said.items() if name not in row}
 
+    def attention(self, photo: Pixels) -> Row:
+        raise InputError(f"{self.name}: only CIIC's own models give their attention.")
+
     def audit(self, request: AuditRequest) -> Audit:
         """By its captions alone."""
         from ..auditing.black_box import audit_request

@@ -10,6 +10,7 @@ from typing import Any, Self
 from PIL import Image
 
 from captioner.checkpoint import Checkpoint
+from captioner.data.batches import stack_views
 from captioner.errors import InputError
 from captioner.generation.decoding import RANGES, Decoding
 from captioner.generation.frozen import encoded
@@ -18,6 +19,7 @@ from captioner.storage.digests import value_digest
 
 from ..auditing.objects import Object, detected_objects, given_objects
 from ..auditing.request import Audit, AuditRequest, Boxes
+from ..evaluation.attention import attention_of, entry_names
 from ..grounded.additions import additions
 from ..grounded.decoding import BeamRanker, consensus_kind, penalty_weight
 from ..grounded.rating import confidences
@@ -162,6 +164,12 @@ class OwnCaptioner(Captioner):
         if request.files:
             return audit_photos(self.model, request)
         return audit_split(self.path, request, self.device)
+
+    def attention(self, photo: Pixels) -> Row:
+        (row,), (regions,) = self([self.shrink(photo)]), self.model.regions([photo])
+        images = stack_views([self.model.features(regions)])
+        (found,) = attention_of(self.checkpoint, images, [row["caption"]], [regions["primary"]])
+        return found | entry_names(self.checkpoint)
 
     def audit_photo(self, photo: Any, objects: Boxes | None, words: Iterable[str]) -> Row:
         from ..auditing.cases import photo_case

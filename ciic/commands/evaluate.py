@@ -10,6 +10,9 @@ from ciic.storage.outputs import claim
 from .metric_options import add_scorer_arguments, open_scorer, system_names
 from .options import add_overwrite, print_json
 
+# Each system's captions, by image id.
+Systems = dict[str, dict[str, str]]
+
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "text"}
 
 
@@ -18,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--results", required=True, nargs="+", metavar="F", help="a result file for each system")
     add_scorer_arguments(parser)
     add("--per-image", type=Path, metavar="F", help=f"a file to write: {', '.join(_SUFFIXES)}")
+    add("--shared", action="store_true", help="score only the photos that all the files have")
     add_overwrite(parser)
 
 
@@ -35,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         target = claim(args.per_image, [*args.results, *others], overwrite=args.overwrite)
     scorer = open_scorer(args)
     systems = dict(zip(system_names(args.results), map(scorer.read, args.results), strict=True))
+    systems = _on_the_same_photos(systems, only_shared=args.shared)
     evaluations = {name: scorer.score(results) for name, results in systems.items()}
     summaries = {name: scorer.summary(each, args.resamples) for name, each in evaluations.items()}
     if args.format == "json":
@@ -49,3 +54,18 @@ def run(args: argparse.Namespace) -> int:
         mark = "\ufeff" if style == "csv" else ""
         write_text(target, mark + images_table(evaluations).render(style))
     return int(any(evaluation.unavailable for evaluation in evaluations.values()))
+
+
+def _on_the_same_photos(systems: Systems, *, only_shared: bool) -> Systems:
+    """Scores of different photos do not compare."""
+    shared = set.intersection(*map(set, systems.values()))
+    if all(len(results) == len(shared) for results in systems.values()):
+        return systems
+    counts = ", ".join(f"{name} has {len(results):,}" for name, results in systems.items())
+    if not (shared and only_shared):
+        remedy = "Add --shared to score only those." if shared else "Score each file by itself."
+        raise InputError(
+            f"These results are of different photos, so their scores do not compare: {counts}, "
+            f"and they share {len(shared):,}. {remedy}"
+        )
+    return {name: {i: results[i] for i in shared} for name, results in systems.items()}

@@ -22,6 +22,11 @@ def add_scorer_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="a caption file; chair, imagetext and denied can do without",
     )
+    add(
+        "--split",
+        choices=("train", "val", "test"),
+        help="score against this part of the references",
+    )
     add("--instances", metavar="F", help="each image's objects, for CHAIR")
     add(
         "--metrics",
@@ -88,6 +93,7 @@ def open_scorer(args: argparse.Namespace) -> "Scorer":
         training_instances=args.training_instances,
         settings=args.metric_setting,
         raw=args.raw,
+        split=args.split,
         **keys_of(args),
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from captioner.errors import InputError, counted
 from captioner.storage import limits
-from ciic.storage.outputs import claim, refuse_input
+from ciic.storage.outputs import claim_each, refuse_input
 
 from .decoding_options import add_decoding, decoding_given
 from .options import add_device, add_int8, add_overwrite, add_without, require_count
@@ -45,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="default: what fits a GPU's free memory, or else the first model's own",
     )
+    add(
+        "--attention",
+        type=Path,
+        metavar="F.h5",
+        help="also write each word's probability and attention",
+    )
     add_decoding(parser)
     add_without(parser, "D1,D2")
     add_device(parser)
@@ -60,6 +66,7 @@ def run(args: argparse.Namespace) -> None:
     from captioner.generation.stored import caption_images
     from captioner.runtime.devices import choose_device
 
+    from ..evaluation.attention import write_attention
     from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner
     from ..runs.splits import OwnPhotos, choose_images
@@ -68,11 +75,16 @@ def run(args: argparse.Namespace) -> None:
     if "Z" in (off := parts_named(args.without)):
         raise InputError("Z has done its work in stored features. Use `ciic caption --without Z`.")
     args.model = list(map(model_path, args.model))
-    out = claim(args.out, [args.captions, *args.model], overwrite=args.overwrite)
+    if args.attention and len(args.model) > 1:
+        raise InputError("--attention is of one model. Give each its own command.")
+    inputs = [args.captions, *args.model]
+    out, attention = claim_each([args.out, args.attention], inputs, overwrite=args.overwrite)
+    assert out
     device, decoding = choose_device(args.device), Decoding.of(**decoding_given(args))
     members = [load_store_captioner(path, args.features) for path in args.model]
     config = members[0].checkpoint.config
-    refuse_input(out, [config.data.captions])
+    for target in filter(None, (out, attention)):
+        refuse_input(target, [config.data.captions, config.data.primary, config.data.iod])
     if args.batch_size is not None:
         require_count("--batch-size", args.batch_size, limits.BATCH)
         config.decode.batch_size = args.batch_size
@@ -96,5 +108,7 @@ def run(args: argparse.Namespace) -> None:
         own.join_stores(member.views, listed, images)
         if args.split not in ("train", "all"):
             own.warn_if_trained_on(listed, images)
-    write_results(out, caption_images(members, images, decoding))
+    write_results(out, captions := caption_images(members, images, decoding))
+    if attention:
+        write_attention(attention, members[0], captions)
     print(f"{args.out}: {counted(len(images), 'caption')}")

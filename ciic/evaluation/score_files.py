@@ -27,6 +27,8 @@ from ..objects.chair import Chair
 logger = logging.getLogger(__name__)
 
 File = str | Path
+logger = logging.getLogger(__name__)
+
 IMAGE_TEXT, DENIED = "imagetext", "denied"
 _MOST_RESAMPLES = 1_000_000
 
@@ -52,11 +54,13 @@ def score(
     training_instances: File | None = None,
     metric_settings: Sequence[str] = (),
     raw: bool = False,
+    split: str | None = None,
 ) -> dict[str, Any]:
     """What `ciic evaluate --json` prints. Results and references are files, or mappings by id."""
     require_resamples(resamples)
     more: dict[str, Any] = {"photos": images, "model": image_text_model, "device": device}
     more |= {"training_instances": training_instances, "settings": metric_settings, "raw": raw}
+    more["split"] = split
     more["keys"] = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     more["reference_keys"] = Keys(reference_photo_key, reference_key)
     scorer = Scorer(
@@ -64,6 +68,7 @@ def score(
     )
     if isinstance(results, Mapping):
         captions = by_image(as_entries(results, scorer.keys), scorer.images, "the results")
+        captions = scorer.of_the_split(captions, "the results")
     else:
         captions = scorer.read(results)
     return scorer.summary(scorer.score(captions), resamples)
@@ -92,6 +97,7 @@ class Scorer:
         training_instances: File | None = None,
         settings: Sequence[str] = (),
         raw: bool = False,
+        split: str | None = None,
     ) -> None:
         """With `photos`, the image-text score of `model` is added. `keys` are the results'."""
         self.metrics = [metrics] if isinstance(metrics, str) else metrics
@@ -114,6 +120,7 @@ class Scorer:
         self.references = {image.id: image.captions for image in self.images if image.captions}
         if references is not None and not self.references:
             raise InputError("No reference captions were given. Give some, or None.")
+        self.split, self.in_split = split, self._ids_of(split)
         self.chair = self.corpus = None
         self.extras: list[Extra] = []
         if instances and (self.metrics is None or "chair" in self.metrics):
@@ -132,6 +139,25 @@ class Scorer:
 
             self.extras.append(Denials(Path(photos), self.images, device))
 
+    def _ids_of(self, split: str | None) -> set[str]:
+        """The referenced images of a split, or without one all."""
+        ids = {i.id for i in self.images if i.captions and split in (None, i.split)}
+        if split and not ids:
+            raise InputError(f"The references have no {split} split. Leave --split out.")
+        return ids
+
+    def of_the_split(self, results: dict[str, str], source: File) -> dict[str, str]:
+        """Results for the references' other splits are left out."""
+        if not self.split:
+            return results
+        others = self.references.keys() - self.in_split
+        kept = {i: caption for i, caption in results.items() if i not in others}
+        if not kept:
+            raise InputError(f"{source}: has no photo of the {self.split} split.")
+        if left_out := len(results) - len(kept):
+            logger.warning("%s: %d results are not of the %s split.", source, left_out, self.split)
+        return kept
+
     def _partners(self, instances: File | None) -> Partners:
         """From these boxes, or else from those of the references' training split."""
         if not self.chair:
@@ -145,7 +171,7 @@ class Scorer:
 
     def read(self, path: File) -> dict[str, str]:
         """A result file, all of whose images can be scored."""
-        results = read_results(path, self.images, self.keys)
+        results = self.of_the_split(read_results(path, self.images, self.keys), path)
         try:
             check_ids(results, self.references, self.chair)
         except InputError as error:
@@ -166,7 +192,7 @@ class Scorer:
         )
 
     def summary(self, evaluation: Evaluation, resamples: int = RESAMPLES) -> dict[str, Any]:
-        left_out = max(0, len(self.references) - evaluation.images)
+        left_out = max(0, len(self.in_split) - evaluation.images)
         partners = {"partners": self.partners} if self.partners else {}
         return {**evaluation.summary(resamples), "references_without_result": left_out, **partners}
 

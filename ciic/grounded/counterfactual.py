@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from captioner.data.batches import Targets, Views
+from captioner.data.batches import BOXES, Targets, Views
 from captioner.modeling.tokens import PAD, START
 
 from .objects import Array, Span, TrainingObjects, owners
@@ -121,7 +121,8 @@ class Counterfactuals:
         """By view, True on the regions of a class's boxes."""
         boxes = self.objects.boxes(image)
         places = self.views.places(self.ids[image])
-        return {view: owners(regions, *boxes) == name for view, regions in places.items()}
+        owned = {view: owners(regions, *boxes) == name for view, regions in places.items()}
+        return owned | {view + BOXES: rows for view, rows in owned.items()}
 
 
 def _slot(caption: list[int], span: Span) -> Slot:

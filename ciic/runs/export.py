@@ -40,6 +40,7 @@ def export(
     refuse_input(out, [path := model_path(model)])
     checkpoint = dataclasses.replace(load_checkpoint(path), training=None)
     config, views = checkpoint.config, load_views(checkpoint, path, "cpu")
+    consensus = config.decode.consensus
     if neighbour_index := additions(checkpoint).neighbour_index:
         needs_captions = config.decode.consensus in ("neighbours", "both")
         if not (captions and needs_captions):
@@ -55,6 +56,9 @@ def export(
                 "%s holds the %d training captions, for consensus: whoever gets it can read them.",
                 *(Path(out), len(neighbour_index.caption_ends) - 1),
             )
+    if half or config.decode.consensus != consensus or additions(checkpoint).names:
+        # Validation saw other weights, or decoded in another way.
+        checkpoint.val_scores = {}
     checkpoint.seen = photos_seen(path, checkpoint)
     _forget_paths(config)
     content: dict[str, Any] = _export_views(views, with_encoder=with_encoder)

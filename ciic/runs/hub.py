@@ -63,7 +63,7 @@ def write_description(card_file: Target, config_file: Target, checkpoint: "Check
         words=len(checkpoint.vocabulary.words),
         views="\n".join(views),
         notes=" ".join(notes),
-        scores="\n".join(scores),
+        scores="\n".join([_SCORED, *scores]) if scores else _NOT_SCORED,
     )
     write_text(card_file, card)
 
@@ -71,6 +71,15 @@ def write_description(card_file: Target, config_file: Target, checkpoint: "Check
 def _in_code(text: str) -> str:
     return " ".join(text.replace("`", "'").replace("|", "/").split())
 
+
+_SCORED = """\
+These are from its own val split, on which it was also chosen, so expect less on other photos.
+
+| Score | Value |
+|---|---|"""
+_NOT_SCORED = """\
+This file has not been scored: it does not caption exactly as the model did in training.
+`ciic caption` and then `ciic evaluate` score it."""
 
 _CARD = """---
 library_name: ciic
@@ -94,10 +103,6 @@ ciic fit --from OWNER/NAME --captions mine.csv --images photos --out run
 
 ## Scores
 
-These are from its own val split, on which it was also chosen, so expect less on other photos.
-
-| Score | Value |
-|---|---|
 {scores}
 
 ## Training data and licence

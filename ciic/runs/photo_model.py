@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.batches import stack_views
+from captioner.data.batches import BOXES, relative_boxes, stack_views
 from captioner.data.store import Regions
 from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
+from captioner.modeling.model import needs_boxes
 from captioner.runtime.devices import choose_device
 
 from ..grounded.additions import additions
@@ -77,7 +78,13 @@ class PhotoModel:
     def features(self, regions: Mapping[str, Regions]) -> dict[str, np.ndarray]:
         """The features in float16, as in a store, so a photo gets the same caption either way."""
         most = {"primary": None, "iod": self.checkpoint.config.data.iod_regions}
-        return {view: r.features[: most[view]].astype(np.float16) for view, r in regions.items()}
+        found: dict[str, np.ndarray] = {
+            view: r.features[: most[view]].astype(np.float16) for view, r in regions.items()
+        }
+        if needs_boxes(self.checkpoint.config.model):
+            for view, own in regions.items():
+                found[view + BOXES] = relative_boxes(own.boxes[: most[view]], own.size, "A photo")
+        return found
 
     def batch(self, photos: Sequence[Pixels]) -> ImageBatch:
         return self.shrunk_batch(list(map(self.shrink, photos)))

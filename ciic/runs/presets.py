@@ -7,6 +7,7 @@ from pathlib import Path
 from captioner.config import Config, apply_overrides, load_config
 from captioner.errors import InputError
 from captioner.storage.reading import read_json
+from captioner.training.given import Given
 
 from ..views.settings import EDGES, PrimaryConfig
 from .folder import RunFolder
@@ -27,6 +28,8 @@ class Preset:
     # A detector config's name and `KEY VALUE` overrides. Loading it would need detectron2.
     detector: str
     detector_overrides: list[str]
+    # The user's settings of the captioner.
+    given: Given
 
 
 def default_preset(run: RunFolder) -> str:
@@ -70,4 +73,4 @@ def load_preset(
         views.primary.size = None
     chosen = load_config(config or name, captioner)
     chosen.model.whole &= views.primary.whole
-    return Preset(name, chosen, views.primary, _DETECTORS[name], detector)
+    return Preset(name, chosen, views.primary, _DETECTORS[name], detector, Given(config, captioner))

@@ -23,6 +23,7 @@ class Table:
     decimals: Sequence[int] = ()
     # The leading columns that name a row, and so align left.
     labels: int = 1
+    title: str = ""
 
     def render(self, style: str) -> str:
         return _STYLES[style](self)
@@ -53,7 +54,7 @@ def _one_line(text: str) -> str:
 
 
 def _text(table: Table) -> str:
-    lines = [table._laid_out("plain", str)]
+    lines = [*filter(None, [table.title]), table._laid_out("plain", str)]
     return "\n".join([*lines, *([""] if table.notes else []), *map(_one_line, table.notes)]) + "\n"
 
 
@@ -73,7 +74,8 @@ def _markdown(table: Table) -> str:
         return re.sub(r"[\\`*_|<>&~$#@]|(?<=\])[(:]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
 
     notes = (f"\n{escape(_one_line(note))}" for note in table.notes)
-    return "\n".join([table._laid_out("pipe", escape), *notes]) + "\n"
+    title = f"## {escape(table.title)}\n\n" if table.title else ""
+    return title + "\n".join([table._laid_out("pipe", escape), *notes]) + "\n"
 
 
 _TEX = {char: "\\" + char for char in "#$%&_{}"} | {char: f"{{{char}}}" for char in "[]*"}
@@ -89,4 +91,35 @@ def _latex(table: Table) -> str:
     return "\n".join([*notes, body]) + "\n"
 
 
-_STYLES = {"text": _text, "csv": _csv, "markdown": _markdown, "latex": _latex}
+def _booktabs(table: Table) -> str:
+    """A whole table with its caption, for `latex_document`."""
+    escapes = str.maketrans(_TEX | {"\u00b1": r"$\pm$", "`": ""})
+    body = table._laid_out("latex_raw", lambda text: text.translate(escapes))
+    for rule in ("toprule", "midrule", "bottomrule"):
+        body = re.sub(r"(?m)^\\hline$", rf"\\{rule}", body, count=1)
+    title = re.sub(r"^Table \d+: (.*)", lambda m: m[1][0].upper() + m[1][1:] + ".", table.title)
+    caption = _one_line(" ".join([title, *table.notes])).strip().translate(escapes)
+    number = re.match(r"Table (\d+)", table.title)
+    lines = [
+        rf"\setcounter{{table}}{{{int(number[1]) - 1}}}" if number else "",
+        r"\begin{table}[ht]\centering",
+        rf"\caption{{{caption}}}" if caption else "",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        body + "}",
+        r"\end{table}",
+    ]
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def latex_document(tables: str) -> str:
+    head = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    return "\n".join([*head, "", tables, r"\end{document}", ""])
+
+
+_STYLES = {
+    "text": _text,
+    "csv": _csv,
+    "markdown": _markdown,
+    "latex": _latex,
+    "booktabs": _booktabs,
+}

@@ -32,7 +32,7 @@ _MOST_BOXES, _LEAST_PHOTOS = 200, 3
 def choose_boxes(design: Design, pairs: Sequence[Pair]) -> Boxes:
     """For each class, photo ids and XYXY boxes that no detector was trained on."""
     subject = design.subject
-    instances = read_instances(subject.instances)
+    instances = read_instances(subject.boxes("--pairs"))
     held_out = [*subject.splits["val"], *subject.splits["test"]]
     boxed = instances.match(held_out, every(subject.splits))
     chosen = {}

@@ -53,15 +53,24 @@ def write_result(
     write_text(path, "{" + ",\n".join(lines) + "}\n")
 
 
-def read_result(path: Path, settings: Mapping[str, Any], subject: Subject, split: str) -> Result:
-    """A result of other settings or data is refused."""
+def read_result(
+    path: Path,
+    settings: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    subject: Subject,
+    split: str,
+) -> Result:
+    """A result of other settings or data is refused. `defaults` are of those that were given."""
     saved, where = read_versioned_json(path, FORMAT, VERSION), str(path)
     before, kept = field(saved, "settings", dict, where), field(saved, "outputs", dict, where)
     # A setting that the file lacks is newer than it, and by default changes nothing.
-    changed = [key for key, value in settings.items() if before.get(key, value) != value]
-    if changed or not before.keys() >= subject.identity().keys():
+    known = {**defaults, **before}
+    changed = [key for key, value in settings.items() if known.get(key, value) != value]
+    if not before.keys() >= subject.identity().keys():
+        changed = ["the data"]
+    if changed:
         raise InputError(
-            f"{path}: is the result of other settings or data: {listing(changed or ['the data'])} "
+            f"{path}: is the result of other settings or data: {listing(changed)} "
             "changed. Restore them, or choose another --out."
         )
     try:

@@ -1,6 +1,7 @@
 """Running a study: train the missing trials, then write the summary, the table and the plot."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from captioner.errors import InputError
@@ -8,8 +9,11 @@ from captioner.storage.locks import lock_folder
 from captioner.storage.writing import write_json, write_text
 
 from ..runs.detector.source import require_detectron2
+from ..scores.tables import latex_document
 from .design import Design, Trial
 from .display import plot, tables
+from .java_scores import available_metrics
+from .paper_tables import paper_tables
 from .regions import Pair, choose_boxes, compare_regions
 from .results import Result, read_result
 from .statistics import means, measure, summarise
@@ -28,7 +32,8 @@ def run_study(
     """What `ciic study --json` prints. With `pairs` of classes, it compares region features too."""
 
     def read(run: Trial) -> Result:
-        return read_result(design.result(run), design.settings(run), design.subject, design.split)
+        settings, defaults = design.settings(run), design.typed_settings(run)
+        return read_result(design.result(run), settings, defaults, design.subject, design.split)
 
     # Seed by seed, so that a study cut short can still compare all its variants.
     runs = [Trial(variant, seed) for seed in seeds for variant in variants]
@@ -57,8 +62,37 @@ def run_study(
         summary = summarise(measured) | scope | {"seeds": list(seeds), "effects": effects} | regions
         write_json(folder / "summary.json", summary)
         write_text(folder / "table.md", tables(summary, design.subject, "markdown"))
+        write_text(
+            folder / "table.tex", latex_document(tables(summary, design.subject, "booktabs"))
+        )
         plot(summary, design.subject, folder / "plot.png")
     return summary
+
+
+def run_paper_study(
+    design: Design,
+    variants: Mapping[str, Sequence[Variant]],
+    seeds: Sequence[int],
+    *,
+    jobs: int = 1,
+    pairs: Sequence[Pair] = (),
+) -> dict[str, dict[str, Any]]:
+    """`run_study` for each stage's variants, with the paper's tables. Returns it by stage."""
+    design.subject.java_metrics = available_metrics()
+    designs = {stage: replace(design, stage=stage, _configs={}) for stage in variants}
+    for stage, each in designs.items():
+        # So that SCST's settings are not refused only after the days of XE.
+        for variant in variants[stage]:
+            each.captioner(Trial(variant, seeds[0]))
+    summaries = {}
+    for stage, each in designs.items():
+        summaries[stage] = run_study(each, variants[stage], seeds, jobs=jobs, pairs=pairs)
+        found, folder = paper_tables(summaries), design.out / design.subject.scope(design.split)
+        write_text(folder / "paper.md", "\n".join(table.render("markdown") for table in found))
+        latex = "\n".join(table.render("booktabs") for table in found)
+        write_text(folder / "paper.tex", latex_document(latex))
+        pairs = ()
+    return summaries
 
 
 def _require_one_kind(design: Design, runs: Sequence[Trial], done: Mapping[Trial, Result]) -> None:

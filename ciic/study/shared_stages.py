@@ -45,13 +45,14 @@ class SharedStages:
             self.preset.primary, self.folder().extractor("primary"), self.device
         )
 
-    def extract(self, detectors: Collection[str]) -> None:
+    def extract(self, detectors: Collection[str], *, with_primary: bool = True) -> None:
         photos, names = self.photos(), [name for name in DETECTORS if name in detectors]
         if names:
             # This opens the first detector's cache, so that the primary view fills it.
             self._prepare(names[0])
         size = self.preset.captioner.data.extract_batch
-        extract_all(self.primary, "primary", photos, self.folder(), size)
+        if with_primary:
+            extract_all(self.primary, "primary", photos, self.folder(), size)
         for name, after in itertools.zip_longest(names, names[1:]):
             run = self.folder(name)
             extract_all(self.detector(name), "iod", photos, run, size)
@@ -71,8 +72,9 @@ class SharedStages:
         overrides = [*self.preset.detector_overrides, *DETECTORS[name]]
         preset = replace(self.preset, detector_overrides=overrides)
         data = subject.splits, subject.captions, subject.images
-        source = DetectorSource(subject.instances)
-        options = self.device, self.primary.encoder
+        source = DetectorSource(subject.boxes("The detector"))
+        # A ResNet is never shared, and need not be downloaded for a study of imported features.
+        options = self.device, None if self.preset.primary.is_resnet() else self.primary.encoder
         # Any other detector's plain stage becomes this one's, and is checked before it is copied.
         finished = sorted(self.root.glob("*/detector/plain/detector.pth"))
         if finished and not (run.detector / "plain").exists():

@@ -14,16 +14,18 @@ from typing import Any
 import numpy as np
 
 from captioner.data.images import CaptionedImage
-from captioner.data.splits import Splits, every
+from captioner.data.splits import Splits, every, make_splits
+from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 from captioner.metrics import evaluate
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
+from captioner.training.splitting import stored_contents
 
 from ..diagnostics.partners import Partners, tally_apart, usual_partners
-from ..formats.annotations import read_splits
+from ..formats.annotations import read_captions, read_splits
 from ..formats.image_lists import read_image_names
 from ..formats.instances import read_instances
 from ..objects.chair import Chair
@@ -31,20 +33,25 @@ from ..runs.splits import photo_splits
 from ..scenes import SceneFiles
 from ..scenes.planted import KINDS, TRUTH_FILE, PlantedConfig, Truth, write_planted
 from ..views.photos import photo_contents, photo_paths
+from .java_scores import java_tallies
 
 logger = logging.getLogger(__name__)
+
+_INSTANCES = ("instances.json", "annotations")
 
 
 class Subject(ABC):
     captions: Path
     images: Path
-    instances: Path
+    instances: Path | None
     # The scores that the table and the plot show.
     headline: tuple[str, ...]
     # Those of a second table, where the data define them.
     breakdown: tuple[str, ...] = ()
     # Whether the scores are of single images, so that a model's loss on each can join them.
     has_losses = False
+    # Of METEOR and SPICE, those that are scored too.
+    java_metrics: Sequence[str] = ()
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -63,6 +70,11 @@ class Subject(ABC):
 
     @abstractmethod
     def scored(self, split: str) -> Sequence[CaptionedImage]: ...
+
+    def boxes(self, purpose: str) -> Path:
+        if not self.instances:
+            raise InputError(f"{purpose} needs boxes. Give them as --instances.")
+        return self.instances
 
     def scope(self, split: str) -> str:
         """A name for the images that are scored."""
@@ -147,7 +159,11 @@ class Dataset(Subject):
         instances: Path | None,
         only: Path | None = None,
         store: Path | None = None,
+        *,
+        is_users_store: bool = False,
     ) -> None:
+        """`store` has the primary view. With one of the user's, the photos are not needed."""
+
         def find(given: Path | None, option: str, *names: str) -> Path:
             for path in [given] if given else [folder / name for name in names]:
                 if path.exists():
@@ -161,13 +177,18 @@ class Dataset(Subject):
         self.captions = find(
             captions, "--captions", "karpathy.json", "dataset_coco.json", "captions.json"
         )
-        self.instances = find(instances, "--instances", "instances.json", "annotations")
+        self.instances = None
+        if instances or any((folder / name).exists() for name in _INSTANCES):
+            self.instances = find(instances, "--instances", *_INSTANCES)
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
-        self.store = store
+        self.store, self.is_users_store = store, is_users_store
         self.only, self.wanted = only, set(read_image_names(only) if only else ())
 
     @functools.cached_property
     def splits(self) -> Splits:
+        if self.store and self.is_users_store:
+            contents = stored_contents(FeatureStore(self.store).path)
+            return make_splits(read_captions(self.captions), self.captions, contents)
         return photo_splits(self.captions, self.images, self.store)
 
     def inputs(self) -> dict[str, str]:
@@ -181,13 +202,17 @@ class Dataset(Subject):
             found["the photos"] = digests
         # A file of classes alone serves the variants without a detector.
         with contextlib.suppress(InputError):
-            boxed = read_instances(self.instances).match(images)
-            found["the boxes"] = [sorted(box.xywh for box in each.boxes) for each in boxed.values()]
+            if self.instances:
+                boxed = read_instances(self.instances).match(images).values()
+                found["the boxes"] = [sorted(box.xywh for box in each.boxes) for each in boxed]
         return {name: value_digest(values)[:16] for name, values in found.items()}
 
     @functools.cached_property
     def _chairs(self) -> list[Chair]:
         """The corrected rules, and the original ones if their word list is at hand."""
+        if not self.instances:
+            logger.info("There are no instances, so CHAIR is not scored.")
+            return []
         instances = read_instances(self.instances, boxes=False)
         objects = instances.objects([image for part in self.splits.values() for image in part])
         chairs = [Chair(objects, instances.class_names, labelled_by=instances.labelled_by)]
@@ -201,14 +226,15 @@ class Dataset(Subject):
 
     @functools.cached_property
     def _partners(self) -> Partners:
-        return usual_partners(self._chairs[0], (image.id for image in self.splits["train"]))
+        train = (image.id for image in self.splits["train"])
+        return usual_partners(self._chairs[0], train) if self._chairs else {}
 
     def identity(self) -> dict[str, Any]:
         return {"the data": self._digest}
 
     @functools.cached_property
     def _digest(self) -> str:
-        objects = self._chairs[0].objects
+        objects = self._chairs[0].objects if self._chairs else {}
         content = {
             name: [(i.id, i.captions, sorted(objects.get(i.id, ()))) for i in images]
             for name, images in self.splits.items()
@@ -225,7 +251,7 @@ class Dataset(Subject):
                     f"{self.only}: {listing(sorted(others))} are not in the {split} split of "
                     f"{self.captions}. List its photos by their ids or file names."
                 )
-        if lacking := sum(image.id not in self._chairs[0].objects for image in images):
+        if lacking := sum(i.id not in chair.objects for chair in self._chairs[:1] for i in images):
             raise InputError(
                 f"{self.instances}: lacks {lacking} of the {split} images, so CHAIR cannot judge "
                 "them. Give the instances of every split."
@@ -243,7 +269,10 @@ class Dataset(Subject):
         if kept.keys() != references.keys():
             raise ValueError(f"it lacks one caption for each {split} image")
         apart = functools.partial(tally_apart, self._partners)
-        tallies = evaluate(kept, references, chair=self._chairs[0], more_diagnostics=apart).tallies
+        corrected = self._chairs[0] if self._chairs else None
+        tallies = evaluate(kept, references, chair=corrected, more_diagnostics=apart).tallies
+        for name in self.java_metrics:
+            tallies += java_tallies(name, kept, references)
         for chair in self._chairs[1:]:
             tallies += map(
                 _as_original, evaluate(kept, references, ["chair"], chair=chair).tallies[:3]

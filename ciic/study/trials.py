@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import os
+import shutil
 import sys
 from collections.abc import Collection, Sequence
 from multiprocessing.process import BaseProcess
@@ -14,7 +15,10 @@ from pathlib import Path
 import torch
 
 from captioner.checkpoint import Checkpoint
-from captioner.data.batches import Views
+from captioner.data.batches import Views, require_features
+from captioner.data.contents import Contents
+from captioner.data.splits import every
+from captioner.data.store import FeatureStore
 from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import InputError, TrainingError
 from captioner.generation.inference import place_model
@@ -24,6 +28,7 @@ from captioner.runtime.console import run_command
 from captioner.runtime.devices import choose_device
 from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord
+from captioner.storage.writing import atomic_write
 from captioner.training.resuming import DIVERGED
 from captioner.training.start import check_stage
 from captioner.training.trainer import train
@@ -33,7 +38,6 @@ from ..grounded.stage import check_grounding
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.detector.source import require_detectron2
 from ..views.extraction import check_store
-from ..views.photos import photo_contents
 from .design import Design, Trial
 from .results import write_result
 from .twins import train_beside
@@ -46,25 +50,22 @@ _AP_FILE = Path("interventional", "ap.json")
 
 def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
     # Whatever can be refused is refused here, before hours of work.
-    configs = {run: design.captioner(run) for run in runs}
-    detectors = {run.variant.detector for run, config in configs.items() if config.data.iod}
+    needed = list(dict.fromkeys(each for run in runs for each in _trainings(run)))
+    detectors = {run.variant.detector for run in needed if design.needs_detector(run)}
     if detectors:
-        require_detectron2("Every variant but `base`")
-    for config in configs.values():
+        require_detectron2("Without data.iod, every variant but `base`")
+        design.subject.boxes("The detector")
+    for config in map(design.captioner, needed):
         require_word_vectors(config)
         check_grounding(config)
     design.subject.prepare()
     design.subject.scored(design.split)
-    contents = photo_contents(design.stages().photos())
-    for run in runs:
-        config = design.captioner(Trial(run.variant.trained, run.seed))
-        for stage in design.training:
-            if not Path(config.out, stage, DIVERGED).exists():
-                check_stage(config, stage, design.subject.splits, contents, exact=True)
-    _extract(design, {run.variant for run in runs}, detectors)
+    for run in needed:
+        _check(design, run)
+    _extract(design, {run.variant for run in needed}, detectors)
     groups: dict[Path, list[Trial]] = {}
     for run in runs:
-        groups.setdefault(_twin(design, run), []).append(run)
+        groups.setdefault(_twin(design, _trainings(run)[0]), []).append(run)
     if min(jobs, len(groups)) > 1:
         _run_side_by_side(design, list(groups.values()), min(jobs, len(groups)))
         return
@@ -73,17 +74,46 @@ def run_all(design: Design, runs: Sequence[Trial], jobs: int) -> None:
         _train_and_score(design, group)
 
 
+def _trainings(run: Trial) -> list[Trial]:
+    """The models that a trial needs, in order: any that it starts from or shares XE with first."""
+    variants = [run.variant.start, run.variant.before_scst, run.variant.trained]
+    return [Trial(variant, run.seed) for variant in dict.fromkeys(variants) if variant]
+
+
+def _check(design: Design, run: Trial) -> None:
+    config, splits = design.captioner(run), design.subject.splits
+    own = design.own_stores(run.variant)
+    for view, path in own.items():
+        if getattr(config.data, view):
+            require_features(FeatureStore(path), every(splits))
+    if "primary" in own:
+        primary = FeatureStore(own["primary"])
+        contents: Contents = {image.id: primary.content(image.id) for image in every(splits)}
+    else:
+        contents = design.photo_contents
+    if run.variant.start and not Path(config.xe.init or "").exists():
+        config.xe.init = None
+    for stage in design.training:
+        if not Path(config.out, stage, DIVERGED).exists():
+            check_stage(config, stage, splits, contents, exact=True)
+
+
 def _extract(design: Design, variants: Collection[Variant], detectors: Collection[str]) -> None:
     shared = design.stages()
-    stages = {each.root: each for each in map(design.primary_stages, variants)}
-    if detectors:
-        stages[shared.root] = shared
+    extracted = [each for each in variants if "primary" not in design.own_stores(each)]
+    stages = {each.root: each for each in map(design.primary_stages, extracted)}
     for each in stages.values():
         # Opened now, so that an unknown encoder is refused before a detector trains.
         logger.info("Primary view: %s", each.primary.provenance.description)
         check_store(each.primary, "primary", each.photos(), each.folder())
-    for root, each in stages.items():
-        each.extract(detectors if root == shared.root else ())
+    if detectors:
+        shared = stages.pop(shared.root, shared)
+        shared.extract(
+            detectors,
+            with_primary=any(design.primary_stages(v).root == shared.root for v in extracted),
+        )
+    for each in stages.values():
+        each.extract(())
 
 
 def _name(run: Trial) -> str:
@@ -98,9 +128,22 @@ def _twin(design: Design, run: Trial) -> Path:
 
 
 def _train(design: Design, run: Trial) -> Checkpoint:
+    config, (*earlier, _) = design.captioner(run), _trainings(run)
+    if not (own := Path(config.out, "xe")).exists():
+        for each in earlier:
+            _train_stages(design, each, ["xe"])
+        if run.variant.before_scst != run.variant:
+            _share_stage(design.folder(earlier[-1]).captioner / "xe", own)
+    _train_stages(design, run, design.training)
+    checkpoint = Checkpoint.load(Path(config.out, design.stage, "best.pt"))
+    place_model(checkpoint.model, choose_device(config.device))
+    return checkpoint
+
+
+def _train_stages(design: Design, run: Trial, stages: Sequence[str]) -> None:
     config, twin, splits = design.captioner(run), _twin(design, run), design.subject.splits
-    _link_views(design, run, two_views=bool(config.data.iod))
-    for stage in design.training:
+    _link_views(design, run)
+    for stage in stages:
         if Path(config.out, stage, DIVERGED).exists():
             # A result names one rate, so its model may not have had two.
             StageRecord(Path(config.out, stage)).set_aside("it diverged")
@@ -108,9 +151,12 @@ def _train(design: Design, run: Trial) -> Checkpoint:
             train(config, stage, splits)
         else:
             train_beside(config, stage, splits, twin)
-    checkpoint = Checkpoint.load(Path(config.out, design.stage, "best.pt"))
-    place_model(checkpoint.model, choose_device(config.device))
-    return checkpoint
+
+
+def _share_stage(finished: Path, wanted: Path) -> None:
+    logger.info("%s differs only in SCST, and takes %s.", wanted.parent, finished)
+    with atomic_write(wanted) as partial:
+        shutil.copytree(finished, partial)
 
 
 def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
@@ -130,21 +176,23 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
 
 
 def _of_detector(design: Design, run: Trial) -> dict[str, float]:
-    if not design.captioner(run).data.iod:
+    if not design.needs_detector(run):
         return {}
     saved = read_json(design.stages().folder(run.variant.detector).detector / _AP_FILE)
     wanted = [name for name in saved if name in ("AP", "AP50") or name.startswith("Z/")]
     return {name: saved[name] for name in wanted if saved[name] is not None}
 
 
-def _link_views(design: Design, run: Trial, *, two_views: bool) -> None:
+def _link_views(design: Design, run: Trial) -> None:
     """Link the shared stores into a trial's folder, so that it works as a run folder."""
     folder, stages, subject = design.folder(run), design.stages(), design.subject
     DatasetPaths(subject.captions, subject.images, subject.instances).save(
         folder, design.preset_name
     )
-    sources = {"primary": design.primary_stages(run.variant).folder()}
-    if two_views:
+    sources = {}
+    if "primary" not in design.own_stores(run.variant):
+        sources["primary"] = design.primary_stages(run.variant).folder()
+    if design.needs_detector(run):
         sources["iod"] = stages.folder(run.variant.detector)
     for view, source in sources.items():
         for link, target in (

@@ -38,7 +38,9 @@ VARIANTS: dict[str, tuple[str, ...]] = _ONE_HOT | {
 }
 KINDS = list(_ONE_HOT)
 DEFAULT = [*_TABLE_1, "plain-detector", "constant", "random-dictionaries", "grounded"]
-_SETTING = re.compile(r"[a-z0-9_.]+=[\w.-]+|primary\.backbone=[\w./-]+")
+_SETTING = re.compile(
+    r"[a-z0-9_.]+=[\w.-]+|(primary\.backbone|data\.primary|data\.iod|xe\.init)=[\w./-]+"
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Variant:
 
     @property
     def file_name(self) -> str:
-        """An encoder's name may hold a slash."""
+        """An encoder's name or a path may hold a slash."""
         return self.name.replace("/", "--")
 
     @property
@@ -99,3 +101,14 @@ class Variant:
     def trained(self) -> "Variant":
         """Variants that differ only in decoding share one model."""
         return replace(self, own=tuple(s for s in self.own if not s.startswith("decode.")))
+
+    @property
+    def before_scst(self) -> "Variant":
+        """Variants that differ only in SCST share their XE."""
+        return replace(self, own=tuple(s for s in self.trained.own if not s.startswith("scst.")))
+
+    @property
+    def start(self) -> "Variant | None":
+        """With `xe.init=base`, it starts from that variant's XE model of the same seed."""
+        names = [each.removeprefix("xe.init=") for each in self.own if each.startswith("xe.init=")]
+        return Variant(names[-1]) if names and names[-1] in VARIANTS else None

@@ -11,12 +11,7 @@ from captioner.data.store import FeatureStore
 from captioner.training.trainer import train
 from ciic import plugins
 
-
-@pytest.fixture(autouse=True)
-def only_for_this_test(monkeypatch):
-    for name in ("READERS", "HOOKS", "EXTRAS", "PROCESSORS", "RANKERS"):
-        (registry := getattr(plugins, name)).names()
-        monkeypatch.setattr(registry, "_makers", dict(registry._makers))
+pytestmark = pytest.mark.usefixtures("plug_in")
 
 
 def test_a_reader_serves_every_command(cli, tmp_path):

@@ -11,10 +11,8 @@ RECORDS = {p.parent.name: p for p in sorted(Path(__file__).parent.glob("*/interf
 
 # The defaults that have changed on purpose. CHANGELOG.md has each upgrade step.
 NEW_DEFAULTS = {"keyword preset='small'": "keyword preset=None"}
-NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None"}
-NEW_FLAG_DEFAULTS["study --variants"] = (
-    "base,itd,uft,ciic,plain-detector,constant,random-dictionaries,grounded"
-)
+NEW_FLAG_DEFAULTS = {"fit --preset": "None", "train --config": "None", "study --variants": "None"}
+NEW_FLAG_DEFAULTS["study --stage"] = "None"
 NEW_SETTINGS = {"decode.batch_size": None}
 # And what has gone.
 REMOVED = {"export --no-captions", "captioner/study_siglip.yaml"}

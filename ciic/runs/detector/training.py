@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from captioner.data.images import CaptionedImage
-from captioner.errors import ChangedInputs
+from captioner.errors import ChangedInputs, InputError
 from captioner.generation.effects import describe_effects
 from captioner.storage.digests import file_digest
 from captioner.storage.locks import lock_folder
@@ -87,6 +87,16 @@ def describe_ap(stages: Mapping[str, Scores]) -> str:
     return ". ".join([f"Detector on val{against}: {text}", *of_z])
 
 
+_SET_BY_THE_COMMAND = {
+    "OUTPUT_DIR",
+    "DATA.CAPTIONS",
+    "DATA.IMAGES",
+    "DATA.INSTANCES",
+    "DATASETS.TRAIN",
+    "DATASETS.TEST",
+}
+
+
 def prepare_detector(
     source: DetectorSource,
     preset: Preset,
@@ -112,6 +122,8 @@ def prepare_detector(
         if encoder and view.encoder and encoder.cache is view.encoder.cache:
             encoder.cache.use_disk(run.token_cache, view.detector.cfg.IOD.ENCODER.CACHE_GB)
         return lambda: (view, {})
+    if ours := _SET_BY_THE_COMMAND.intersection(preset.detector_overrides[::2]):
+        raise InputError(f"{min(ours)} cannot be obeyed: this command's own options decide it.")
     overrides = ["MODEL.DEVICE", device, *preset.detector_overrides]
     config = source.config or preset.detector
     cfg = load_config(config, overrides, allow_pickle=source.allow_pickle)

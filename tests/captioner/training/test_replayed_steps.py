@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
-from captioner import registry
+from captioner import registry, write_store
 from captioner.checkpoint import Checkpoint
 from captioner.config import load_config
 from captioner.data.batches import Batches
+from captioner.data.store import FeatureStore
 from captioner.generation import search
 from captioner.modeling.decoder import ITDLayer
 from captioner.modeling.tokens import PAD
@@ -53,6 +55,7 @@ CASES = {
     "scst": "precision=auto",
     "scst, by words": "scst.mean_over=words scst.clip_value=0.001 scst.optimizer=muon",
     "scst, sampled": "scst.search=sample scst.temperature=0.7",
+    "scst, greedy": "scst.search=sample scst.baseline=greedy",
 }
 
 
@@ -117,6 +120,19 @@ def require_replays_change_nothing(run, case):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     for group in resumed.last.training["optimizer"]["param_groups"]:
         assert (type(group["lr"]), group["capturable"]) == (float, False), "other options"
+
+
+def test_a_layer_with_boxes_is_replayed(run, plug_in, stores, tmp_path, monkeypatch):
+    plug_in(ROOT / "examples/geometric_layer.py")
+    random, more = np.random.default_rng(0), ["model.encoder_layer=geometric xe.drop_regions=0.3"]
+    for view in ("primary", "iod"):
+        store = FeatureStore(stores / f"{view}.h5")
+        features = {i: store.features(i) for i in store.ids}
+        boxes = {i: np.sort(random.random((store.count(i), 4))) for i in store.ids}
+        write_store(tmp_path / view, features, boxes=boxes, sizes=dict.fromkeys(boxes, (1, 1)))
+        more.append(f"data.{view}={tmp_path / view}")
+    monkeypatch.setitem(CASES, "xe, boxes", " ".join(more))
+    require_replays_change_nothing(run, "xe, boxes")
 
 
 def in_float64():

@@ -367,7 +367,7 @@ def test_a_stored_run_keeps_its_precision_unless_one_is_given(configure, setting
     train(configure("xe.max_steps=1", "precision=float32", preset="paper"), "xe")
     (tmp_path / "based.yaml").write_text("base: paper\n")
     (tmp_path / "own.yaml").write_text("base: paper\nprecision: auto\n")
-    kept = [precision(name) for name in (None, "paper", "released", tmp_path / "based.yaml")]
+    kept = [precision(name) for name in (None, "paper", "ablations/ciic", tmp_path / "based.yaml")]
     assert kept == ["float32"] * 4
     assert precision(None, "precision=auto") == precision(tmp_path / "own.yaml") == "auto"
 

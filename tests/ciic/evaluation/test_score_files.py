@@ -169,7 +169,7 @@ def test_an_input_is_never_overwritten(cli, results, references):
 
 def test_every_format_holds_the_scores_and_the_signature(cli, results, references, instances):
     systems = [results(CAPTIONS.items(), "right"), results([(1, "a cat"), (2, "a cat")], "wrong")]
-    command = ["evaluate", "--results", *systems, *references, *instances]
+    command = ["evaluate", "--results", *systems, *references, *instances, "--shared"]
     right, wrong = cli(*command, "--json").json
     assert (right["system"], wrong["scores"]["CHAIRs"]) == ("right", 50)
     rows = list(csv.DictReader(io.StringIO(cli(*command, "--format", "csv").out)))
@@ -243,3 +243,33 @@ def test_python_scores_files_and_mappings_as_the_command_does(cli, scenes, tmp_p
     with pytest.raises(ciic.InputError, match="No reference captions"):
         ciic.score({"other": "a cake"}, references)
     assert all(getattr(ciic, name) for name in ciic.__all__)
+
+
+def test_results_of_different_photos_are_not_set_side_by_side(cli, references, tmp_path):
+    parts = {"a": RECORDS[:2], "b": RECORDS[1:], "c": RECORDS[2:]}
+    a, b, c = (save_json(tmp_path / f"{name}.json", each) for name, each in parts.items())
+    done = cli("evaluate", *references, "--results", a, b)
+    assert (done.status, done.out, "--shared" in done.err) == (2, "", True)
+    shared = cli("evaluate", *references, "--results", a, b, "--shared", "--json").json
+    assert [each["images"] for each in shared] == [1, 1]
+    assert shared[0]["signature"] == shared[1]["signature"]
+    assert "they share 0" in cli("evaluate", *references, "--results", a, c, "--shared").err
+
+
+def test_a_split_leaves_the_other_splits_unmentioned(cli, scenes, references, tmp_path):
+    splits = read_splits(scenes.karpathy)
+    records = [{"image_id": i.id, "caption": "a cup"} for i in (*splits["test"], *splits["val"])]
+    both, test = (
+        save_json(tmp_path / "b.json", records),
+        save_json(tmp_path / "t.json", records[:6]),
+    )
+    evaluate = ["evaluate", "--references", scenes.karpathy, "--json", "--results"]
+    whole, own = cli(*evaluate, test).json, cli(*evaluate, test, "--split", "test").json
+    assert (whole["references_without_result"], own["references_without_result"]) == (48, 0)
+    assert (
+        own["scores"]
+        == whole["scores"]
+        == ciic.score(both, scenes.karpathy, split="test")["scores"]
+    )
+    assert "no photo of the val split" in cli(*evaluate, test, "--split", "val").err
+    assert "no val split" in cli("evaluate", *references, "--results", test, "--split", "val").err

@@ -56,6 +56,9 @@ def test_a_local_encoder_travels_in_the_file_and_captions_only_on_request(
     assert cli("export", "--model", run, "--out", out, "--with-captions").status == 0
     assert "whoever gets it can read them" in caplog.text
     assert cli("export", "--model", run, "--out", tmp_path / "n.safetensors").status == 0
+    for name, more in (("changed", []), ("same", ["--with-captions"])):
+        assert cli("export", "--model", run, "--hub", "--out", tmp_path / name, *more).status == 0
+        assert ("CIDEr" in (tmp_path / name / "README.md").read_text()) == (name == "same")
     del model
     gc.collect()
     for gone in (run, folder):

@@ -281,7 +281,7 @@ def test_grounded_takes_ciics_weights_only_where_it_would_train_to_them(cli, sce
     alone, penalised = "grounded+xe.accumulate=1", "scst.absent_penalty=5"
     variants = f"grounded,ciic,{alone},ciic+{penalised},grounded+{penalised}"
     done = cli("study", *settings, "--variants", variants, "--out", tmp_path)
-    assert done.err.count("and takes them") == 3, done.err
+    assert done.err.count("and takes them") == 2, done.err
     for stage in ("xe", "scst"):
         assert torch.equal(weights("grounded", stage), weights(alone, stage))
     assert not torch.equal(weights("grounded", "xe"), weights("grounded", "scst"))
