@@ -30,7 +30,7 @@ starter: env
 	$(BIN)/python -m ciic fit --preset siglip --config starter --out runs/starter \
 	    --captions runs/starter-data/karpathy.json --images "$(COCO)" \
 	    data.instances=runs/starter-data/instances.json
-	$(BIN)/python -m ciic export --model runs/starter --half --overwrite \
+	$(BIN)/python -m ciic export --model runs/starter --half --with-hashes --overwrite \
 	    --out ciic/starter/starter.safetensors
 
 env:

@@ -13,7 +13,6 @@ from pathlib import Path
 import torch
 
 from captioner.generation.decoding import Decoding
-from captioner.generation.inference import place_model
 from captioner.generation.stored import caption_images
 from captioner.metrics import evaluate
 from ciic.evaluation.score_files import read_chair
@@ -21,6 +20,7 @@ from ciic.formats.annotations import read_splits
 from ciic.grounded.additions import with_additions
 from ciic.grounded.neighbour_index import NeighbourIndex
 from ciic.runs.loading import load_store_captioner
+from ciic.runs.placing import place_model
 
 KINDS = {
     "beam 3": Decoding(beam_size=3, consensus="none"),

@@ -111,7 +111,7 @@ def images_per_second(folder: Path) -> int:
     config = load_config("paper", generate(folder, READ_IMAGES, FULL))
     images = read_splits(config.data.captions)["train"]
     vocabulary = Vocabulary.build((caption for i in images for caption in i.tokenized), 1)
-    batches = Batches(images, Views(config), Targets(images, vocabulary, config.data.max_words))
+    batches = Batches(images, Views(config), Targets(images, vocabulary, config.data.word_limit()))
     for epoch in range(2):
         start = time.perf_counter()
         plan = plan_batches(len(images), config.xe.batch_size, (0, epoch))

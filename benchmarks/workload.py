@@ -19,7 +19,7 @@ from captioner.data.images import CaptionedImage
 from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import END, SPECIALS, Vocabulary
-from captioner.generation.inference import place_model, set_search_precision
+from captioner.generation.inference import set_search_precision
 from captioner.generation.search import beam_search
 from captioner.generation.stored import StoreCaptioner
 from captioner.modeling.decoder import Memory
@@ -30,6 +30,7 @@ from captioner.training.objectives import CrossEntropy, Objective, SelfCritical
 from captioner.training.reward import CiderReward
 from captioner.training.trainer import build_stepper
 from captioner.training.validation import validate
+from ciic.runs.placing import place_model
 
 IMAGES, CAPTIONS, WORDS, STEPS = 10, 5, 9488, 16
 VAL_IMAGES = 1000

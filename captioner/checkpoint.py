@@ -108,7 +108,7 @@ class Checkpoint:
     @classmethod
     def from_payload(cls, saved: dict[str, Any], path: str | Path) -> "Checkpoint":
         config = config_from_dict(saved["config"], str(path))
-        vocabulary = Vocabulary(saved["vocabulary"])
+        vocabulary = Vocabulary(saved["vocabulary"], config.data.splitting)
         views = {name: ViewInfo(**view) for name, view in saved["views"].items()}
         widths = {name: view.width for name, view in views.items()}
         # Building draws initial weights, and loading should leave the caller's random state.

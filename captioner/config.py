@@ -32,7 +32,8 @@ from .storage.reading import read_yaml
 Count = Annotated[int, Field(ge=1)]
 # What takes memory has a limit far above real use, so that a slip of the finger is refused.
 Layers = Annotated[int, Field(ge=1, le=48)]
-Words = Annotated[int, Field(ge=1, le=500)]
+LONGEST = 500
+Words = Annotated[int, Field(ge=1, le=LONGEST)]
 Images = Annotated[int, Field(ge=1, le=limits.BATCH)]
 Whole = Annotated[int, Field(ge=0, le=2**63 - 1)]
 # Of dropout and the like, which may not take everything.
@@ -79,7 +80,12 @@ class DataConfig:
     primary: str = setting("output/features/primary.h5", Role.INCIDENTAL | Role.PRIVATE)
     iod: str | None = setting("output/features/iod.h5", Role.INCIDENTAL | Role.PRIVATE)
     # Whether to train on the photos that a stopped extraction has done, and leave out the rest.
-    partial: bool = setting(False, Role.PRIVATE)
+    partial: bool = setting(False, Role.OF_CIIC | Role.PRIVATE)
+    # What shows that two photos are one, so that they stay in one split: their "pixels" where those
+    # are at hand, their perceptual "hash" alone, or only equal "bytes".
+    copies: Literal["pixels", "hash", "bytes"] = setting(
+        "pixels", Role.FREE | Role.OF_CIIC | Role.PRIVATE
+    )
     # Boxes in COCO format, for `grounded`. Only those of the training images are used.
     instances: str | None = setting(None, Role.INCIDENTAL | Role.PRIVATE)
     # Word vectors as text, for `model.words: glove`.
@@ -89,8 +95,12 @@ class DataConfig:
     # Rarer training words become <unk>. The paper keeps those seen more than 5 times.
     # null takes 2 to 5, by the amount of text.
     min_count: Count | None = setting(6, Role.OF_THE_WEIGHTS)
+    # How captions become tokens: as in the "paper", or as they were "typed". "auto" takes the
+    # second, unless the caption file has tokens of its own.
+    splitting: Literal["paper", "typed", "auto"] = "paper"
     # Longer captions are cut for XE. The reward and the metrics always see them whole.
-    max_words: Words = 16
+    # null follows the training captions.
+    max_words: Words | None = 16
     # Loader processes; null means 4 with a GPU and none without.
     workers: Annotated[int, Field(ge=0, le=128)] | None = setting(None, Role.INCIDENTAL)
     # Photos that `ciic fit` extracts at once; null suits the device and the network.
@@ -101,6 +111,9 @@ class DataConfig:
     objects: Literal["boxes", "captions"] = "boxes"
     # The objects to look for in captions, as a CHAIR word list; null takes COCO's.
     object_words: str | None = setting(None, Role.FREE | Role.PRIVATE)
+
+    def word_limit(self) -> int:
+        return self.max_words or LONGEST
 
 
 @dataclass
@@ -174,7 +187,7 @@ class StageConfig:
     warmup_steps: Whole = 20000
     # "muon" trains the layers' matrices with Muon, and the rest with Adam. It needs fewer steps,
     # each of which costs more, so it suits large batches.
-    optimizer: Literal["adam", "muon"] = "adam"
+    optimizer: Literal["adam", "muon"] = setting("adam", Role.OF_CIIC)
     # Decoupled, as in AdamW, and on matrices only.
     weight_decay: Amount = 0.0
     # The greatest gradient norm; null leaves gradients as they are.
@@ -217,7 +230,7 @@ class XEConfig(StageConfig):
     # With `init`: whether the vocabulary grows, and the dictionaries are built from the new data.
     adapt: bool = setting(False, Role.OF_CIIC)
     # With `init`: whether the model may differ from that one's. It takes the weights that fit.
-    warm_start: bool = setting(False, Role.PRIVATE)
+    warm_start: bool = setting(False, Role.OF_CIIC | Role.PRIVATE)
 
 
 @dataclass
@@ -248,8 +261,8 @@ class SCSTConfig(StageConfig):
 @dataclass
 class DecodeConfig:
     beam_size: Annotated[int, Field(ge=1, le=1000)] = 3
-    # The most tokens generated, the end token included.
-    max_words: Words = 20
+    # The most tokens generated, the end token included. null follows `data.max_words`.
+    max_words: Words | None = 20
     # For a `grounded` model: the weight of the object penalty, on naming what is not seen.
     check: Amount = setting(1.0, Role.OF_GROUNDED)
     # Stored images searched at once. null follows a GPU's free memory, and is 50 elsewhere.
@@ -262,6 +275,10 @@ class DecodeConfig:
     # a subject that no training caption has. And a file of your own nouns, to add to ours.
     names: bool = setting(False, Role.FREE | Role.OF_CIIC | Role.OF_FIT)
     nouns: str | None = setting(None, Role.FREE | Role.OF_CIIC | Role.OF_FIT | Role.PRIVATE)
+
+    def word_limit(self) -> int:
+        """Training fills in a null. Before that, it is the paper's."""
+        return self.max_words or 20
 
     def fixed_batch_size(self) -> int:
         """For work that does not follow the device's memory."""
@@ -362,7 +379,7 @@ def require_ciic_for(config: Config, stage: str | None = None) -> None:
     """Without `ciic`, refuse a setting that needs it: to caption, or also to train this stage."""
     if has_ciic():
         return
-    idle = [f"{each}." for each in ("xe", "scst") if each != stage]
+    idle = [f"{each}." for each in ("xe", "scst") if each != stage] + ([] if stage else ["data."])
     defaults, needy = dict(flatten(dataclasses.asdict(Config()))), keys_with(Role.OF_CIIC)
     for key in changed_settings(config, Config()):
         if key in needy and not key.startswith(tuple(idle)):

@@ -12,10 +12,6 @@ class ChangedInputs(InputError):
     """A stage was trained with other data or settings than it is given now."""
 
 
-class ServerError(InputError):
-    """A model's server cannot answer, whatever the photo."""
-
-
 class TrainingError(RuntimeError):
     """Training cannot go on; the last good checkpoint is untouched."""
 

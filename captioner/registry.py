@@ -72,9 +72,8 @@ class Registry:
 
     def code(self, names: Iterable[str]) -> dict[str, str]:
         """A hash of the source of those that are plug-ins, under a name for messages."""
-        from .storage.source_code import source_digest
-
-        digests = {name: source_digest(self[name]) for name in names if name in self}
+        hashers = [HASHERS[each] for each in HASHERS.names()]
+        digests = {n: digest(self[n]) for n in names if n in self for digest in hashers}
         return {f"the code of the {self.noun} {n}": each for n, each in digests.items() if each}
 
     def make_all(self, given: PluginSettings, *arguments: Any) -> dict[str, Any]:
@@ -97,9 +96,10 @@ MODELS, REWARDS, METRICS = Registry("model part"), Registry("reward"), Registry(
 LOSSES, DICTIONARIES = Registry("loss"), Registry("dictionary")
 # The seams through which `ciic` joins the captioner. Whatever is registered in them takes part.
 READERS, MATCHERS = Registry("reader of captions"), Registry("matcher of photos")
+SPLITTERS, HASHERS = Registry("splitter of a data set"), Registry("hasher of source code")
 HOOKS, EXTRAS = Registry("hook in a stage"), Registry("extra entry of a checkpoint")
 PROCESSORS, RANKERS = Registry("processor of scores"), Registry("ranker of a beam")
-DIAGNOSTICS = Registry("diagnostic")
+DIAGNOSTICS, OPTIMIZERS = Registry("diagnostic"), Registry("optimiser")
 
 
 @functools.cache

@@ -10,23 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from captioner.config import Config, given_keys
-from captioner.data.overlap import count_overlap
-from captioner.data.splits import Splits, held_out_first, usable
-from captioner.data.word_vectors import require_word_vectors
+from captioner.data.splits import Splits, usable
 from captioner.errors import ChangedInputs, InputError
 from captioner.runtime.devices import choose_device
 from captioner.storage.locks import lock_folder
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
 from captioner.training.given import Given
-from captioner.training.splitting import seen_before
 from captioner.training.stage_settings import follow, follow_start, keep_precision
-from captioner.training.start import check_stage
 from captioner.training.trainer import train
 
 from .evaluation.score_run import MoreScores, score_run
 from .formats.annotations import photo_folder, read_caption_file
 from .formats.boxes.coco import MODEL_LABELLED
+from .formats.overlap import count_overlap
 from .grounded.additions import additions
 from .grounded.stage import check_grounding
 from .inspection.before_training import checked_splits, split_ids
@@ -34,12 +31,15 @@ from .model import Model, load
 from .report.sources import report_scored_run
 from .runs.dataset_paths import DatasetPaths
 from .runs.detector.source import DetectorSource
+from .runs.earlier import seen_before
 from .runs.extractors import load_views
 from .runs.folder import RunFolder
 from .runs.names import NamesStage
 from .runs.origin import Origin
 from .runs.presets import Preset, default_preset, load_preset
+from .runs.stages import check_stage, require_word_vectors
 from .views.extraction import View, check_store, extract_all
+from .views.partial import held_out_first
 from .views.photos import locate_photos, photo_contents
 from .views.primary import PrimaryView
 

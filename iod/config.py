@@ -99,6 +99,8 @@ def add_iod_config(cfg: CfgNode) -> None:
     cfg.DATA.INSTANCES = "datasets/coco/annotations"
     # Whether photos that have boxes but no caption are trained on too.
     cfg.DATA.UNCAPTIONED = True
+    # What shows that two photos are one when splits are drawn: "pixels", "hash" or "bytes".
+    cfg.DATA.COPIES = "pixels"
 
 
 def default_config() -> CfgNode:

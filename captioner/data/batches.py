@@ -18,7 +18,7 @@ from ..runtime.signals import shield_worker
 from ..runtime.trees import map_tensors
 from .buckets import padded_captions, padded_images
 from .ids import match_photos
-from .images import CaptionedImage, name_of
+from .images import CaptionedImage, name_of, split_again
 from .store import FeatureStore
 from .vocabulary import Vocabulary
 
@@ -133,7 +133,7 @@ class Targets:
     def __init__(self, images: Sequence[CaptionedImage], vocabulary: Vocabulary, most: int) -> None:
         ids: list[int] = []
         ends, counts = [0], [0]
-        for image in images:
+        for image in split_again(images, vocabulary.splitting):
             for caption in filter(None, image.tokenized):
                 words = vocabulary.encode(caption)
                 # A caption that was cut gets no end token, or the model would learn to break off.

@@ -18,7 +18,7 @@ from .images import (
     relative_path,
 )
 from .model_text import without_marks
-from .vocabulary import split_words
+from .words import split_words
 
 # The caption of a COCO annotation, given with its place. "" leaves it out.
 CaptionOf = Callable[[dict[str, Any], str], str]
@@ -89,7 +89,8 @@ def karpathy_images(
         imgid = str(entry.get("imgid", "")) if image_id == file and not id_key else ""
         captions, tokenized = _sentences(entry, where)
         split = split_of(entry.get("split"))
-        images.append(CaptionedImage(image_id, file, split, captions, tokenized, imgid))
+        how = "own" if any(each.get("tokens") for each in entry["sentences"]) else "paper"
+        images.append(CaptionedImage(image_id, file, split, captions, tokenized, imgid, how))
     return images
 
 

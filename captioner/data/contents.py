@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .images import CaptionedImage, coco_number
-from .looks import alike
 
 
 class Content(NamedTuple):
@@ -17,9 +16,8 @@ class Content(NamedTuple):
     check: int
     # Of its pixels, which a resized copy nearly shares. Empty if it is unknown.
     look: bytes = b""
-
-    def differs(self, now: "Content") -> bool:
-        return self.digest != now.digest if self.digest else self.check not in (0, now.check)
+    # Once copies have been looked for: the digest of the photo that it copies, or else its own.
+    original: int = 0
 
 
 UNKNOWN = Content(0, 0)
@@ -48,9 +46,7 @@ def marks_of(images: Iterable[CaptionedImage], contents: Contents) -> Marks:
 
 
 def ids_seen(images: Sequence[CaptionedImage], contents: Contents, seen: Marks) -> set[str]:
-    """The images that these marks were taken from, and their copies."""
-    looks = [mark for mark in seen | marks_of(images, contents) if isinstance(mark, bytes)]
-    seen |= {copy for look, copy in alike(looks) if look in seen}
+    """The images that these marks were taken from."""
     return {
         image.id
         for image in images

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
 
 from ..errors import InputError
 from ..storage import limits
 from .fields import uncoloured
-from .vocabulary import split_words
+from .words import split_as_typed, split_words, unframed
 
 SPLITS = ("train", "val", "test")
 # The split of an image that its dataset leaves out.
@@ -22,9 +23,6 @@ PHOTO_SUFFIXES = (
 _SPLIT_NAMES = {name: name for name in (*SPLITS, "")} | {"restval": "train", "training": "train"}
 _SPLIT_NAMES |= {"validation": "val", "valid": "val", "dev": "val", "testing": "test"}
 
-# Thai, Japanese and Chinese, in a run too long to be one word.
-UNSPACED = re.compile("[\u0e00-\u0e7f]{20}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
-
 
 @dataclass(frozen=True, slots=True)
 class CaptionedImage:
@@ -35,25 +33,27 @@ class CaptionedImage:
     split: str
     # As people wrote them, for scoring.
     captions: tuple[str, ...]
-    # As the model learns them: lower-case words joined by spaces.
+    # As the model learns them: tokens with spaces between them.
     tokenized: tuple[str, ...]
     # A running number by which results may name it instead, such as Karpathy's `imgid`.
     number: str = field(default="", compare=False)
-
-
-@dataclass
-class CaptionFile:
-    format: str
-    images: list[CaptionedImage]
-    # What the reader decided or passed over, for `ciic inspect`.
-    notes: list[str] = field(default_factory=list)
-    # Whether the photos are inside the file.
-    holds_photos: bool = False
+    # How `tokenized` was split: "paper", "typed", or by the caption file's "own" tokens.
+    splitting: str = field(default="paper", compare=False)
 
 
 def captioned(image_id: str, file: str, split: str, captions: list[str]) -> CaptionedImage:
     tokenized = tuple(" ".join(split_words(caption)) for caption in captions)
     return CaptionedImage(image_id, file, split, tuple(captions), tokenized)
+
+
+def split_again(images: Sequence[CaptionedImage], splitting: str) -> list[CaptionedImage]:
+    """For a model of this splitting. Readers give the paper's, or the file's own tokens."""
+
+    def as_typed(image: CaptionedImage) -> CaptionedImage:
+        tokens = (split_as_typed(unframed(caption)[0]) for caption in image.captions)
+        return replace(image, tokenized=tuple(map(" ".join, tokens)), splitting="typed")
+
+    return [as_typed(i) if splitting == "typed" != i.splitting else i for i in images]
 
 
 def checked_caption(caption: str, where: str) -> str:
@@ -83,14 +83,6 @@ def coco_number(name: str) -> str | None:
     """The id from which COCO built this file name, if it did."""
     coco = re.fullmatch(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(0[0-9]{11})(?:\.[A-Za-z]{3,4})?", name)
     return str(int(coco[1])) if coco else None
-
-
-def photo_key(name: str) -> str:
-    """Normalise an id or file name for matching: to its COCO number, or else to its stem."""
-    base = name.rpartition("/")[2]
-    if base.lower().endswith(PHOTO_SUFFIXES):
-        base = base.rpartition(".")[0]
-    return coco_number(base) or base
 
 
 class Listed(Protocol):

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from ..errors import InputError, listing
 from .contents import UNKNOWN, Contents, Marks, ids_seen
 from .images import SPLITS, UNUSED, CaptionedImage, coco_number, name_of
-from .looks import alike
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +20,6 @@ Splits = Mapping[str, Sequence[CaptionedImage]]
 
 def every(splits: Splits) -> list[CaptionedImage]:
     return [image for part in splits.values() for image in part]
-
-
-def held_out_first(splits: Splits) -> list[CaptionedImage]:
-    """The order of extraction, in which a stopped one can already be trained on and scored."""
-    return [image for name in ("val", "test", "train") for image in splits.get(name, ())]
 
 
 def usable(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
@@ -81,27 +75,22 @@ def make_splits(
     for name in ("train", "val"):
         if not splits[name]:
             causes = " that is no copy of a held-out one" if doubled else ""
+            remedy = "Add some."
+            if barred or len(set(photos.values())) < len(photos):
+                remedy = "Add some, or if they only look alike, set data.copies=bytes."
             if barred:
                 causes += " that the starting model was not trained on"
-            raise InputError(f"{path}: the {name} split has no captioned image{causes}. Add some.")
+            raise InputError(f"{path}: the {name} split has no captioned image{causes}. {remedy}")
     return splits
 
 
 def photo_names(images: Sequence[CaptionedImage], contents: Contents) -> dict[str, str]:
     """For each id, the name of its photo, which its copies share."""
-    known = {image.id: contents.get(image.id, UNKNOWN) for image in images}
-    links = defaultdict[int | bytes, list[int | bytes]](list)
-    for look, copy in alike([content.look for content in known.values()]):
-        links[look].append(copy)
-    photos, first = {}, dict[int | bytes, str]()
+    photos, by_digest = {}, dict[int, str]()
     for image in sorted(images, key=lambda image: image.id):
-        marks = [mark for mark in (known[image.id].digest, known[image.id].look) if mark]
-        name = next((first[mark] for mark in marks if mark in first), name_of(image) or image.id)
-        photos[image.id] = name
-        # A copy of a copy is that photo too.
-        while marks:
-            first.setdefault(mark := marks.pop(), name)
-            marks += links.pop(mark, ())
+        content, name = contents.get(image.id, UNKNOWN), name_of(image) or image.id
+        digest = content.original or content.digest
+        photos[image.id] = by_digest.setdefault(digest, name) if digest else name
     return photos
 
 
@@ -120,11 +109,20 @@ def _hold_out(
     )
     # Names that may be one photo's stay together too, which costs nothing if they are not.
     groups = {i: coco_number(name) or name.lower() for i, name in photos.items()}
-    count = round(len({groups[i] for i in ids}) * _HELD_OUT_SHARE)
     closed = {groups[i] for i in ids if photos[i] in barred}
-    order = list(dict.fromkeys(groups[i] for i in ids if groups[i] not in closed))
-    count = max(1, min(_HELD_OUT_MOST, count, len(order) // len(splits)))
-    held_out = {i: name for k, name in enumerate(splits) for i in order[k * count :][:count]}
+    sizes = Counter(groups[i] for i in ids if groups[i] not in closed)
+    share = round(len(ids) * _HELD_OUT_SHARE)
+    count, held_out = max(1, min(_HELD_OUT_MOST, share, sizes.total() // len(splits))), {}
+    for name in splits:
+        # By images, and not by groups. A group that is too large for the room left stays in train.
+        room, taken = count, []
+        for group, size in sizes.items():
+            if size <= room:
+                room -= size
+                taken.append(group)
+        for group in taken or sorted(sizes, key=sizes.__getitem__)[:1]:
+            held_out[group] = name
+            del sizes[group]
     return [
         replace(image, split=held_out.get(groups[image.id], "train"))
         if image.split == source

@@ -44,17 +44,6 @@ def lock_store(path: Path, *, wait: bool = False) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def lock_shard(path: Path, number: int, total: int) -> Iterator[None]:
-    """Lock one of the parts that processes add side by side."""
-    own = path.with_name(f".{path.name}.{number}-of-{total}.lock")
-    with contextlib.ExitStack() as stack:
-        # No shard begins while the store is being merged.
-        with lock(path.with_name(f".{path.name}.lock"), str(path), wait=True):
-            stack.enter_context(lock(own, f"{path}, shard {number}/{total}"))
-        yield
-
-
 class StoreWriter:
     """Adds images to the store at `path`, keeping whatever an earlier run finished."""
 

@@ -1,25 +1,19 @@
 """GloVe vectors from their text format."""
 
 import itertools
+import json
 import logging
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config import Config
 from ..errors import InputError
 from ..modeling.tokens import PAD
-from ..storage.reading import encoding_of, first_bytes
+from ..storage.reading import first_bytes
 from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
-
-
-def require_word_vectors(config: Config) -> None:
-    """Refuse a config whose GloVe file is missing, before any long work is done."""
-    if config.model.words == "glove" and not Path(config.data.glove).is_file():
-        raise InputError(f"{config.data.glove}: no such file. Set data.glove to GloVe's text file.")
 
 
 def read_word_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> NDArray[np.float32]:
@@ -43,7 +37,7 @@ def read_word_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> NDArray[
 def _vectors_of(path: Path, vocabulary: Vocabulary) -> dict[int, NDArray[np.float32]]:
     found: dict[int, NDArray[np.float32]] = {}
     # Published files hold a few tokens that are not UTF-8; no caption uses them.
-    with path.open(encoding=encoding_of(first_bytes(path, 1 << 16)), errors="replace") as file:
+    with path.open(encoding=json.detect_encoding(first_bytes(path, 4)), errors="replace") as file:
         lines = ((n, line.strip(" \t\r\n").replace("\t", " ")) for n, line in enumerate(file, 1))
         lines = (pair for pair in lines if pair[1])
         head = list(itertools.islice(lines, 100))
@@ -54,8 +48,8 @@ def _vectors_of(path: Path, vocabulary: Vocabulary) -> dict[int, NDArray[np.floa
         width = max(counts, key=counts.count, default=0)
         for number, line in itertools.chain(head, lines):
             word, _, rest = line.partition(" ")
-            index = vocabulary.ids.get(word)
-            if index is None or index in found:
+            ids = [index for index in vocabulary.ids_of_plain.get(word, ()) if index not in found]
+            if not ids:
                 continue
             values = rest.split()
             if len(values) > width and not _is_number(values[0]):
@@ -65,7 +59,7 @@ def _vectors_of(path: Path, vocabulary: Vocabulary) -> dict[int, NDArray[np.floa
                     f"{path}, line {number}: expected {word!r} and then {width or 'its'} numbers. "
                     "The file is damaged, or is not GloVe's text format."
                 )
-            found[index] = np.array(values, dtype=np.float32)
+            found |= dict.fromkeys(ids, np.array(values, dtype=np.float32))
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..data.vocabulary import Vocabulary, split_words
+from ..data.vocabulary import Vocabulary
 from ..errors import InputError
 from ..registry import has_ciic
 
@@ -91,11 +91,7 @@ class Decoding:
 
     def constraints(self, vocabulary: Vocabulary) -> "Constraints | None":
         # A phrase with a word that the model lacks cannot be said anyway.
-        phrases = [
-            [vocabulary.ids[word] for word in words]
-            for words in map(split_words, self.banned)
-            if words and all(word in vocabulary.ids for word in words)
-        ]
+        phrases = [run for phrase in self.banned for run in vocabulary.ways_to_say(phrase)]
         if len({ids[0] for ids in phrases if len(ids) == 1}) == len(vocabulary.words):
             raise InputError("Every word that the model knows is banned. Allow at least one.")
         lengths = sorted(set(map(len, phrases)))

@@ -7,27 +7,14 @@ from typing import NamedTuple
 import torch
 
 from ..checkpoint import Checkpoint
-from ..errors import InputError
 from ..modeling.inputs import ImageBatch
 from ..modeling.model import CIIC
 from ..registry import PROCESSORS, RANKERS
 from ..runtime.devices import has_bfloat16, using_tf32
-from ..runtime.packed_weights import has_int8, pack_linears
 from ..storage import limits
 from .decoding import Decoding, ScoreProcessor
 from .frozen import encoded
 from .search import Hypothesis, Members, ensemble_sample, ensemble_search
-
-
-def place_model(model: CIIC, device: torch.device, *, int8: bool = False) -> None:
-    """Make a model ready to caption on `device`."""
-    if int8 and (device.type != "cpu" or not has_int8()):
-        raise InputError(
-            "int8 needs --device cpu, and a torch with quantized kernels for this processor."
-        )
-    model.to(device).eval()
-    for layer in pack_linears(model):
-        layer.int8 = int8
 
 
 def set_search_precision(model: CIIC, precision: str) -> None:
@@ -136,7 +123,7 @@ class Search:
             drawn = ensemble_sample(
                 batch.members,
                 decoding.n_best,
-                self.own.max_words,
+                self.own.word_limit(),
                 processors=batch.processors,
                 decoding=decoding,
                 generator=self.generator,
@@ -146,7 +133,7 @@ class Search:
         return ensemble_search(
             batch.members,
             self.captions_an_image,
-            self.own.max_words,
+            self.own.word_limit(),
             n_best=self.captions_an_image if is_whole else decoding.n_best,
             processors=batch.processors,
             length_penalty=penalty,

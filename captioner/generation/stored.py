@@ -57,7 +57,7 @@ def _batch_size(
     if device.type != "cuda" or search.own.batch_size or search.decoding.samples:
         return search.batch_size
     at_once = max([search.captions_an_image, *(each.samples for each in search.rankers.values())])
-    tokens = at_once * search.own.max_words
+    tokens = at_once * search.own.word_limit()
     needed = sum(
         bytes_of_an_image(*member, images, tokens=tokens, tokens_at_once=at_once)
         for member in members

@@ -14,14 +14,14 @@ from ..errors import InputError
 from ..modeling.model import needs_boxes
 from ..runtime.devices import choose_device
 from .decoding import Decoding
-from .inference import Search, place_model
+from .inference import Search
 
 
 def load(path: str | Path, device: str = "auto") -> "Captioner":
     """From a checkpoint, or the best one of a training's `out` folder."""
     path = Path(path)
     checkpoint = Checkpoint.load(best_checkpoint(path) if path.is_dir() else path)
-    place_model(checkpoint.model, choose_device(device))
+    checkpoint.model.to(choose_device(device))
     return Captioner(checkpoint)
 
 

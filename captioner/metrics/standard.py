@@ -9,11 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ..errors import MetricUnavailable
 from ..registry import METRICS
 from . import tokenizer
 from .bleu import bleu
 from .chair import Chair, ObjectCheck, tally_objects
 from .cider import CiderD
+from .language import are_english
 from .rouge import rouge_l
 from .scripts import by_characters, is_unspaced
 from .tally import Tally, ratio
@@ -28,6 +30,7 @@ logger = logging.getLogger(__name__)
 STANDARD = ("bleu", "meteor", "rouge", "cider", "spice", "chair")
 JAVA = ("meteor", "spice")
 _FEW_IMAGES = 20
+_ENGLISH_OBJECTS = {"woman", "child", "puppy", "horse", "kitten", "bike", "people"}
 
 References = Mapping[str, Sequence[str]]
 
@@ -78,6 +81,14 @@ class Scoring:
         self.theirs = [Text(group, self.characters) for group in self.references]
 
     @functools.cached_property
+    def is_english(self) -> bool:
+        return are_english(self.captions)
+
+    def require_english(self) -> None:
+        if not self.is_english:
+            raise MetricUnavailable("It knows only English, and these captions are not in English.")
+
+    @functools.cached_property
     def coded(self) -> tuple[list[list[int]], list[list[list[int]]]]:
         return self.coder(self.ours.words), [self.coder(group.words) for group in self.theirs]
 
@@ -113,6 +124,14 @@ def _chair(scoring: Scoring) -> list[Tally]:
     chair, signature = scoring.chair, scoring.signature
     assert chair
     checks = chair.check_all(scoring.ids, scoring.captions, scoring.references)
+    # A list in another language is the user's own, and finds something in most captions.
+    finds_little = sum(bool(check.mentioned) for check in checks) < len(checks) / 4
+    has_english_words = len(_ENGLISH_OBJECTS & chair.rules.words.keys()) > 1
+    if (finds_little or has_english_words) and not scoring.is_english:
+        raise MetricUnavailable(
+            "These captions are not in English. Give a word list in their language as "
+            "--chair-synonyms."
+        )
     scoring.checks = dict(zip(scoring.ids, checks, strict=True))
     signature["chair"] = f"{chair.rules.name}.{digest(chair.rules.words.items())}"
     signature["objects"] = digest(sorted(check.present) for check in checks)
@@ -130,6 +149,7 @@ def java_metric(name: str) -> "Meteor | Spice":
 
 
 def _in_java(name: str, scoring: Scoring) -> Tally:
+    scoring.require_english()
     metric = java_metric(name)
     tally = metric(scoring.ours.lines, [group.lines for group in scoring.theirs])
     scoring.signature[name] = metric.VERSION

@@ -1,7 +1,6 @@
 """The whole captioner."""
 
 import functools
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,7 +12,7 @@ from ..registry import MODELS
 from .decoder import Decoder, ITDDecoder, ITDLayer
 from .encoder import UFTEncoder, UFTLayer
 from .inputs import ImageBatch, Tokens
-from .intervention import DICTIONARY_NAMES, ConfounderDictionary, Dictionary, LearnedDictionary
+from .intervention import ConfounderDictionary, Dictionary, LearnedDictionary
 
 
 @dataclass(frozen=True)
@@ -66,14 +65,6 @@ class CIIC(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.decoder.output.weight.device
-
-    def switch_off(self, names: Collection[str]) -> None:
-        """Before any search: give the dictionaries "D1" or "D2" constant expectations."""
-        dictionaries = [each for each in self.decoder.modules() if isinstance(each, Dictionary)]
-        if not dictionaries and (asked := [name for name in DICTIONARY_NAMES if name in names]):
-            raise InputError(f"This model has no {asked[0]}: it was trained without Eq. 9.")
-        for name, dictionary in zip(DICTIONARY_NAMES, dictionaries, strict=False):
-            dictionary.is_constant |= name in names
 
     def encode(self, images: ImageBatch) -> ImageBatch:
         """The images with the encoder's output, which later passes then take as it is."""

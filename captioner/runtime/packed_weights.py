@@ -54,15 +54,6 @@ def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product:
     )
 
 
-def has_int8() -> bool:
-    """By trying, since on Arm torch may choose an engine that has kernels only for x86."""
-    try:
-        pack(torch.ones(2, 2), None, torch.int8)(torch.ones(1, 2))
-    except (AttributeError, RuntimeError):
-        return False
-    return True
-
-
 def _is_frozen(weight: Tensor) -> bool:
     if torch.compiler.is_compiling():
         return False

@@ -1,5 +1,6 @@
 """The seam through which `ciic`, or a plug-in, takes part in a stage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +10,10 @@ from ..config import Config
 from ..data.batches import Batches, Views
 from ..data.splits import Splits
 from ..data.vocabulary import Vocabulary
+from ..generation.stored import StoreCaptioner
 from ..registry import HOOKS
 from ..runtime.processes import Group
+from .progress import Progress
 from .reward import Reward
 
 
@@ -62,6 +65,12 @@ class StageHook:
     def reward(self, reward: Reward) -> Reward:
         """SCST's reward."""
         return reward
+
+    def validated(
+        self, member: StoreCaptioner, captions: Mapping[str, str], progress: Progress
+    ) -> dict[str, float]:
+        """After each validation: further figures for the history and the curves."""
+        return {}
 
 
 def open_hooks(task: StageTask) -> list[StageHook]:

@@ -7,6 +7,7 @@ from torch import nn
 
 from ..config import StageConfig
 from ..modeling.model import CIIC
+from ..registry import OPTIMIZERS
 
 
 def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.Optimizer]:
@@ -14,14 +15,12 @@ def build_optimizers(model: CIIC, stage: StageConfig) -> dict[str, torch.optim.O
     optimizers: dict[str, torch.optim.Optimizer] = {}
     parameters = list(model.parameters())
     if stage.optimizer == "muon":
-        from .muon import Muon
-
         # Tables of words stay with Adam, as Muon's authors advise.
         layers = (m for m in model.modules() if isinstance(m, nn.Linear))
         matrices = [layer.weight for layer in layers if layer is not model.decoder.output]
         taken = set(map(id, matrices))
         parameters = [each for each in parameters if id(each) not in taken]
-        optimizers["muon"] = Muon(matrices, stage.weight_decay)
+        optimizers["muon"] = OPTIMIZERS["muon"](matrices, stage.weight_decay)
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": stage.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},

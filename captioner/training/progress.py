@@ -5,17 +5,14 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from ..config import DataConfig
-from ..data.images import CaptionedImage
 from ..runtime.processes import Group
 from .objectives import StepResult
-from .pictures import pictures, shown_images
 
 logger = logging.getLogger(__name__)
 
@@ -76,30 +73,13 @@ class Progress:
         self.log(", ".join(f"{name} {value:.4g}" for name, value in values.items()))
 
     def plot(self, section: str, values: Mapping[str, float]) -> None:
-        with self._writing():
+        with self.writing():
             for name, value in values.items():
                 if self.curves:
                     self.curves.add_scalar(f"{section}/{name}", value, self.step)
 
-    def show(
-        self, data: DataConfig, val: Sequence[CaptionedImage], captions: Mapping[str, str]
-    ) -> None:
-        """The same few photos at every validation."""
-        if not self.curves:
-            return
-        images = shown_images(val)
-        said = [captions[image.id] for image in images]
-        # Indented, so that TensorBoard's Markdown leaves it as text.
-        lines = (
-            " ".join(f"{i.file or i.id}: {c}".split()) for i, c in zip(images, said, strict=True)
-        )
-        with self._writing():
-            self.curves.add_text("val/captions", "".join(f"    {x}\n" for x in lines), self.step)
-            for number, picture in pictures(data, images, said):
-                self.curves.add_image(f"val photos/{number}", picture, self.step, dataformats="HWC")
-
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..checkpoint import FROM_XE, Checkpoint
+from ..checkpoint import FROM_XE
 from ..config import Config, Role, changed_settings, keys_with
 from ..data.batches import Views
 from ..data.contents import Contents
@@ -13,7 +13,7 @@ from ..data.vocabulary import Vocabulary
 from ..errors import ChangedInputs
 from ..storage.digests import file_digest, value_digest
 from ..storage.stage_records import StageRecord
-from .earlier import changed_inputs, epoch_images, record_scst
+from .earlier import changed_inputs, record_scst
 from .hooks import Source, StageHook, StageTask
 from .splitting import trained_rows
 
@@ -165,13 +165,3 @@ def _changed_data(
         changed.append(f"the word vectors in {data.glove}")
     # The rest are plug-ins' code and inputs, whose names say so.
     return changed + sorted(inputs - _OUR_INPUTS)
-
-
-def is_unfinished(folder: Path) -> bool:
-    """Whether the stage in this folder has saved work that it could go on from."""
-    if not (folder / "last.pt").exists():
-        return False
-    last = Checkpoint.load(folder / "last.pt")
-    validated = [record["step"] for record in (last.training or {}).get("history", ())]
-    steps: int = getattr(last.config, last.stage).steps_for(epoch_images(last, folder))
-    return bool(max(validated, default=0) < steps)

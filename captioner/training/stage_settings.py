@@ -74,6 +74,8 @@ def follow(config: Config, theirs: Config, given: Given, cause: str, is_warm: bo
         keys -= {"data.min_count"}
     given.require_obeyed(theirs, cause, keys)
     taken = keys_with(Role.OF_THE_WEIGHTS) - given.of_the_weights - {"data.min_count"}
+    if not config.xe.adapt and "data.splitting" not in given.keys:
+        taken |= {"data.splitting"}
     values = values_of(theirs)
     apply_overrides(config, [f"{key}={shown(values[key])}" for key in taken])
     for name, settings in theirs.model_plugins().items():

@@ -7,27 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from ..checkpoint import FROM_XE, Checkpoint, ViewInfo
 from ..config import Config, require_ciic_for
 from ..data.batches import Views
-from ..data.contents import Contents, marks_of
-from ..data.images import CaptionedImage
-from ..data.overlap import count_overlap, describe_overlap
+from ..data.contents import marks_of
+from ..data.images import CaptionedImage, split_again
 from ..data.splits import Splits
 from ..data.vocabulary import Vocabulary
 from ..errors import ChangedInputs, InputError
 from ..modeling.model import build_model, require_parts
 from ..registry import DICTIONARIES, LOSSES, REWARDS, names_in
 from ..runtime.processes import Group
-from ..storage.writing import write_json
 from .dictionaries import build_tables
-from .earlier import seen_by
 from .hooks import Source, StageHook, StageTask, open_hooks
 from .resuming import input_digests, record_start, require_same_run
 from .splitting import trained_rows
 from .stage_settings import inherit, initial_path, is_stale
+from .text_settings import with_text_for, with_text_of
 from .validation import require_metrics
 
 logger = logging.getLogger(__name__)
@@ -42,16 +38,17 @@ class Start(NamedTuple):
     # Hashes of the data, by which a resumed stage knows them.
     digests: dict[str, str]
     hooks: list[StageHook]
+    # With the model's own tokens.
+    splits: Splits
 
 
 def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Start:
     """Check a stage's data and settings, then load or build the model that it starts from."""
     # Asked once, as the first process may move the folder while the others still look.
     stale = group.from_leader(lambda: is_stale(config, stage))
-    source = _source(config, stage, begins_anew=stale)
-    config = _settled(config, stage, source)
-    check_parts(config, stage, splits)
-    task = StageTask(config, stage, splits, source, group)
+    source = stage_source(config, stage, begins_anew=stale)
+    task = stage_task(config, stage, splits, source, group)
+    check_parts(task.config, stage, splits)
     views, hooks = _checked_views(task), open_hooks(task)
     state = _first_state(task, views, hooks)
 
@@ -63,39 +60,12 @@ def open_stage(config: Config, stage: str, splits: Splits, group: Group) -> Star
 
     for hook in hooks:
         hook.prepare(state, views, digests)
+    state.code = task.config.model_code()
     state.seen = marks_of(splits["train"], contents)
     if source:
-        state.seen |= seen_by(source.checkpoint, source.path) or frozenset()
+        state.seen |= source.checkpoint.seen or frozenset()
     group.from_leader(lambda: record_start(task, digests, stale=stale))
-    return Start(state, views, digests, hooks)
-
-
-def check_stage(
-    config: Config, stage: str, splits: Splits, contents: Contents, *, exact: bool = False
-) -> None:
-    """Refuse now, before earlier stages write anything, what `open_stage` would refuse later.
-
-    With `exact`, also what would go on, but not give the model that these settings describe.
-    """
-    check_parts(config, stage, splits)
-    awaits_xe = not config.scst.init and not any(Path(config.out).glob("xe/*.pt"))
-    if (stage == "scst" and awaits_xe) or is_stale(config, stage):
-        return
-    if not _has_begun(config, stage):
-        if getattr(config, stage).init:
-            # For its refusal of a file that is missing.
-            initial_path(config, stage)
-        return
-    source = _source(config, stage, begins_anew=False)
-    assert source
-    task = StageTask(
-        _settled(config, stage, source), stage, splits, source, Group(torch.device("cpu"))
-    )
-    digests = input_digests(task, open_hooks(task), source.checkpoint.vocabulary, contents)
-    require_same_run(task, digests, exact=exact)
-    if (best := source.path.with_name("best.pt")).exists():
-        # For its refusal of a file that is damaged.
-        Checkpoint.load(best)
+    return Start(state, views, digests, hooks, task.splits)
 
 
 def check_parts(config: Config, stage: str, splits: Splits) -> None:
@@ -123,7 +93,7 @@ def least_count(config: Config, train: Sequence[CaptionedImage]) -> int:
     return config.data.min_count or min(5, 2 + captions // 5000)
 
 
-def _has_begun(config: Config, stage: str) -> bool:
+def has_begun(config: Config, stage: str) -> bool:
     last = Path(config.out, stage, "last.pt")
     if not last.exists() and last.with_name("best.pt").exists():
         raise ChangedInputs(
@@ -134,10 +104,25 @@ def _has_begun(config: Config, stage: str) -> bool:
     return last.exists()
 
 
-def _source(config: Config, stage: str, *, begins_anew: bool) -> Source | None:
-    is_resumed = not begins_anew and _has_begun(config, stage)
+def stage_source(config: Config, stage: str, *, begins_anew: bool) -> Source | None:
+    is_resumed = not begins_anew and has_begun(config, stage)
     path = Path(config.out, stage, "last.pt") if is_resumed else initial_path(config, stage)
     return Source(path, Checkpoint.load(path), is_resumed) if path else None
+
+
+def stage_task(
+    config: Config, stage: str, splits: Splits, source: Source | None, group: Group
+) -> StageTask:
+    config, train = _settled(config, stage, source), splits["train"]
+    if source and (source.is_resumed or stage == "scst" or not config.xe.adapt):
+        config = with_text_of(config, source.checkpoint.config)
+        theirs = source.checkpoint.vocabulary.splitting
+        if config.data.splitting != theirs and not source.is_resumed:
+            raise InputError(f"{source.path}: has data.splitting={theirs}. Set that, or auto.")
+    else:
+        config = with_text_for(config, train)
+    own = {name: split_again(images, config.data.splitting) for name, images in splits.items()}
+    return StageTask(config, stage, own, source, group)
 
 
 def _settled(config: Config, stage: str, source: Source | None) -> Config:
@@ -149,7 +134,7 @@ def _settled(config: Config, stage: str, source: Source | None) -> Config:
             "the captions alone, set data.objects=captions."
         )
         config = dataclasses.replace(config, grounded=False)
-    if not source or _is_warm(config, stage, source):
+    if not source or is_warm(config, stage, source):
         return config
     if not source.is_resumed and (changed := source.checkpoint.changed_code()):
         raise ChangedInputs(
@@ -161,7 +146,7 @@ def _settled(config: Config, stage: str, source: Source | None) -> Config:
     return config
 
 
-def _is_warm(config: Config, stage: str, source: Source) -> bool:
+def is_warm(config: Config, stage: str, source: Source) -> bool:
     return stage == "xe" and config.xe.warm_start and not source.is_resumed
 
 
@@ -171,8 +156,6 @@ def _checked_views(task: StageTask) -> Views:
     for name, store in views.stores.items():
         if task.source and name in task.source.checkpoint.views:
             task.source.checkpoint.require_view(name, store.provenance, store.path)
-        if leak := describe_overlap(count_overlap(store.provenance.trained_on, splits), store.path):
-            logger.warning("%s", leak)
         task.group.from_leader(store.verify)
     views.require([*splits["train"], *splits["val"]])
     if config.model.whole and not views.stores["primary"].has_whole():
@@ -185,12 +168,9 @@ def _checked_views(task: StageTask) -> Views:
 
 def _first_state(task: StageTask, views: Views, hooks: Sequence[StageHook]) -> Checkpoint:
     if task.source is None:
-        state = _new_checkpoint(task, _new_vocabulary(task.config, task.splits["train"]), views)
-    elif _is_warm(task.config, task.stage, task.source):
-        state = _warm_checkpoint(task, task.source, views)
+        state = new_checkpoint(task, _new_vocabulary(task.config, task.splits["train"]), views)
     else:
         state = dataclasses.replace(task.source.checkpoint, config=task.config)
-    state.code = task.config.model_code()
     if task.is_resumed:
         return state
     # Only the weights carry over to a new stage: an old optimiser would bring back the old rate.
@@ -200,20 +180,10 @@ def _first_state(task: StageTask, views: Views, hooks: Sequence[StageHook]) -> C
     return state
 
 
-def _warm_checkpoint(task: StageTask, source: Source, views: Views) -> Checkpoint:
-    from .warm_start import describe_warm_start, load_what_fits
-
-    state = _new_checkpoint(task, source.checkpoint.vocabulary, views)
-    state.extras, names = source.checkpoint.extras, load_what_fits(state, source)
-    if task.group.leads:
-        logger.info("%s", describe_warm_start(names, source))
-        write_json(Path(task.config.out, "xe", "warm_start.json"), names)
-    return state
-
-
 def _new_vocabulary(config: Config, train: Sequence[CaptionedImage]) -> Vocabulary:
     least = least_count(config, train)
-    vocabulary = Vocabulary.build((text for image in train for text in image.tokenized), least)
+    captions = (text for image in train for text in image.tokenized)
+    vocabulary = Vocabulary.build(captions, least, config.data.splitting)
     if not vocabulary.words:
         raise InputError(
             f"{config.data.captions}: no training word occurs {least} times. Lower data.min_count."
@@ -221,7 +191,7 @@ def _new_vocabulary(config: Config, train: Sequence[CaptionedImage]) -> Vocabula
     return vocabulary
 
 
-def _new_checkpoint(task: StageTask, vocabulary: Vocabulary, views: Views) -> Checkpoint:
+def new_checkpoint(task: StageTask, vocabulary: Vocabulary, views: Views) -> Checkpoint:
     config, train, group = task.config, task.splits["train"], task.group
     infos = {
         name: ViewInfo(store.width, store.provenance.fingerprint, store.provenance.description)

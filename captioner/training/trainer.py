@@ -18,7 +18,6 @@ from ..config import Config, StageConfig
 from ..data.batches import Batches, Targets, plan_batches
 from ..data.splits import Splits
 from ..errors import InputError, TrainingError
-from ..generation.effects import describe_effects
 from ..generation.stored import StoreCaptioner
 from ..modeling.model import CIIC
 from ..runtime.devices import choose_device
@@ -82,12 +81,12 @@ class Trainer:
     def __init__(
         self, config: Config, stage: str, splits: Splits, group: Group | None = None
     ) -> None:
-        self.folder, self.splits = Path(config.out, stage), splits
+        self.folder = Path(config.out, stage)
         self.settings: StageConfig = getattr(config, stage)
         self.group = group or Group(choose_device(config.device))
         torch.manual_seed(config.seed)
         start = open_stage(config, stage, splits, self.group)
-        self.state, self.views, self.digests, self.hooks = start
+        self.state, self.views, self.digests, self.hooks, self.splits = start
         self.model = self.state.model.to(self.group.device)
         self.stepper = build_stepper(self.model, config, stage, self.group)
         if not self.group.leads:
@@ -154,7 +153,7 @@ class Trainer:
         own = OwnLosses(self.settings.losses, task)
         self.objective: Objective
         if self.state.stage == "xe":
-            targets = Targets(images, vocabulary, config.data.max_words)
+            targets = Targets(images, vocabulary, config.data.word_limit())
             self.batches, self.sizes = Batches(images, self.views, targets), targets.words
             for hook in self.hooks:
                 self.batches = hook.batches(self.batches)
@@ -165,7 +164,7 @@ class Trainer:
             reward = build_reward(task)
             for hook in self.hooks:
                 reward = hook.reward(reward)
-            self.objective = SelfCritical(config.scst, config.decode.max_words, reward, own)
+            self.objective = SelfCritical(config.scst, config.decode.word_limit(), reward, own)
 
     def _plan_steps(self) -> list[list[Share]]:
         """This process's passes for each step, to the end of the epoch or the next validation."""
@@ -223,8 +222,11 @@ class Trainer:
 
     def _validate(self) -> None:
         state, chosen = self.state, self.state.config.select
+        member, effects = StoreCaptioner(state, self.views), dict[str, float]()
         with uncompiled():
-            found = validate(StoreCaptioner(state, self.views), self.splits["val"], self.group)
+            found = validate(member, self.splits["val"], self.group)
+            for hook in self.hooks:
+                effects |= hook.validated(member, found.evaluation.captions, self.progress)
         scores = state.val_scores = found.evaluation.scores
         # A tie goes to the later model: on a very small val split, every CIDEr can be 0.
         is_best = all(scores[chosen] >= record["scores"][chosen] for record in self.history)
@@ -236,10 +238,10 @@ class Trainer:
                 "scores": scores,
                 "diagnostics": diagnostics,
                 "loss": found.loss,
-                "effects": found.effects,
+                "effects": effects,
             }
         )
-        self._report(found, scores | diagnostics, is_best)
+        self._report(found, scores | diagnostics | effects, is_best)
         with deferred_stop():
             if self.group.leads:
                 if is_best:
@@ -259,10 +261,8 @@ class Trainer:
         elif is_best:
             line += " (best)"
         logger.info("%s %s", state.stage.upper(), line)
-        for each in (line, *describe_effects(found.effects)):
-            self.progress.log(each)
-        self.progress.plot("val", values | {"loss": found.loss} | found.effects)
-        self.progress.show(state.config.data, self.splits["val"], found.evaluation.captions)
+        self.progress.log(line)
+        self.progress.plot("val", values | {"loss": found.loss})
 
     def _save_last(self) -> None:
         # So that a diverged model never replaces a good one.

@@ -12,7 +12,6 @@ from ..data.batches import Batch, Batches, Targets, plan_batches
 from ..data.images import CaptionedImage
 from ..errors import InputError
 from ..generation.batch_sizes import bytes_of_an_image, images_that_fit
-from ..generation.effects import effects
 from ..generation.stored import StoreCaptioner, caption_images
 from ..metrics import Evaluation, evaluate
 from ..metrics.tally import Array
@@ -20,15 +19,11 @@ from ..runtime.ahead import one_ahead
 from ..runtime.processes import Group
 from ..storage import limits
 
-# The dictionaries' effects are measured on so many images.
-_EFFECT_IMAGES = 500
-
 
 class Validation(NamedTuple):
     evaluation: Evaluation
     # Eq. 10 for each word of the references, without label smoothing or dropout.
     loss: float
-    effects: dict[str, float]
 
 
 def validate(member: StoreCaptioner, images: Sequence[CaptionedImage], group: Group) -> Validation:
@@ -36,14 +31,7 @@ def validate(member: StoreCaptioner, images: Sequence[CaptionedImage], group: Gr
     parts = group.gather((caption_images([member], ours), xe_losses(member, ours)))
     results = {i: caption for captions, _ in parts for i, caption in captions.items()}
     total, words = np.vstack([rows for _, rows in parts]).sum(axis=0).tolist()
-    found = group.from_leader(lambda: effects_on(member, images))
-    return Validation(_scored(config, results, images), total / max(words, 1), found)
-
-
-def effects_on(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> dict[str, float]:
-    """What D1 and D2 do for the references of the first images."""
-    few = [image for image in images if any(image.tokenized)][:_EFFECT_IMAGES]
-    return effects(member.checkpoint.model, _batches(member, few)) if few else {}
+    return Validation(_scored(config, results, images), total / max(words, 1))
 
 
 def require_metrics(config: Config, images: Sequence[CaptionedImage]) -> None:
@@ -77,7 +65,7 @@ def xe_losses(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array
     model, rows = member.checkpoint.model.eval(), np.zeros((len(images), 2))
     places = [place for place, image in enumerate(images) if any(image.tokenized)]
     sums = []
-    for batch in _batches(member, [images[place] for place in places]):
+    for batch in reference_batches(member, [images[place] for place in places]):
         assert batch.captions
         logits = model(batch.images, tokens := batch.captions.inputs)
         losses = F.cross_entropy(logits, batch.captions.targets, reduction="none")
@@ -88,9 +76,9 @@ def xe_losses(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Array
     return rows
 
 
-def _batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Iterator[Batch]:
+def reference_batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> Iterator[Batch]:
     (checkpoint, views), config = member, member.checkpoint.config
-    targets = Targets(images, checkpoint.vocabulary, config.data.max_words)
+    targets = Targets(images, checkpoint.vocabulary, config.data.word_limit())
     device = checkpoint.model.device
     size = min(config.decode.fixed_batch_size(), config.xe.batch_size)
     if device.type == "cuda":

@@ -10,7 +10,6 @@ from tqdm import tqdm
 from captioner.checkpoint import Checkpoint
 from captioner.data.images import CaptionedImage
 from captioner.errors import InputError, listing
-from captioner.generation.inference import place_model
 from captioner.runtime.devices import choose_device
 
 from ..formats.annotations import read_images
@@ -18,6 +17,7 @@ from ..formats.instances import Instances, read_instances
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.loading import load_checkpoint, with_stores
 from ..runs.photo_model import PhotoModel
+from ..runs.placing import place_model
 from ..runs.splits import OwnPhotos
 from ..views.extraction import batched
 from ..views.photos import load_ahead, locate_photos

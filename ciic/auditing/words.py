@@ -7,7 +7,7 @@ import torch
 
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
-from captioner.data.vocabulary import split_words
+from captioner.data.words import plain_word, split_as_typed, split_words
 from captioner.generation.decoding import Decoding
 from captioner.generation.inference import Search
 
@@ -55,7 +55,8 @@ class Outcome(NamedTuple):
 
 
 def says(caption: str, phrase: str) -> bool:
-    return f" {phrase} " in f" {caption} "
+    words = " ".join(map(plain_word, split_as_typed(caption)))
+    return f" {phrase} " in f" {words} "
 
 
 class Auditor:
@@ -94,7 +95,7 @@ class Auditor:
 
     def _trials(self, case: Case, ids: list[int]) -> dict[Key, Trial]:
         finder, sets = self._finder(case), removals(self._finder(case), case.objects)
-        mentions = finder.locate(self.checkpoint.vocabulary.decode(ids).split())
+        mentions = finder.locate(self.checkpoint.vocabulary.plain_words(ids))
         trials: dict[Key, Trial] = {(None, False): Trial(case.features, ids)}
         for name, features in zip(sets, case.without(list(sets.values())), strict=True):
             trials[name, False] = Trial(features, ids)
@@ -105,11 +106,10 @@ class Auditor:
 
     def _naming(self, finder: MentionFinder, name: str) -> dict[tuple[int, ...], bool]:
         """Every term for a class that the model can say, and the others that end like one."""
-        known = self.checkpoint.vocabulary.ids
         terms = {
-            tuple(known[word] for word in words): named == name
+            run: named == name
             for words, named in finder.terms()
-            if all(word in known for word in words)
+            for run in self.checkpoint.vocabulary.ways_to_say(" ".join(words))
         }
         endings = {run[-1] for run, bars in terms.items() if bars}
         return {run: bars for run, bars in terms.items() if run[-1] in endings}
@@ -134,7 +134,7 @@ class Auditor:
 
     def _record(self, case: Case, ids: list[int], outcomes: dict[Key, Outcome]) -> Record:
         caption, whole = self.checkpoint.vocabulary.decode(ids), outcomes.pop((None, False))
-        words, records = caption.split(), {}
+        words, records = self.checkpoint.vocabulary.plain_words(ids), {}
         for start, end, name in audited_spans(self._finder(case), words, self.more_words):
             if (word := " ".join(words[start:end])) not in records:
                 # A context's trial without its word comes later, and replaces the one with it.

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from captioner.errors import InputError
 from captioner.storage.locks import lock
-from captioner.storage.reading import TextFile, read_versioned_json
+from captioner.storage.reading import read_versioned_json
 from captioner.storage.writing import atomic_write, write_versioned_json
 
 from ..formats.captions import rows as reading
@@ -22,6 +22,7 @@ from ..formats.captions.delimited import cell_of, split
 from ..formats.captions.json_files import dumped, json_lines
 from ..formats.captions.keys import USUAL, Keys, NoFields, plain_name
 from ..formats.captions.tables import Table
+from ..storage.text_files import TextFile
 from .interface import COLUMNS, Row
 from .ledger import LOW, Done, Ledger, key_of
 

@@ -107,14 +107,17 @@ class OwnCaptioner(Captioner):
         rows = self._rows(photos)
         for k, photo in enumerate(photos):
             # One flat patch, as where something was painted out, can pass for the whole.
-            if rows[k]["caption"] == BLANK and has_detail(photo["primary"]):
+            is_blank = self.checkpoint.config.decode.names and rows[k]["caption"] == BLANK
+            if is_blank and has_detail(photo["primary"]):
                 (rows[k],) = self.using(banned=[*self.decoding.banned, BLANK])._rows([photo])
         return rows
 
     def _rows(self, photos: Sequence[Shrunk]) -> list[Row]:
         images, rows = encoded(self.checkpoint.model, self.model.shrunk_batch(photos)), []
         for photo, found in zip(photos, self.search.alternatives(images), strict=True):
-            found = true_to(photo["primary"], found)
+            # Only a model that gives plain captions, as the starter does, has asked for edits.
+            if self.checkpoint.config.decode.names:
+                found = true_to(photo["primary"], found)
             row: Row = {"caption": (best := found[0].caption)}
             row["text"] = self.model.spelling.write(best)
             if "n_best" in self.chosen:

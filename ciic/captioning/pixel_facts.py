@@ -16,10 +16,14 @@ _CHROMA, _PART = 16, 0.01
 BLANK = "a blank image"
 # A photo with detail has steps of brightness this large, in this part of its small squares.
 _STEP, _BUSY = 12, 1 / 3
-_PHOTO = r"(?=(?:photo|photograph|picture|pic|image|shot|view|scene|portrait)s?\b)"
+# Only claims about the photo itself: not a picture on a wall, nor a referee's clothes.
 _GREY = "(?:black and white|white and black|black white)"
-_TINTED = re.compile(rf"\b(?P<article>an? )?(?P<tint>\w+ and white|{_GREY}) {_PHOTO}(?P<noun>\w+)")
-_IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))?(?: (?:dressed|shown|taken))? in {_GREY}$")
+_TINTED = re.compile(
+    rf"(?:^|(?<=^this is ))(?P<article>an? )?(?P<age>(?:old|vintage) )?"
+    rf"(?P<tint>\w+ and white|{_GREY}) "
+    r"(?P<noun>(?:photo|photograph|picture|pic|image|shot|view|scene|portrait)s?)(?= of\b| show|$)"
+)
+_IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))? (?:shown|taken) in {_GREY}$")
 
 
 def has_colour(photo: Pixels) -> bool:
@@ -39,7 +43,8 @@ def true_to(photo: Pixels, found: Sequence[Alternative]) -> list[Alternative]:
     def untinted(match: re.Match[str]) -> str:
         if is_grey and re.fullmatch(_GREY, match["tint"]):
             return match[0]
-        return (f"{article(match['noun'])} " if match["article"] else "") + match["noun"]
+        words = (match["age"] or "") + match["noun"]
+        return f"{article(words)} {words}" if match["article"] else words
 
     kept, said = list[Alternative](), {each.caption for each in found}
     for each in found:

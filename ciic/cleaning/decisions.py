@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from captioner.data.fields import field
 from captioner.errors import InputError, check_format
-from captioner.storage.reading import json_records, read_text
+from captioner.storage.reading import read_text
 from captioner.storage.writing import WriteError
+
+from ..storage.text_files import json_records
 
 logger = logging.getLogger(__name__)
 

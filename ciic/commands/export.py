@@ -18,6 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--with-captions", action="store_true", help="keep the training captions, for consensus")
     add("--half", action="store_true", help="the captioner in float16; a few captions may change")
     add("--with-encoder", action="store_true", help="hold the encoder too, to need no network")
+    add(
+        "--with-hashes",
+        action="store_true",
+        help="keep perceptual hashes of the training photos, which give a rough sketch of each",
+    )
     add_overwrite(parser)
 
 
@@ -35,7 +40,11 @@ def run(args: argparse.Namespace) -> None:
     if others := sorted(path.name for path in args.out.glob("[!.]*") if path not in files):
         raise InputError(f"{args.out}: also holds {listing(others)}. Give a folder of its own.")
     model, *described = (claim(file, [args.model], overwrite=args.overwrite) for file in files)
-    options = {"half": args.half, "with_encoder": args.with_encoder}
+    options = {
+        "half": args.half,
+        "with_encoder": args.with_encoder,
+        "with_hashes": args.with_hashes,
+    }
     exported = export(args.model, model, captions=args.with_captions, **options)
     if args.hub:
         write_description(described[0], described[1], exported)

@@ -86,6 +86,7 @@ def _extract(args: argparse.Namespace) -> int:
     from captioner.data.store import FeatureStore
     from captioner.runtime.devices import local_device
 
+    from ..views.copies import note_folder
     from ..views.extraction import check_store, extract
 
     if foreign := [text for text in args.overrides if not text.startswith("primary.")]:
@@ -101,6 +102,8 @@ def _extract(args: argparse.Namespace) -> int:
         for name, view in views.items():
             check_store(view, name, photos, folder)
     _cache_tokens(args, views, folder)
+    if args.images and not (shard and shard.number):
+        note_folder(folder.store("primary"), args.images)
     for name, view in views.items():
         # A photo's tokens go once it has both views. With both, the IOD view comes first.
         other = folder.store("primary" if name == "iod" else "iod")
@@ -132,10 +135,10 @@ def _extract(args: argparse.Namespace) -> int:
 
 def _photos(args: argparse.Namespace) -> dict[str, Path]:
     """By id: val and test first, and then the others in the order given."""
-    from captioner.data.splits import make_splits
-
     from ..formats.annotations import photo_folder, read_caption_file
-    from ..views.photos import contents_in, find_photos, locate_photos
+    from ..formats.look_alikes import make_splits
+    from ..views.copies import compared_in
+    from ..views.photos import find_photos, locate_photos
 
     if args.images and not args.captions:
         return {p.relative_to(args.images).as_posix(): p for p in find_photos(args.images)}
@@ -146,7 +149,7 @@ def _photos(args: argparse.Namespace) -> dict[str, Path]:
     # A file that cannot be trained on, such as a list of photos, has no splits to draw.
     with contextlib.suppress(InputError):
         if "val" not in splits.values() and any(image.captions for image in read.images):
-            drawn = make_splits(read.images, captions, contents_in(read.images, folder))
+            drawn = make_splits(read.images, captions, compared_in(read.images, folder, None))
             splits |= {image.id: name for name, part in drawn.items() for image in part}
     images = sorted(read.images, key=lambda i: (splits[i.id] != "val", splits[i.id] != "test"))
     return locate_photos(images, folder)

@@ -62,15 +62,15 @@ def run(args: argparse.Namespace) -> None:
     from captioner.data.batches import require_features
     from captioner.data.results import write_results
     from captioner.generation.decoding import Decoding
-    from captioner.generation.inference import place_model
     from captioner.generation.stored import caption_images
     from captioner.runtime.devices import choose_device
 
     from ..evaluation.attention import write_attention
     from ..runs.hub import model_path
     from ..runs.loading import load_store_captioner
+    from ..runs.placing import place_model
     from ..runs.splits import OwnPhotos, choose_images
-    from ..runs.switches import parts_named
+    from ..runs.switches import parts_named, switch_off_dictionaries
 
     if "Z" in (off := parts_named(args.without)):
         raise InputError("Z has done its work in stored features. Use `ciic caption --without Z`.")
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
                 f"{path}: its vocabulary differs from that of {args.model[0]}. An ensemble's "
                 "models must be trained on the same captions, with the same data.min_count."
             )
-        member.checkpoint.model.switch_off(off)
+        switch_off_dictionaries(member.checkpoint.model, off)
         place_model(member.checkpoint.model, device, int8=args.int8)
     listed, images = choose_images(args.model[0], config, args.captions, args.split)
     for path, member in zip(args.model, members, strict=True):

@@ -86,9 +86,9 @@ def _worker(args: argparse.Namespace) -> None:
 def _work(args: argparse.Namespace) -> None:
     from detectron2.utils import comm
 
-    from captioner.data.overlap import count_overlap, describe_overlap
     from captioner.runtime.processes import require_shared
 
+    from ..formats.overlap import count_overlap, describe_overlap
     from ..runs.detector import training
     from ..runs.detector.data import register_data
     from ..runs.detector.start import StartOptions, open_start

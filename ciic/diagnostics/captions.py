@@ -26,6 +26,9 @@ _SENTENCE_END = re.compile(r"[.!?]\s+(?=\S)|\n\s*")
 
 
 def diagnose(scoring: Scoring) -> list[Tally]:
+    if not scoring.is_english:
+        # Their words and their grammar are English's.
+        return []
     candidates, references = scoring.ours.words, [group.words for group in scoring.theirs]
     said = [_genders([words]) for words in candidates]
     true = [_genders(group) for group in references]

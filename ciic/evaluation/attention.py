@@ -10,6 +10,7 @@ from tqdm import tqdm
 from captioner.checkpoint import Checkpoint
 from captioner.data.store import Regions
 from captioner.data.store_writer import Sink
+from captioner.data.words import GLUE
 from captioner.generation.stored import StoreCaptioner
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.intervention import DICTIONARY_NAMES
@@ -26,7 +27,7 @@ def attention_of(
     checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], regions: Sequence[Regions]
 ) -> list[Attention]:
     """With a caption and the primary view's regions for each image."""
-    coded = [checkpoint.vocabulary.encode(caption) for caption in captions]
+    coded = [checkpoint.vocabulary.encode_caption(caption) for caption in captions]
     found = []
     for caption, own, traced in zip(
         captions, regions, trace(checkpoint.model, images, coded), strict=True
@@ -34,10 +35,9 @@ def attention_of(
         weights = {"probabilities": traced.probabilities, "regions": traced.regions}
         weights |= zip(DICTIONARY_NAMES, traced.dictionaries, strict=False)
         arrays = {name: each.float().numpy() for name, each in weights.items()}
+        words = [token.strip(GLUE) for token in checkpoint.vocabulary.split(caption)]
         boxes = np.asarray(own.boxes, np.float32)
-        found.append(
-            {"words": caption.split(), "boxes": boxes, "size": np.array(own.size), **arrays}
-        )
+        found.append({"words": words, "boxes": boxes, "size": np.array(own.size), **arrays})
     return found
 
 

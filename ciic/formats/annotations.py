@@ -7,12 +7,13 @@ from pathlib import Path
 
 from captioner.data.caption_files import read_registered, require_captions
 from captioner.data.ids import refuse_repeats
-from captioner.data.images import CaptionedImage, CaptionFile, known_split
-from captioner.data.splits import make_splits
+from captioner.data.images import CaptionedImage, known_split
 from captioner.errors import InputError, listing
-from captioner.storage.reading import TextFile, first_bytes, json_records
+from captioner.storage.reading import first_bytes
 
 from ..seams import READER
+from ..storage.text_files import TextFile, json_records
+from .caption_file import CaptionFile
 from .captions.cells import LeftOut
 from .captions.folders import files_ending
 from .captions.json_files import json_source
@@ -25,6 +26,7 @@ from .captions.shards import shard_source
 from .captions.sidecars import beside_source
 from .captions.spreadsheets import workbook_source
 from .captions.tables import Table
+from .look_alikes import make_splits
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
 

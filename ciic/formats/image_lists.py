@@ -4,7 +4,9 @@ from pathlib import Path
 
 from captioner.data.fields import field, id_field
 from captioner.errors import InputError
-from captioner.storage.reading import json_records, read_text
+from captioner.storage.reading import read_text
+
+from ..storage.text_files import json_records
 
 
 def read_image_names(path: Path) -> list[str]:

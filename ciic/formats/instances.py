@@ -119,3 +119,14 @@ def _checked(found: BoxFile, path: Path, boxes: bool) -> BoxFile:
     if boxes:
         check_convention(found.images, path)
     return found
+
+
+def only_crowds(images: Sequence[BoxedImage], source: object) -> list[str]:
+    """The problem, if there are boxes and a detector could train on none of them."""
+    crowds = [crowd for image in images for *_, crowd in image.boxes]
+    if not crowds or not all(crowds):
+        return []
+    return [
+        f"{source}: all {len(crowds)} boxes are marked as crowds, and crowds are not trained on. "
+        "Set iscrowd to 0 for single objects."
+    ]

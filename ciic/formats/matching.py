@@ -14,7 +14,6 @@ from captioner.data.images import (
     known_split,
     name_of,
     named_split,
-    photo_key,
 )
 from captioner.errors import InputError, listing
 
@@ -217,3 +216,11 @@ def _elsewhere(ours: str, theirs: str, our_folders: set[str], their_folders: set
         elif _plain(a) != _plain(b):
             return a in their_folders or b in our_folders
     return False
+
+
+def photo_key(name: str) -> str:
+    """Normalise an id or file name for matching: to its COCO number, or else to its stem."""
+    base = name.rpartition("/")[2]
+    if base.lower().endswith(PHOTO_SUFFIXES):
+        base = base.rpartition(".")[0]
+    return coco_number(base) or base

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from captioner.data.ids import refuse_repeats
 from captioner.data.images import CaptionedImage, Photo, checked_caption
 from captioner.data.results import by_image
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.errors import InputError
 from captioner.storage.reading import read_json
 

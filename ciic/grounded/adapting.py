@@ -35,16 +35,18 @@ class WordsHook(StageHook):
 
 
 def _spelling(train: Sequence[CaptionedImage], vocabulary: Vocabulary) -> Spelling:
-    return Spelling.learn((text for image in train for text in image.captions), vocabulary)
+    captions = (text for image in train for text in image.captions)
+    if vocabulary.splitting == "typed":
+        return Spelling.of_typed(captions)
+    return Spelling.learn(captions, vocabulary)
 
 
 def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Checkpoint:
     """`old` has the new config. New words follow the old ones, which keep their ids and weights."""
     config, captions = old.config, [caption for image in train for caption in image.tokenized]
     added = Vocabulary.build(captions, least_count(config, train)).words
-    vocabulary = Vocabulary(
-        [*old.vocabulary.words, *(w for w in added if w not in old.vocabulary.ids)]
-    )
+    words = [*old.vocabulary.words, *(w for w in added if w not in old.vocabulary.ids)]
+    vocabulary = Vocabulary(words, config.data.splitting)
     held = Tables.from_weights(old.model.state_dict())
     held = dataclasses.replace(held, visual_names=tuple(old.visual_names))
     tables = group.from_leader(lambda: build_tables(config, vocabulary, train, held))
@@ -68,13 +70,16 @@ def adapt(old: Checkpoint, train: Sequence[CaptionedImage], group: Group) -> Che
         weights[name][:rows] = before[name]
     own = additions(old)
     if classifier := own.classifier:
-        words = F.pad(classifier.words, (0, len(vocabulary) - known), value=len(classifier.offset))
-        classifier = ObjectClassifier(**classifier.state_dict() | {"words": words})
+        classes = F.pad(
+            classifier.words, (0, len(vocabulary) - known), value=len(classifier.offset)
+        )
+        classifier = ObjectClassifier(**classifier.state_dict() | {"words": classes})
 
     seen = Counter(word for caption in captions for word in caption.split())
-    spelling = _spelling(train, vocabulary).over(
-        own.spelling, {w for w, n in seen.items() if n > 1}
-    )
+    # A typed model writes its own capitals and marks for every word that it has seen.
+    least = 1 if vocabulary.splitting == "typed" else 2
+    known_now = {word for word, count in seen.items() if count >= least}
+    spelling = _spelling(train, vocabulary).over(own.spelling, known_now)
     return dataclasses.replace(
         old,
         vocabulary=vocabulary,

@@ -1,5 +1,6 @@
 """Consensus decoding: of a beam's captions, the one that agrees best with stand-in references."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,7 @@ SAMPLES, SAMPLING = 32, Decoding(top_k=30, top_p=0.9)
 _NEIGHBOURS, _THEIR_CAPTIONS, _RIDGE = 20, 100, 1.0
 # Their part of the references' weight, beside samples.
 _NEIGHBOURS_SHARE = 0.8
+_STOPS = frozenset(".!?;")
 # What the object penalty costs in CIDEr. Neighbours name objects that the photo lacks.
 _DOUBT = 0.1
 # With a forecast: that cost, and the worth of a named object and of the log-probability.
@@ -109,7 +111,7 @@ class Consensus:
         ]
         values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
         if nouns:
-            texts = [self.vocabulary.decode(each.ids).split() for each in candidates]
+            texts = [self.vocabulary.plain_words(each.ids) for each in candidates]
             values += [
                 _NOUN_DOUBT * check * np.log(chances_in(text, nouns)).sum() for text in texts
             ]
@@ -133,8 +135,12 @@ class Consensus:
         return pairwise_cider(said, [*map(_words, samples), *captions], self.frequencies) @ weights
 
     def _is_faulty(self, caption: Hypothesis) -> bool:
-        words = self.vocabulary.decode(caption.ids).split()
-        return caption.ids[-1] != END or repeats(words) or is_broken(words)
+        if caption.ids[-1] != END:
+            return True
+        # A later sentence may well say again what an earlier one did.
+        by_stop = itertools.groupby(self.vocabulary.plain_words(caption.ids), _STOPS.__contains__)
+        sentences = (list(words) for is_stop, words in by_stop if not is_stop)
+        return any(repeats(words) or is_broken(words) for words in sentences)
 
 
 def _words(hypothesis: Hypothesis) -> list[int]:

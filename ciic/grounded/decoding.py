@@ -72,7 +72,7 @@ class BeamRanker(Ranker):
 
     def __init__(self, task: SearchTask) -> None:
         first, self.decoding = task.checkpoints[0], task.decoding
-        self.vocabulary, self.max_words = first.vocabulary, first.config.decode.max_words
+        self.vocabulary, self.max_words = first.vocabulary, first.config.decode.word_limit()
         self.kind, self.weight = consensus_kind(task), penalty_weight(task)
         self.penalty, self.namer = open_object_penalty(task), _namer(task)
         self.consensus, self.nouns = None, None
@@ -134,7 +134,9 @@ class BeamRanker(Ranker):
         is_unsupported = [False] * len(best)
         if self.nouns:
             pairs = zip(best, self.nouns(batch.images), strict=True)
-            is_unsupported = [not supported(text.split(), nouns) for text, nouns in pairs]
+            is_unsupported = [
+                not supported(self.vocabulary.split(text), nouns) for text, nouns in pairs
+            ]
         plain = namer.instead(batch.images, best, is_unsupported)
         for candidates, caption in zip(found, plain, strict=True):
             if caption:

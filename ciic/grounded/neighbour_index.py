@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from captioner.data.images import CaptionedImage
+from captioner.data.images import CaptionedImage, split_again
 from captioner.data.store import FeatureStore
 from captioner.data.vocabulary import Vocabulary
 from captioner.modeling.inputs import ViewBatch
@@ -60,7 +60,8 @@ class NeighbourIndex:
         axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -_KEY_WIDTH:].clone()
         keys = F.normalize((features - centre) @ axes).half()
 
-        corpus = vocabulary.encode_references(image.tokenized for image in train)
+        tokenized = (image.tokenized for image in split_again(train, vocabulary.splitting))
+        corpus = vocabulary.encode_references(tokenized)
         captions = [caption for image in corpus for caption in image]
         words = torch.tensor([word for caption in captions for word in caption], dtype=torch.int32)
         caption_ends, image_ends = (

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from captioner.data.images import CaptionedImage
 from captioner.data.vocabulary import Vocabulary
+from captioner.data.words import plain_word
 from captioner.errors import InputError
 
 from ..formats.instances import read_instances
@@ -69,7 +70,8 @@ class TrainingObjects:
                     self.boxed[index, number] = True
             ends.append(len(rows))
             for caption in image.tokenized:
-                self.present[index, [k for *_, k in self._locate(caption.split())]] = True
+                said = list(map(plain_word, caption.split()))
+                self.present[index, [k for *_, k in self._locate(said)]] = True
         self.present |= self.boxed
         self._rows, self._ends = np.array(rows, np.float32).reshape(-1, 5), np.array(ends)
 
@@ -79,7 +81,7 @@ class TrainingObjects:
         return rows[:, :4], rows[:, 4].astype(int)
 
     def mentions(self, ids: Sequence[int]) -> list[Span]:
-        return self._locate([self.vocabulary.tokens[index] for index in ids])
+        return self._locate([self.vocabulary.plain[index] for index in ids])
 
     def digest(self) -> str:
         known = (self._rows, self._ends) if self.has_boxes else (self.present,)

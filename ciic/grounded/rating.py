@@ -29,7 +29,7 @@ _USUAL_TRUST = 0.8
 
 
 def features_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str]) -> Tensor:
-    coded = [[*checkpoint.vocabulary.encode(caption), END] for caption in captions]
+    coded = [[*checkpoint.vocabulary.encode_caption(caption), END] for caption in captions]
     return caption_features(checkpoint.model, additions(checkpoint).classifier, images, coded)
 
 
@@ -62,7 +62,7 @@ def _own_chances(
     mean_log_probability = features[:, 0]
     if nouns := noun_evidence(checkpoint):
         supports = [
-            math.prod(chances_in(caption.split(), evidence))
+            math.prod(chances_in(checkpoint.vocabulary.split(caption), evidence))
             for caption, evidence in zip(captions, nouns(images), strict=True)
         ]
         log_odds = (

@@ -5,10 +5,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from captioner.data.vocabulary import Vocabulary, split_words
+from captioner.data.vocabulary import Vocabulary
+from captioner.data.words import ENDED, split_words, unframed, with_capital
 
 _WORD = re.compile(r"[^\W_]+(?:['\u2019][^\W_]+)*")
 _ENDINGS = ".!?\u3002\u0964\u06d4"
@@ -25,6 +26,20 @@ class Spelling:
     # For two words that are written otherwise together: the first, what joins them, the second.
     pairs: dict[str, list[str]] = field(default_factory=dict)
     ending: str = "."
+    has_capital: bool = True
+
+    @classmethod
+    def of_typed(cls, captions: Iterable[str]) -> Self:
+        """Such a model writes all else itself. Its captions start and end as most of these do."""
+        endings, capitals = Counter[str](), Counter[bool]()
+        for caption in captions:
+            bare, stop = unframed(caption)
+            if not ENDED.search(bare):
+                endings[stop] += 1
+            if with_capital(bare) != bare:
+                capitals[not caption.lstrip().startswith(bare[0])] += 1
+        ending = endings.most_common(1)[0][0] if endings else ""
+        return cls(ending=ending, has_capital=capitals[True] >= capitals[False])
 
     @classmethod
     def learn(cls, captions: Iterable[str], vocabulary: Vocabulary) -> Self:
@@ -66,12 +81,11 @@ class Spelling:
             if written := self.pairs.get(" ".join(pair)):
                 forms[place], joins[place], forms[place + 1] = written
         text = "".join(itertools.chain(*zip(forms, joins, strict=True))).strip()
-        if words and forms[0].islower():
-            text = text[0].title() + text[1:]
-        return text + self.ending if words and text[-1] not in _ENDINGS else text
+        text = with_capital(text) if self.has_capital else text
+        return text + self.ending if words and not ENDED.search(text) else text
 
     def over(self, earlier: "Spelling", seen: set[str]) -> Self:
         """With an earlier model's forms for the words that are not among those `seen` now."""
         words = {word: form for word, form in earlier.words.items() if word not in seen}
         pairs = {key: w for key, w in earlier.pairs.items() if not seen.issuperset(key.split())}
-        return type(self)(words | self.words, pairs | self.pairs, self.ending)
+        return replace(self, words=words | self.words, pairs=pairs | self.pairs)

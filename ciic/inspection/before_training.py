@@ -1,21 +1,24 @@
 """`ciic inspect`'s checks as `ciic fit` runs them, and whether a run's split still holds."""
 
+import functools
 import logging
 from pathlib import Path
 
 from captioner.config import Config
 from captioner.data.contents import Marks
-from captioner.data.images import CaptionFile
-from captioner.data.partial import done_part
-from captioner.data.splits import Splits, every, make_splits
+from captioner.data.splits import Splits, every
 from captioner.errors import ChangedInputs, InputError, listing
 from captioner.storage.reading import read_json
-from captioner.training.splitting import stored_contents
 
+from ..formats.caption_file import CaptionFile
+from ..formats.look_alikes import kept_splits, make_splits
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
+from ..views.copies import compared_in
 from ..views.extraction import require_unchanged
-from ..views.photos import contents_in, photo_paths
+from ..views.partial import done_part
+from ..views.photos import photo_paths
+from ..views.stored import stored_contents
 from .captions import inspect_data
 
 logger = logging.getLogger(__name__)
@@ -39,10 +42,11 @@ def checked_splits(
         )
     assert data.images
     # If there are none, this raises the cause.
-    splits = splits or make_splits(
-        read.images, data.captions, contents_in(read.images, data.images, stored), seen
-    )
+    contents = functools.partial(compared_in, read.images, data.images, stored)
+    splits = splits or make_splits(read.images, data.captions, contents(config.data.copies), seen)
     trained = any(run.captioner.glob("*/last.pt")) or any(run.detector.glob("*/*.pth"))
+    if trained and run.split.exists():
+        splits = kept_splits(splits, read.images, contents("hash"), seen, run.split)
     if config.data.partial:
         splits = done_part(splits, [store], run.split if trained else None)
     if trained and run.split.exists():

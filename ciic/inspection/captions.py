@@ -11,9 +11,8 @@ from tqdm import tqdm
 
 from captioner.config import DataConfig
 from captioner.data.contents import Contents, Marks
-from captioner.data.images import UNSPACED, UNUSED, CaptionedImage, CaptionFile, name_of
-from captioner.data.overlap import count_overlap, describe_overlap
-from captioner.data.splits import Splits, make_splits, photo_names
+from captioner.data.images import UNUSED, CaptionedImage, name_of, split_again
+from captioner.data.splits import Splits, photo_names
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, listing
 from captioner.storage.writing import Target, write_text
@@ -21,12 +20,25 @@ from captioner.storage.writing import Target, write_text
 from ..formats.annotations import photo_folder, read_caption_file
 from ..formats.boxes.checks import WrongBoxes
 from ..formats.boxes.images import RELATIVE
+from ..formats.caption_file import CaptionFile
 from ..formats.captions.keys import USUAL, Keys
 from ..formats.image_lists import read_image_names
-from ..formats.instances import BoxedImage, read_instances
-from ..views.photos import contents_in, load_small, photo_paths, photo_size, read_ahead
+from ..formats.instances import BoxedImage, only_crowds, read_instances
+from ..formats.look_alikes import decided_by_hash, make_splits
+from ..formats.overlap import count_overlap, describe_overlap
+from ..views.copies import compared_in
+from ..views.photos import (
+    TURNED,
+    is_sideways,
+    load_small,
+    photo_paths,
+    photo_size,
+    read_ahead,
+)
 from .report import Report, spread
 
+# Thai, Japanese and Chinese, in a run too long to be one word.
+_UNSPACED = re.compile("[\u0e00-\u0e7f]{20}|[\u3040-\u30ff\u4e00-\u9fff]{8}")
 # What UTF-8 becomes when it is read as Windows-1252, and the replacement character.
 _GARBLED = re.compile("[\xc2\xc3][\xa0-\xbf]|\xe2\u20ac|\ufffd")
 
@@ -88,8 +100,8 @@ def inspect_data(
     """The checks that `ciic fit` runs too. The photos that a run has `stored` are known to open."""
     images, warnings = read.images, _caption_warnings(read.images)
     used = [image for image in images if any(image.tokenized) and image.split != UNUSED]
-    contents = contents_in(used, photos, stored) if photos else {}
-    names = photo_names(used, contents)
+    contents = compared_in(used, photos, stored, settings.copies) if photos else {}
+    names = photo_names(used, decided_by_hash(contents))
     if copies := [
         f"{i.file} of {names[i.id]}" for i in used if names[i.id] != (name_of(i) or i.id)
     ]:
@@ -116,6 +128,7 @@ def inspect_data(
             found = read_instances(instances)
             boxed = found.match(used, images)
             report["boxes"] = sum(len(image.boxes) for image in boxed.values())
+            problems += only_crowds(list(boxed.values()), instances)
             report["classes"] = len(found.class_names)
             lacking = [image.id for image in used if image.id not in boxed]
             absent = _some(lacking, f"images are not in {instances}")
@@ -145,7 +158,7 @@ def _caption_warnings(images: Sequence[CaptionedImage]) -> list[str]:
         "images share a file with another": lambda i: files[i.file.lower()] > 1,
         "images have garbled characters": lambda i: _GARBLED.search(" ".join(i.captions)),
         "images have captions without spaces, which need a word segmenter first": lambda i: (
-            UNSPACED.search(" ".join(i.tokenized))
+            _UNSPACED.search(" ".join(i.tokenized))
         ),
     }
     return [
@@ -161,11 +174,13 @@ def _words(
     settings: DataConfig,
     warnings: list[str],
 ) -> Report:
+    if settings.splitting != "paper" and not any(image.splitting == "own" for image in train):
+        images, train = split_again(images, "typed"), split_again(train, "typed")
     lengths = [len(caption.split()) for image in images for caption in image.tokenized]
     counts = Counter(word for i in train for caption in i.tokenized for word in caption.split())
     kept = [count for count in counts.values() if count >= (settings.min_count or 1)]
     unknown = 1 - sum(kept) / max(1, counts.total())
-    cut = sum(length > settings.max_words for length in lengths) / max(1, len(lengths))
+    cut = sum(length > settings.word_limit() for length in lengths) / max(1, len(lengths))
     if counts and unknown > 0.1:
         warnings.append(
             f"{unknown:.0%} of the training words are too rare for data.min_count="
@@ -202,7 +217,8 @@ def _photo_problems(
         if isinstance(size, InputError):
             unreadable.append(str(size).rstrip("."))
         elif image.id in boxed and boxed[image.id].size not in (size, RELATIVE):
-            resized.append(image.file)
+            is_turned = boxed[image.id].size == size[::-1] and is_sideways(paths[image.id])
+            resized.append(f"{image.file} ({TURNED})" if is_turned else image.file)
     return [
         *_some(missing, f"photos are not in {folder}"),
         *_some(unreadable, "photos cannot be read"),

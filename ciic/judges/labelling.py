@@ -13,13 +13,14 @@ import torch
 from torchvision.ops import nms
 from tqdm import tqdm
 
-from captioner.data.images import UNUSED, photo_key
+from captioner.data.images import UNUSED
 from captioner.data.results import is_integer
 from captioner.errors import InputError, listing
 
 from ..cleaning.claims.reading import Reader
 from ..formats.annotations import photo_folder, read_caption_file
 from ..formats.boxes.coco import MODEL_LABELLED
+from ..formats.matching import photo_key
 from ..objects.classes import coco_classes
 from ..objects.nouns import everyday_nouns
 from ..views.photos import UnreadablePhoto, find_photos, locate_photos

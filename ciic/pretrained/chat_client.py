@@ -18,9 +18,9 @@ from typing import Any
 import openai
 from PIL import Image
 
-from captioner.errors import InputError, ServerError, listing
+from captioner.errors import InputError, listing
 
-from .answers import Answer, reasoning_tokens
+from .answers import Answer, ServerError, reasoning_tokens
 
 KEY = "CIIC_API_KEY"
 # In seconds: the pauses between a photo's tries, and the longest that a server may ask for.

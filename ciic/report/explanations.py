@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from captioner.checkpoint import Checkpoint
+from captioner.data.vocabulary import Vocabulary
 from captioner.generation.stored import StoreCaptioner
 
-from ..diagnostics.traces import trace
+from ..diagnostics.traces import Trace, trace
 from ..views.extraction import batched
 
 _REGIONS, _ENTRIES = 8, 3
@@ -35,10 +37,11 @@ def explain(member: StoreCaptioner, captions: Mapping[str, str]) -> Explanations
     layouts: dict[bytes, int] = {}
     users: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
     for ids in batched(captions, checkpoint.config.decode.fixed_batch_size()):
-        coded = [checkpoint.vocabulary.encode(captions[image_id]) for image_id in ids]
+        coded = [checkpoint.vocabulary.encode_caption(captions[image_id]) for image_id in ids]
         for image_id, found in zip(
             ids, trace(checkpoint.model, views.batch(ids), coded), strict=True
         ):
+            found = _by_word(found, checkpoint.vocabulary, captions[image_id])
             boxes = np.rint(1000 * views.stores["primary"].places(image_id)).astype(int)
             if (layout := layouts.setdefault(boxes.tobytes(), len(layouts))) == len(result.layouts):
                 result.layouts.append(boxes.tolist())
@@ -54,6 +57,14 @@ def explain(member: StoreCaptioner, captions: Mapping[str, str]) -> Explanations
     for (number, entry), counts in users.items():
         result.names[number][entry] = _name(checkpoint, number, entry, counts)
     return result
+
+
+def _by_word(found: Trace, vocabulary: Vocabulary, caption: str) -> Trace:
+    """A word with marks is several tokens. It has their joint chance, and the first's attention."""
+    counts = [len(vocabulary.split(word)) for word in caption.split()]
+    firsts = np.cumsum([0, *counts])[:-1]
+    chances = torch.tensor([each.prod() for each in found.probabilities.split(counts)])
+    return Trace(chances, found.regions[firsts], [each[firsts] for each in found.dictionaries])
 
 
 def _heaviest(weights: Tensor, count: int) -> list[Weights]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from captioner.data.images import CaptionedImage
 from captioner.errors import InputError
-from captioner.generation.inference import place_model
 from captioner.generation.stored import caption_images
 from captioner.runtime.devices import choose_device
 from captioner.storage.writing import Target
@@ -17,6 +16,7 @@ from ..evaluation.score_run import ScoredRun
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.folder import RunFolder
 from ..runs.loading import find_checkpoint, load_checkpoint, with_stores
+from ..runs.placing import place_model
 from ..runs.splits import OwnPhotos
 from ..storage.outputs import refuse_input
 from ..views.photos import locate_photos

@@ -7,11 +7,11 @@ from pathlib import Path
 from captioner.data.store_writer import lock_store
 from captioner.errors import InputError
 from captioner.storage.locks import lock_folder
-from captioner.training.resuming import is_unfinished
 
 from .extractors import load_views
 from .folder import RunFolder
 from .loading import load_checkpoint
+from .stages import is_unfinished
 
 _SPARE = (
     *("features/primary.h5", "features/iod.h5", "start/model.pt"),

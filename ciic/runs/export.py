@@ -35,6 +35,7 @@ def export(
     captions: bool = False,
     half: bool = False,
     with_encoder: bool = False,
+    with_hashes: bool = False,
 ) -> Checkpoint:
     """Returns the model as it was written."""
     refuse_input(out, [path := model_path(model)])
@@ -60,6 +61,9 @@ def export(
         # Validation saw other weights, or decoded in another way.
         checkpoint.val_scores = {}
     checkpoint.seen = photos_seen(path, checkpoint)
+    if checkpoint.seen and not with_hashes:
+        # A photo can be sketched from its look, and not from a digest.
+        checkpoint.seen = frozenset(mark for mark in checkpoint.seen if isinstance(mark, int))
     _forget_paths(config)
     content: dict[str, Any] = _export_views(views, with_encoder=with_encoder)
     saved = content["captioner"] = checkpoint.payload()

@@ -11,7 +11,6 @@ import numpy as np
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import BOXES, relative_boxes, stack_views
 from captioner.data.store import Regions
-from captioner.generation.inference import place_model
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.model import needs_boxes
 from captioner.runtime.devices import choose_device
@@ -23,7 +22,8 @@ from ..views.photos import Pixels
 from .extractors import load_views
 from .hub import model_path
 from .loading import load_checkpoint
-from .switches import switch_off_z
+from .placing import place_model
+from .switches import switch_off_dictionaries, switch_off_z
 
 # By view.
 Shrunk = dict[str, Pixels]
@@ -50,7 +50,7 @@ class PhotoModel:
         off: Sequence[str] = (),
     ) -> Self:
         """For a checkpoint from `run`. `off` are the interventions to switch off."""
-        checkpoint.model.switch_off(off)
+        switch_off_dictionaries(checkpoint.model, off)
         place_model(checkpoint.model, place := choose_device(device), int8=int8)
         views = load_views(checkpoint, run, str(place), int8=int8)
         if "Z" in off:

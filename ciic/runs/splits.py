@@ -13,17 +13,19 @@ from captioner.data.contents import Marks, marks_of
 from captioner.data.fields import field
 from captioner.data.ids import identify
 from captioner.data.images import SPLITS, CaptionedImage, Listed
-from captioner.data.splits import every, make_splits
+from captioner.data.splits import Splits, every
 from captioner.data.store import FeatureStore
 from captioner.errors import InputError, counted, listing
 from captioner.storage.reading import read_json
-from captioner.training.earlier import seen_by
-from captioner.training.splitting import stored_contents
 
 from ..formats.annotations import read_captions, read_images, read_splits
+from ..formats.look_alikes import kept_splits, make_splits
 from ..formats.matching import match_photos
+from ..views.copies import compared_in
 from ..views.photos import contents_in
+from ..views.stored import stored_contents
 from .dataset_paths import DatasetPaths
+from .earlier import seen_by
 from .folder import run_of
 from .loading import find_checkpoint
 from .portable import is_portable
@@ -129,13 +131,17 @@ def photos_seen(model: Path, checkpoint: Checkpoint) -> Marks | None:
 
 
 def photo_splits(
-    captions: str | Path, folder: Path, store: Path | None = None
-) -> dict[str, list[CaptionedImage]]:
-    """A caption file's splits, with the copies among its photos kept together."""
+    captions: str | Path,
+    folder: Path,
+    store: Path | None = None,
+    copies: str = "pixels",
+    begun: Path | None = None,
+) -> Splits:
+    """A caption file's splits, with copies kept together. `begun` is a run's split.json."""
     images = read_captions(captions)
-    return make_splits(
-        images, captions, contents_in(images, folder, stored_contents(store) if store else None)
-    )
+    contents = compared_in(images, folder, stored_contents(store) if store else None, copies)
+    drawn = make_splits(images, captions, contents)
+    return kept_splits(drawn, images, contents, frozenset(), begun) if begun else drawn
 
 
 def choose_images(

@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.storage.writing import atomic_write, write_json
 
 from .drawing import SHAPES

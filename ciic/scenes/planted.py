@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import Field
 
 from captioner.config import Whole
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.storage.writing import write_json
 
 from .dataset import SceneFiles, write_dataset

@@ -15,10 +15,11 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from captioner.errors import InputError, ServerError
+from captioner.errors import InputError
 from captioner.storage import limits
 
 from ..captioning.interface import Captioner, Row
+from ..pretrained.answers import ServerError
 from ..views.photos import Pixels, load_photo
 
 ROUTE = "/caption"

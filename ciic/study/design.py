@@ -15,6 +15,7 @@ from captioner.data.store import FeatureStore, index_checksum, open_hdf5
 from captioner.errors import InputError
 from captioner.registry import PROCESSORS, RANKERS
 from captioner.storage.digests import file_digest
+from captioner.storage.reading import read_json
 from captioner.training.given import Given, values_of
 from captioner.training.stage_settings import follow, follow_start
 
@@ -70,11 +71,16 @@ class Design:
     ) -> "Design":
         """`files` are a dataset's captions, images and instances, where it has other names."""
         if data != SCENES:
-            own = _own_stores(load_preset(preset or "small", overrides, config).given).get(
-                "primary"
+            chosen = load_preset(preset or "small", overrides, config)
+            own = _own_stores(chosen.given).get("primary")
+            store = (
+                FeatureStore(own).path
+                if own
+                else RunFolder(out / "work/shared/iod").store("primary")
             )
-            store = own or RunFolder(out / "work/shared/iod").store("primary")
-            dataset = Dataset(Path(data), *files, only, store, is_users_store=bool(own))
+            begun = min(out.glob("work/runs/*/*/captioner/split.json"), default=None)
+            copies = chosen.captioner.data.copies
+            dataset = Dataset(Path(data), *files, only, store, copies=copies, begun=begun)
             return cls(dataset, out, split, stage, preset or "small", config, overrides)
         settings = _SceneSettings()
         apply_overrides(settings, [each for each in overrides if each.startswith("scenes.")])
@@ -145,6 +151,7 @@ class Design:
             str(subject.images),
             None if subject.instances is None else str(subject.instances),
         )
+        self._keep_text_settings(run, config)
         _require_obeyed(users, config, run.variant)
         if start := run.variant.start:
             theirs = self.captioner(Trial(start, run.seed))
@@ -160,13 +167,27 @@ class Design:
             users.refuse(["scst.skip"], "--stage decides that.")
         return config
 
+    def _keep_text_settings(self, run: Trial, config: Config) -> None:
+        """A study from before they followed the data goes on with those that it began with."""
+        others = (path for path in self.out.glob("*/results/*.json") if "+" not in path.name)
+        results = [self.result(run), *sorted(others)]
+        path = next(filter(Path.is_file, results), None)
+        saved = read_json(path) if path else None
+        before = saved.get("settings") if isinstance(saved, dict) else None
+        if isinstance(before, dict) and before.get("data.splitting", "paper") == "paper":
+            if config.data.splitting == "auto":
+                config.data.splitting = "paper"
+            if config.data.max_words is None:
+                config.data.max_words = before.get("data.max_words")
+                config.decode.max_words = config.decode.max_words or before.get("decode.max_words")
+
     def settings(self, run: Trial) -> dict[str, Any]:
         """All that decides a run's result."""
         config, preset = self.captioner(run), self.preset(*run.variant.primary)
         values = dataclasses.asdict(config) | {"primary": dataclasses.asdict(preset.primary)}
         idle = Role.INCIDENTAL if config.grounded else Role.INCIDENTAL | Role.OF_GROUNDED
         # A study extracts all its photos, whatever `data.partial` says.
-        unused = {*keys_with(idle), "data.partial"}
+        unused = {*keys_with(idle), "data.partial", "data.copies"}
         unused |= {f"primary.{key}" for key in keys_with(idle, PrimaryConfig)}
         if self.stage == "xe":
             del values["scst"]
@@ -222,6 +243,8 @@ def _require_obeyed(users: Given, config: Config, variant: Variant) -> None:
     users.refuse([*keys_with(Role.OF_FIT), "data.partial"], "a study does not read it.")
     if not config.xe.init:
         users.refuse(["xe.adapt", "xe.warm_start"], "it needs xe.init.")
+    if any(each.startswith("data.copies=") for each in variant.own):
+        raise InputError(f"{variant.name}: all variants share one split. Give data.copies to all.")
     own = _own_stores(users)
     if "primary" in own and variant.primary:
         raise InputError(f"{variant.name}: extracts a primary view, and data.primary gives one.")

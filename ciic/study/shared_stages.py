@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from captioner.data.splits import held_out_first
 from captioner.runtime.devices import choose_device
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import atomic_write
@@ -17,6 +16,7 @@ from ..runs.detector.source import DetectorSource
 from ..runs.folder import RunFolder
 from ..runs.presets import Preset
 from ..views.extraction import extract_all
+from ..views.partial import held_out_first
 from ..views.photos import locate_photos
 from ..views.primary import PrimaryView
 from .subjects import Subject

@@ -14,18 +14,16 @@ from typing import Any
 import numpy as np
 
 from captioner.data.images import CaptionedImage
-from captioner.data.splits import Splits, every, make_splits
-from captioner.data.store import FeatureStore
+from captioner.data.splits import Splits, every
 from captioner.errors import InputError, listing
 from captioner.metrics import evaluate
 from captioner.metrics.tally import Tally, ratio
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
 from captioner.storage.writing import write_json
-from captioner.training.splitting import stored_contents
 
 from ..diagnostics.partners import Partners, tally_apart, usual_partners
-from ..formats.annotations import read_captions, read_splits
+from ..formats.annotations import read_splits
 from ..formats.image_lists import read_image_names
 from ..formats.instances import read_instances
 from ..objects.chair import Chair
@@ -160,9 +158,10 @@ class Dataset(Subject):
         only: Path | None = None,
         store: Path | None = None,
         *,
-        is_users_store: bool = False,
+        copies: str = "pixels",
+        begun: Path | None = None,
     ) -> None:
-        """`store` has the primary view. With one of the user's, the photos are not needed."""
+        """`store` has the primary view. `begun` is the split.json of a model that it has."""
 
         def find(given: Path | None, option: str, *names: str) -> Path:
             for path in [given] if given else [folder / name for name in names]:
@@ -181,15 +180,12 @@ class Dataset(Subject):
         if instances or any((folder / name).exists() for name in _INSTANCES):
             self.instances = find(instances, "--instances", *_INSTANCES)
         self.images = images or (folder / "images" if (folder / "images").is_dir() else folder)
-        self.store, self.is_users_store = store, is_users_store
+        self.store, self.copies, self.begun = store, copies, begun
         self.only, self.wanted = only, set(read_image_names(only) if only else ())
 
     @functools.cached_property
     def splits(self) -> Splits:
-        if self.store and self.is_users_store:
-            contents = stored_contents(FeatureStore(self.store).path)
-            return make_splits(read_captions(self.captions), self.captions, contents)
-        return photo_splits(self.captions, self.images, self.store)
+        return photo_splits(self.captions, self.images, self.store, self.copies, self.begun)
 
     def inputs(self) -> dict[str, str]:
         return self._inputs

@@ -19,9 +19,7 @@ from captioner.data.batches import Views, require_features
 from captioner.data.contents import Contents
 from captioner.data.splits import every
 from captioner.data.store import FeatureStore
-from captioner.data.word_vectors import require_word_vectors
 from captioner.errors import InputError, TrainingError
-from captioner.generation.inference import place_model
 from captioner.generation.stored import StoreCaptioner, caption_images
 from captioner.registry import load_plugins, named_plugins
 from captioner.runtime.console import run_command
@@ -30,13 +28,16 @@ from captioner.storage.reading import read_json
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import atomic_write
 from captioner.training.resuming import DIVERGED
-from captioner.training.start import check_stage
+from captioner.training.text_settings import with_text_of
 from captioner.training.trainer import train
-from captioner.training.validation import effects_on, xe_losses
+from captioner.training.validation import xe_losses
 
+from ..diagnostics.effects import effects_on
 from ..grounded.stage import check_grounding
 from ..runs.dataset_paths import DatasetPaths
 from ..runs.detector.source import require_detectron2
+from ..runs.placing import place_model
+from ..runs.stages import check_stage, require_word_vectors
 from ..views.extraction import check_store
 from .design import Design, Trial
 from .results import write_result
@@ -164,7 +165,7 @@ def _train_and_score(design: Design, runs: Sequence[Trial]) -> None:
     subject, trained = design.subject, functools.cache(functools.partial(_train, design))
     for run in sorted(runs, key=lambda run: run.variant != run.variant.ungrounded):
         checkpoint = trained(Trial(run.variant.trained, run.seed))
-        checkpoint.config = design.captioner(run)
+        checkpoint.config = with_text_of(design.captioner(run), checkpoint.config)
         member = StoreCaptioner(checkpoint, Views(checkpoint.config))
         images = subject.scored(design.split)
         kept = subject.keep(caption_images([member], images), design.split)

@@ -19,11 +19,11 @@ from tqdm import tqdm
 from captioner.checkpoint import Checkpoint
 from captioner.data.contents import Content, Contents
 from captioner.data.store import Provenance, Regions, store_pieces
-from captioner.data.store_writer import StoreWriter, lock_shard, lock_store
+from captioner.data.store_writer import StoreWriter, lock_store
 from captioner.errors import InputError, counted, listing
 from captioner.runtime.ahead import one_ahead
 from captioner.runtime.signals import deferred_stop
-from captioner.storage.locks import Busy
+from captioner.storage.locks import Busy, lock
 
 from .encoders.encoder import Encoder
 from .photos import Pixels, content_and_look, load_photo, photo_contents, read_ahead
@@ -157,7 +157,7 @@ def check_store(view: View, name: str, photos: Mapping[str, Path], run: Destinat
 
 def require_unchanged(stored: Contents, photos: Mapping[str, Path], store: Path) -> None:
     now = photo_contents({i: photos[i] for i in stored if i in photos})
-    if changed := [str(photos[i]) for i, content in now.items() if stored[i].differs(content)]:
+    if changed := [str(photos[i]) for i, content in now.items() if _differs(stored[i], content)]:
         raise InputError(
             f"{store}: {counted(len(changed), 'photo')} changed after the features were extracted: "
             f"{listing(changed, 3)}. Restore them, or choose another output folder."
@@ -250,3 +250,18 @@ def _add(
             bar.update(len(batch))
         save()
     return errors
+
+
+@contextlib.contextmanager
+def lock_shard(path: Path, number: int, total: int) -> Iterator[None]:
+    """Lock one of the parts that processes add side by side."""
+    own = path.with_name(f".{path.name}.{number}-of-{total}.lock")
+    with contextlib.ExitStack() as stack:
+        # No shard begins while the store is being merged.
+        with lock(path.with_name(f".{path.name}.lock"), str(path), wait=True):
+            stack.enter_context(lock(own, f"{path}, shard {number}/{total}"))
+        yield
+
+
+def _differs(stored: Content, now: Content) -> bool:
+    return stored.digest != now.digest if stored.digest else stored.check not in (0, now.check)

@@ -34,6 +34,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 # The most decoded pixels that wait for the caller, beside one photo.
 AHEAD_BYTES = 100 << 20
 T = TypeVar("T")
+TURNED = "its EXIF rotation turns it, and the boxes seem to be of the unturned pixels"
 # By digest.
 _looks: dict[int, bytes] = {}
 
@@ -68,8 +69,19 @@ def photo_size(path: str | Path) -> tuple[int, int]:
     with _opened(path) as image:
         width, height = image.size
         # Pillow turns a TIFF by itself.
-        sideways = image.format != "TIFF" and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
-        return (height, width) if sideways else (width, height)
+        return (
+            (height, width) if image.format != "TIFF" and _is_sideways(image) else (width, height)
+        )
+
+
+def is_sideways(path: Path) -> bool:
+    """Whether the file holds its pixels a quarter turn from upright."""
+    with _opened(path) as image:
+        return _is_sideways(image)
+
+
+def _is_sideways(image: Image.Image) -> bool:
+    return image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
 
 
 def photo_content(path: Path) -> Content:
@@ -134,7 +146,9 @@ def contents_in(
     known = {i: stored[i].look for i in paths if i in stored}
     old = photo_contents({i: paths[i] for i in known})
     new = photo_contents({i: paths[i] for i in paths if i not in known}, content_and_look)
-    return {i: new.get(i) or old[i]._replace(look=known[i]) for i in paths}
+    # Without its photo, as for imported features, an image is known by what is stored.
+    old = {i: each._replace(look=known[i]) if each.digest else stored[i] for i, each in old.items()}
+    return {i: new.get(i) or old[i] for i in paths}
 
 
 @contextlib.contextmanager

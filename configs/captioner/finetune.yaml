@@ -2,6 +2,8 @@
 data:
   min_count: null
   objects: captions
+  splitting: auto
+  max_words: null
 xe:
   adapt: true
   epochs: 8
@@ -21,5 +23,6 @@ scst:
   skip: true
   init: null
 decode:
+  max_words: null
   # Plain captions are in English, and in a style that is not the user's.
   names: false

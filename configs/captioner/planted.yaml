@@ -13,5 +13,4 @@ xe:
   closeup: 1.0
   swap: 0.25
 decode:
-  max_words: 20
   batch_size: 200

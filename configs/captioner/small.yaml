@@ -6,6 +6,8 @@ grounded: true
 data:
   min_count: 4
   iod_regions: 16
+  splitting: auto
+  max_words: null
 model:
   width: 256
   heads: 4
@@ -34,3 +36,7 @@ scst:
   lr: 2.0e-4
   schedule: cosine
   clip_norm: 1.0
+
+
+decode:
+  max_words: null

@@ -3,7 +3,8 @@ base: paper.yaml
 precision: float32
 data:
   min_count: 1
-  max_words: 20
+  splitting: auto
+  max_words: null
 model:
   width: 96
   heads: 4
@@ -30,4 +31,4 @@ scst:
   lr: 5.0e-5
   clip_norm: 1.0
 decode:
-  max_words: 24
+  max_words: null

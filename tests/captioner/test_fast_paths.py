@@ -12,7 +12,6 @@ from captioner.data.batches import Batch
 from captioner.data.vocabulary import END
 from captioner.errors import InputError
 from captioner.generation import frozen, inference, search
-from captioner.generation.inference import place_model
 from captioner.generation.search import beam_search, sample
 from captioner.modeling import layers
 from captioner.modeling.inputs import CaptionBatch
@@ -25,6 +24,7 @@ from captioner.training.fast_dropout import dropout
 from captioner.training.objectives import CrossEntropy
 from captioner.training.step import Stepper
 from captioner.training.trainer import train
+from ciic.runs.placing import has_int8, place_model
 from ciic.scenes.drawing import SHAPES
 from tests.support import (
     CAPTIONS,
@@ -36,9 +36,7 @@ from tests.support import (
     small_model,
 )
 
-needs_int8 = pytest.mark.skipif(
-    not packed_weights.has_int8(), reason="this torch has no quantized kernels"
-)
+needs_int8 = pytest.mark.skipif(not has_int8(), reason="this torch has no quantized kernels")
 needs_packing = pytest.mark.skipif(not packed_weights.CAN_PACK, reason="no oneDNN for this CPU")
 
 

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from captioner.metrics.language import is_english
+
 from ...pretrained.refusals import is_refusal
 
 _NO_PHOTO = re.compile(
@@ -17,8 +19,6 @@ _ERROR = re.compile(
     r"|(?i:an error occurred|internal server error|rate limit|request timed out|failed to \w+"
     r"|unable to (?:process|load|generate)|<!doctype|<html))"
 )
-# How much likelier than English another language must be, as a log. Tags and names fit many.
-_LEAD = 12
 
 
 def problem_of(caption: str, words: str) -> str | None:
@@ -31,7 +31,7 @@ def problem_of(caption: str, words: str) -> str | None:
         return "error text"
     if _loops(re.findall(r"\w+", words.lower())):
         return "repeats"
-    return None if _is_english(words) else "not English"
+    return None if is_english(words) else "not English"
 
 
 def _loops(words: list[str]) -> bool:
@@ -43,13 +43,3 @@ def _loops(words: list[str]) -> bool:
         if again and (again > len(runs) / 2 or again > 40):
             return True
     return False
-
-
-def _is_english(text: str) -> bool:
-    letters = re.findall(r"[^\W\d_]", text)
-    if sum(letter > "\u024f" for letter in letters) > len(letters) / 4:
-        return False
-    import py3langid
-
-    scores = dict(py3langid.rank(text.lower()))
-    return bool(max(scores.values()) - scores["en"] < _LEAD)

@@ -29,6 +29,10 @@ def check_convention(images: Sequence[BoxedImage], source: object) -> None:
         return
     corner, sides, photo = np.hsplit(np.array(rows), 3)
     slack, count = _SLACK * photo + 1, len(rows)
+    if not sides.any():
+        raise WrongBoxes(
+            f"{source}: all {count} boxes are empty, with no width or height. Export them again."
+        )
     outside = ((corner + sides > photo + slack) | (corner < -slack)).any(axis=1)
     as_corners = (sides >= corner) & (sides <= photo + slack)
     as_centres = (corner - sides / 2 >= -slack) & (corner + sides / 2 <= photo + slack)

@@ -8,10 +8,8 @@ from typing import Any
 
 from captioner.data.caption_files import coco_images, is_coco, karpathy_images
 from captioner.data.fields import field, id_field
-from captioner.data.images import (
-    CaptionFile,
-)
 
+from ..caption_file import CaptionFile
 from .cells import MISSING, LeftOut, caption_key, is_flagged, is_missing, split_name
 from .keys import Fields, Keys
 from .nested import Home

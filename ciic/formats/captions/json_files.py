@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from captioner.data.images import known_split
-from captioner.storage.reading import TextFile, json_records, parse_json
+from captioner.storage.reading import parse_json
 
+from ...storage.text_files import TextFile, json_records
 from .datasets import dataset_rows, read_dataset, textcaps_rows
 from .keys import Keys, find_fields
 from .nested import flat, records_in

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from captioner.data.images import PHOTO_SUFFIXES, CaptionFile
+from captioner.data.images import PHOTO_SUFFIXES
 from captioner.errors import InputError, listing
 
+from ..caption_file import CaptionFile
 from .cells import LeftOut
 from .keys import Fields, Keys, find_fields
 from .nested import flat

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.errors import InputError, counted
 from captioner.storage.writing import Target, atomic_write
 

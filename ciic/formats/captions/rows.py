@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from captioner.data.images import CaptionFile
 from captioner.storage import limits
 
+from ..caption_file import CaptionFile
 from .cells import LeftOut
 from .keys import Fields
 

@@ -8,8 +8,9 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from captioner.errors import InputError
-from captioner.storage.reading import TextFile, first_bytes, json_records
+from captioner.storage.reading import first_bytes
 
+from ...storage.text_files import TextFile, json_records
 from .cells import LeftOut
 from .folders import files_ending, walk_photos
 from .json_files import dumped

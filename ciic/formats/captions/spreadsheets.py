@@ -14,9 +14,9 @@ from defusedxml import ElementTree
 
 from captioner.data.images import known_split
 from captioner.errors import InputError, listing
-from captioner.storage.reading import TextFile
 
 from ...storage.formulas import unguard_cell
+from ...storage.text_files import TextFile
 from .cells import LeftOut
 from .delimited import cell_of
 from .keys import Keys, NoFields

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from captioner.data.images import PHOTO_SUFFIXES, SPLITS, UNUSED, CaptionFile
+from captioner.data.images import PHOTO_SUFFIXES, SPLITS, UNUSED
 from captioner.errors import InputError, counted
-from captioner.storage.reading import TextFile, read_text
+from captioner.storage.reading import read_text
 
+from ...storage.text_files import TextFile
+from ..caption_file import CaptionFile
 from .cells import LeftOut
 from .delimited import PHOTO_FIRST, SEPARATORS, Line, cell_of, split, split_lines, value_of
 from .keys import Fields, Keys, find_fields, is_ours
@@ -38,13 +40,23 @@ class Table:
                 cells = split(line, self.separator) or line.split(self.separator)
                 header = [value_of(cell).strip() for cell in cells]
                 if fields := find_fields(header, f"{file.path}, line {self.start + 1}", keys):
+                    if keys.caption and _is_a_row(header):
+                        raise self._without_header()
                     while not header[-1]:
                         header.pop()
                     self.header, self.fields = header, fields
                     return
         first = next((line for line in head if line.strip()), "")[:9999]
         header = first.split(max(SEPARATORS, key=first.count))
+        if len(header) > 1 and _is_a_row(header):
+            raise self._without_header()
         raise keys.lacking(file.path, [name.strip(' "\r\n') for name in header if name.strip()])
+
+    def _without_header(self) -> InputError:
+        return InputError(
+            f"{self.file.path}: the table has no header, and its first column holds no photo's "
+            "file name. Add a first line that names the columns, such as image_id and caption."
+        )
 
     def source(self) -> Source:
         notes = ["No header: read each row as a photo and a caption."]
@@ -122,6 +134,13 @@ class Table:
                 cells[column] = cell_of(str(new), self.separator, cells[column])
         ending = text[len(text.rstrip("\r\n")) :]
         return str(self.separator.join(cells) + ending if row.is_changed else text)
+
+
+def _is_a_row(cells: list[str]) -> bool:
+    """A header has no cell that is a sentence, nor a numbered name before several words."""
+    texts = [cell.strip(' "\r\n') for cell in cells]
+    is_numbered = bool(re.search(r"\d\d", texts[0]))
+    return any(len(text.split()) > 2 and (is_numbered or text.endswith(".")) for text in texts[1:])
 
 
 def _columns(cells: list[str], where: str) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.errors import InputError
 from captioner.storage import limits
 from captioner.storage.reading import read_text

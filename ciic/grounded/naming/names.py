@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from captioner.data.vocabulary import Vocabulary, split_words
+from captioner.data.vocabulary import Vocabulary
+from captioner.data.words import split_words
 
 from ...objects.nouns import forms_of
 from ..spelling import Spelling
@@ -65,7 +66,7 @@ class Names:
 
     def said(self, caption: str) -> list[int]:
         """The nouns in a caption, in the singular or the plural."""
-        words = caption.split()
+        words = split_words(caption)
         runs = (" ".join(words[k : k + n]) for n in (1, 2, 3) for k in range(len(words)))
         return [self.numbers[self._forms[run]] for run in runs if run in self._forms]
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from captioner.data.vocabulary import Vocabulary, split_words
+from captioner.data.vocabulary import Vocabulary
+from captioner.data.words import split_words
 from captioner.modeling.inputs import ImageBatch
 
 from ...objects.nouns import noun_forms

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from tqdm import tqdm
 
-from captioner.data.contents import ids_seen, marks_of
+from captioner.data.contents import marks_of
 from captioner.data.images import CaptionedImage
 from captioner.data.splits import Splits, every
 from captioner.errors import InputError, listing
@@ -19,11 +19,14 @@ from iod.settings_record import SETTINGS_FILE
 
 from ...formats.annotations import read_images
 from ...formats.boxes.images import RELATIVE, BoxedImage
-from ...formats.instances import Instances, read_instances
+from ...formats.instances import Instances, only_crowds, read_instances
+from ...formats.look_alikes import copies_seen
 from ...formats.matching import match_photos
 from ...views.photos import (
+    TURNED,
     UnreadablePhoto,
     contents_in,
+    is_sideways,
     load_small,
     locate_photos,
     photo_size,
@@ -51,7 +54,10 @@ def register_data(cfg: CfgNode, splits: Splits | None = None) -> Splits | None:
         _require_registered(cfg)
         return None
     folder, source = Path(cfg.DATA.IMAGES), cfg.DATA.INSTANCES
-    splits, instances = splits or photo_splits(cfg.DATA.CAPTIONS, folder), read_instances(source)
+    if cfg.DATA.COPIES not in ("pixels", "hash", "bytes"):
+        raise InputError(f"DATA.COPIES must be pixels, hash or bytes, not {cfg.DATA.COPIES!r}.")
+    splits = splits or photo_splits(cfg.DATA.CAPTIONS, folder, copies=cfg.DATA.COPIES)
+    instances = read_instances(source)
     boxed = instances.match(every(splits))
     for split, name in _NAMES.items():
         paths = locate_photos(splits[split], folder)
@@ -59,6 +65,8 @@ def register_data(cfg: CfgNode, splits: Splits | None = None) -> Splits | None:
             logger.warning("%s lacks %d of the %s photos.", source, lacking, split)
         paths = {image_id: path for image_id, path in paths.items() if image_id in boxed}
         if split == "train" and not _has_boxes([boxed[i] for i in paths]):
+            for problem in only_crowds([boxed[i] for i in paths], source):
+                raise InputError(problem)
             raise InputError(
                 f"{source}: no boxes for the training photos of {cfg.DATA.CAPTIONS}. "
                 "The two files must share file names."
@@ -122,7 +130,7 @@ def _uncaptioned(
         return []
     held_out = [*splits["val"], *splits["test"], *(i for i in listed if i.split in ("val", "test"))]
     marks = marks_of(held_out, contents_in(held_out, folder))
-    barred = ids_seen(found, contents_in(found, folder), marks)
+    barred = copies_seen(found, contents_in(found, folder), marks)
     # The name may also be a captioned photo's, whose own entry was matched.
     used = {image.file for image in spoken_for}
     found = [i for i in found if i.id not in barred and i.file not in used]
@@ -149,7 +157,9 @@ def _records(
             image = image.scaled(size)
         elif image.size != size:
             # Boxes drawn before a photo was resized or turned would train on the wrong pixels.
-            faults.append("{}: upright it is {} x {}, not {} x {}".format(path, *size, *image.size))
+            fault = "{}: upright it is {} x {}, not {} x {}".format(path, *size, *image.size)
+            is_turned = image.size == size[::-1] and is_sideways(path)
+            faults.append(f"{fault}; {TURNED}" if is_turned else fault)
         boxes = image.boxes if scored else image.to_train_on()
         records.append(make_record(image_id, str(path), size, boxes))
     if faults:

@@ -13,7 +13,6 @@ from detectron2.utils import comm
 
 from captioner.data.images import CaptionedImage
 from captioner.errors import ChangedInputs, InputError
-from captioner.generation.effects import describe_effects
 from captioner.storage.digests import file_digest
 from captioner.storage.locks import lock_folder
 from captioner.storage.stage_records import StageRecord
@@ -29,6 +28,7 @@ from iod.stages import (
 from iod.start import Start
 from iod.weights import is_file_name
 
+from ...diagnostics.effects import describe_effects
 from ...formats.boxes.coco import MODEL_LABELLED
 from ...views.detector import HOST, DetectorView, as_input_error, load_config
 from ...views.detector_backbone import pin_encoder
@@ -91,6 +91,7 @@ _SET_BY_THE_COMMAND = {
     "OUTPUT_DIR",
     "DATA.CAPTIONS",
     "DATA.IMAGES",
+    "DATA.COPIES",
     "DATA.INSTANCES",
     "DATASETS.TRAIN",
     "DATASETS.TEST",

@@ -14,7 +14,8 @@ from ciic.formats.annotations import read_captions
 from ciic.formats.instances import read_instances
 from ciic.formats.results import read_results
 
-WESTERN = ["Un élève à côté", "Größe für Bären", "El niño comió piña", "€5 ½ price", "it\u2019s"]
+WESTERN = ["Un élève à côté", "Größe für Bären", "El niño comió piña", "it\u2019s"]
+WESTERN += ["The water in the pot is at 25 °C, and the sign says that it costs €5"]
 OTHERS = ["Собака бежит", "犬が走る 🐶", "कुत्ता दौड़ता", "żółć", "€5 ½ price 20°"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 
@@ -25,13 +26,11 @@ def table(caption, plain_rows=0):
 
 @pytest.mark.parametrize("plain_rows", [0, 500])
 @pytest.mark.parametrize("caption", WESTERN + OTHERS)
-def test_text_comes_back_and_only_windows_1252_warns(tmp_path, caplog, caption, plain_rows):
+def test_text_comes_back_in_a_spreadsheets_encodings(tmp_path, caption, plain_rows):
     text = table(caption, plain_rows)
     for encoding in UNICODE + ["utf-16-le", "utf-16-be", "cp1252"] * (caption in WESTERN):
-        assert not caplog.text
         (tmp_path / "c.csv").write_text(text, encoding, newline="\r\n")
         assert read_text(tmp_path / "c.csv") == text, encoding
-    assert ("c.csv is not UTF-8" in caplog.text) == (caption in WESTERN)
 
 
 def test_valid_utf_8_is_read_as_that_whatever_it_looks_like(tmp_path):
@@ -58,18 +57,15 @@ def test_a_large_file_loses_its_byte_order_mark_and_keeps_a_late_accent(tmp_path
         ("Собака бежит", "cp1251"),
         ("犬が芝生の上を走っている", "shift_jis"),
         ("一只狗在草地上跑", "gbk"),
+        ("Kočka běží", "cp1250"),
+        ("Żółty pies biegnie przez łąkę", "cp1250"),
+        ("Köpek çimlerde koşuyor", "cp1254"),
     ],
 )
-def test_other_scripts_code_pages_are_refused(tmp_path, caption, encoding):
-    (tmp_path / "c.csv").write_text(table(caption), encoding)
+def test_other_code_pages_are_refused(tmp_path, caption, encoding):
+    (tmp_path / "c.csv").write_text(table(caption, 500), encoding)
     with pytest.raises(InputError, match=r"c\.csv: not UTF-8.*Save it as UTF-8"):
         read_text(tmp_path / "c.csv")
-
-
-def test_a_code_page_that_passes_for_windows_1252_is_never_silent(tmp_path, caplog):
-    (tmp_path / "c.csv").write_text(table("Kočka běží"), "cp1250")
-    read_text(tmp_path / "c.csv")
-    assert "will be garbled: save it as UTF-8" in caplog.text
 
 
 @pytest.mark.parametrize("encoding", [*UNICODE, "utf-16-le", "utf-16-be"])

@@ -20,13 +20,13 @@ from captioner.modeling.inputs import ViewBatch
 from captioner.training import trainer
 from captioner.training.objectives import CrossEntropy
 from captioner.training.optimizer import learning_rate
-from captioner.training.resuming import is_unfinished
 from captioner.training.stage_settings import stage_config
 from captioner.training.trainer import Trainer, train
 from ciic.evaluation.score_run import score_split
 from ciic.formats.annotations import read_splits
 from ciic.pipeline import choose_settings
 from ciic.runs.folder import RunFolder
+from ciic.runs.stages import is_unfinished
 from tests.support import ROOT, python
 
 

@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from captioner.errors import InputError
 from captioner.storage import limits
 from ciic.formats.annotations import read_captions, read_splits

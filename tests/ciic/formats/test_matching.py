@@ -7,10 +7,10 @@ import pytest
 import ciic
 from captioner.data.contents import Content
 from captioner.data.images import Photo, captioned
-from captioner.data.splits import make_splits
 from captioner.errors import InputError
 from ciic.formats.annotations import read_captions, read_splits
 from ciic.formats.instances import read_instances
+from ciic.formats.look_alikes import make_splits
 from ciic.formats.matching import match_photos
 from tests.support import boxes_of, save_json
 

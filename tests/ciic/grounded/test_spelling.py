@@ -1,6 +1,7 @@
 import pytest
 
-from captioner.data.vocabulary import Vocabulary, split_words
+from captioner.data.vocabulary import Vocabulary
+from captioner.data.words import split_words
 from ciic.grounded.spelling import Spelling
 
 WRITTEN = 2 * [

@@ -13,8 +13,8 @@ from PIL import Image
 from captioner.checkpoint import Checkpoint
 from captioner.config import changed_settings
 from captioner.data.images import captioned
-from captioner.data.splits import make_splits
 from ciic.formats.annotations import read_captions
+from ciic.formats.look_alikes import make_splits
 from ciic.runs.folder import STARTER, RunFolder
 from ciic.runs.loading import load_checkpoint
 from ciic.runs.presets import default_preset

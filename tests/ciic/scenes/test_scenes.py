@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from captioner.data.vocabulary import split_words
+from captioner.data.words import split_words
 from ciic.scenes import is_accurate, scene_accuracy
 from ciic.scenes.scene import make_scene
 

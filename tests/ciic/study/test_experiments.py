@@ -13,11 +13,11 @@ import torch
 import captioner
 from captioner.checkpoint import Checkpoint
 from captioner.data.store import FeatureStore
-from captioner.storage.source_code import source_digest
 from captioner.training import trainer
 from ciic.formats.annotations import read_captions
 from ciic.plugins import MODELS
 from ciic.runs.detector import source
+from ciic.storage.source_code import source_digest
 from ciic.study.paper_tables import TABLES
 from tests.support import ROOT
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
-from ..config import DataConfig
-from ..data.images import CaptionedImage
+from captioner.config import DataConfig
+from captioner.data.images import CaptionedImage
 
 _PHOTOS, _SIDE = 8, 224
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .digests import value_digest
+from captioner.storage.digests import value_digest
 
 _OURS = ("captioner", "ciic", "iod")
 

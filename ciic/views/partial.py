@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
-from ..storage.reading import read_json
-from .splits import Splits, every
-from .store import store_pieces
-from .store_writer import StoreWriter, lock_store
+from captioner.data.images import CaptionedImage
+from captioner.data.splits import Splits, every
+from captioner.data.store import store_pieces
+from captioner.data.store_writer import StoreWriter, lock_store
+from captioner.errors import InputError
+from captioner.storage.reading import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -51,3 +52,8 @@ def merge_shards(path: Path, splits: Splits) -> None:
     with lock_store(path):
         if piece := next(store_pieces(path), None):
             StoreWriter(path, piece.provenance).finish()
+
+
+def held_out_first(splits: Splits) -> list[CaptionedImage]:
+    """The order of extraction, in which a stopped one can already be trained on and scored."""
+    return [image for name in ("val", "test", "train") for image in splits.get(name, ())]

@@ -1,11 +1,31 @@
 """`xe.warm_start`: a checkpoint's weights start a model of another architecture."""
 
+import logging
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from ..checkpoint import Checkpoint
-from ..errors import InputError
-from .hooks import Source
+from captioner.checkpoint import Checkpoint
+from captioner.data.batches import Views
+from captioner.errors import InputError
+from captioner.storage.writing import write_json
+from captioner.training.hooks import Source, StageHook
+from captioner.training.start import is_warm, new_checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class WarmStartHook(StageHook):
+    def begin(self, state: Checkpoint) -> Checkpoint:
+        task, source = self.task, self.task.source
+        if not (source and is_warm(task.config, task.stage, source)):
+            return state
+        new = new_checkpoint(task, state.vocabulary, Views(task.config))
+        new.extras, names = state.extras, load_what_fits(new, source)
+        if task.group.leads:
+            logger.info("%s", describe_warm_start(names, source))
+            write_json(Path(task.config.out, "xe", "warm_start.json"), names)
+        return new
 
 
 def load_what_fits(new: Checkpoint, source: Source) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime.devices import has_bfloat16
+from captioner.runtime.devices import has_bfloat16
 
 _MOMENTUM, _ROUNDS = 0.95, 5
 # Of the odd polynomial that drives singular values towards 1.

@@ -1,15 +1,21 @@
 """How much D1 and D2 do in a trained model, so that an idle one cannot go unnoticed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..data.batches import Batch
-from ..modeling.intervention import DICTIONARY_NAMES, CausalIntervention
-from ..modeling.model import CIIC
+from captioner.data.batches import Batch
+from captioner.data.images import CaptionedImage
+from captioner.generation.stored import StoreCaptioner
+from captioner.modeling.intervention import DICTIONARY_NAMES, CausalIntervention
+from captioner.modeling.model import CIIC
+from captioner.training.validation import reference_batches
+
+# They are measured on so many images.
+_EFFECT_IMAGES = 500
 
 
 @torch.no_grad()
@@ -74,3 +80,9 @@ def _sums(model: CIIC, batch: Batch) -> Tensor:
 def _centred(logits: Tensor) -> Tensor:
     """What all words share has no bearing on their probabilities."""
     return logits - logits.mean(dim=1, keepdim=True)
+
+
+def effects_on(member: StoreCaptioner, images: Sequence[CaptionedImage]) -> dict[str, float]:
+    """What D1 and D2 do for the references of the first images."""
+    few = [image for image in images if any(image.tokenized)][:_EFFECT_IMAGES]
+    return effects(member.checkpoint.model, reference_batches(member, few)) if few else {}

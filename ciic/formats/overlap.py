@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ..errors import InputError
-from .ids import match_photos
-from .images import Photo, name_of, photo_key
-from .splits import Splits, every
+from captioner.data.ids import match_photos
+from captioner.data.images import Photo, name_of
+from captioner.data.splits import Splits, every
+from captioner.errors import InputError
+
+from .matching import photo_key
 
 
 def count_overlap(trained_on: Collection[str] | None, splits: Splits) -> dict[str, int] | None:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from captioner.training.muon import Muon
+from ciic.grounded.muon import Muon
 
 
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
