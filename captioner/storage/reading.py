@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,8 @@ def encoding_of(content: bytes) -> str:
         return encoding
     import chardet
 
-    # Plain lines say nothing of a code page, and would outvote the others.
-    telling = b"\n".join(line for line in content.splitlines() if not line.isascii())
+    # Plain cells say nothing of a code page, and would outvote the others.
+    telling = b"\n".join(cell for cell in re.split(rb"[\r\n\t,;]", content) if not cell.isascii())
     found = chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
     is_western = telling.decode(found or "utf-8", "replace") == telling.decode("cp1252", "replace")
     return "cp1252" if is_western else encoding

@@ -18,7 +18,15 @@ from captioner.errors import InputError
 from ..auditing.objects import Object
 from ..auditing.request import Audit, AuditRequest, Boxes
 from ..views.extraction import batched
-from ..views.photos import Pixels, UnreadablePhoto, load_photo, pixels_of, read_ahead
+from ..views.photos import (
+    Pixels,
+    UnreadablePhoto,
+    load_with_digest,
+    pixels_of,
+    read_ahead,
+    read_digest,
+)
+from .ledger import stamp_of
 
 Row = dict[str, Any]
 COLUMNS = ("file", "caption", "text", "confidence", "error")
@@ -137,12 +145,29 @@ class Captioner(ABC):
                 yield from each.get()
 
     def files(self, files: Iterable[str]) -> Iterator[Row]:
+        """A row's "read" has the file's stamp, and the digest of the bytes that the model saw."""
         names, paths = itertools.tee(files)
-        photos = read_ahead(map(Path, paths), lambda path: self.shrink(load_photo(path)))
-        for file, row in zip(names, self.rows(photos), strict=True):
+        marks = deque[tuple[int, int]]()
+
+        def photos() -> Iterator[Any]:
+            for found in read_ahead(map(Path, paths), self._read):
+                assert not isinstance(found, InputError)
+                marks.append(found[0])
+                yield found[1]
+
+        for file, row in zip(names, self.rows(photos()), strict=True):
             if "error" in row and not row["error"].startswith(f"{Path(file)}: "):
                 row["error"] = f"{file}: {row['error']}"
-            yield {"file": file} | row
+            yield {"file": file} | row | {"read": marks.popleft()}
+
+    def _read(self, path: Path) -> tuple[tuple[int, int], Any]:
+        stamp = stamp_of(path)
+        try:
+            digest, pixels = load_with_digest(path)
+            return (stamp, digest), self.shrink(pixels)
+        except InputError as error:
+            # Its traceback would hold on to the half-read photo.
+            return (stamp, read_digest(path)), InputError(str(error))
 
     def _finished(self, batch: Sequence[Any]) -> list[Row]:
         photos = [photo for photo in batch if not isinstance(photo, InputError)]

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -18,19 +17,21 @@ from captioner.storage.writing import atomic_write, write_versioned_json
 
 from ..formats.captions import rows as reading
 from ..formats.captions.cells import LeftOut
-from ..formats.captions.delimited import cell_of, split
+from ..formats.captions.delimited import cell_of, split, value_of
 from ..formats.captions.json_files import dumped, json_lines
 from ..formats.captions.keys import USUAL, Keys, NoFields, plain_name
 from ..formats.captions.tables import Table
 from ..storage.text_files import TextFile
+from ..views.photos import read_digest
 from .interface import COLUMNS, Row
-from .ledger import LOW, Done, Ledger, key_of
+from .ledger import Ledger, key_of, name_key, stamp_of
+from .origins import LOW, MADE_FROM, OUR_COLUMNS, Origin, checksum
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "ciic-job"
-VERSION = 1
-_OURS = {plain_name(name): name for name in (*COLUMNS, LOW, "alternatives")}
+VERSION = 2
+_OURS = {plain_name(name): name for name in OUR_COLUMNS}
 
 
 class _Unchanged(Exception):
@@ -51,7 +52,9 @@ class JobFile(contextlib.ExitStack):
         self.record, self.log = (path.with_name(f"{path.name}.job.{e}") for e in ("json", "log"))
         self.began_in, self.ledger = Path.cwd(), self.enter_context(contextlib.closing(Ledger()))
         self.separator, self.ending = ",", "\r\n" if self.is_csv else "\n"
-        self._notes: Any = None
+        self._saved: dict[str, Any] = {"settings": self.settings, "folder": self._here()}
+        # Whether the log has rows of version 1, which had no column of their origins.
+        self._has_old_rows = False
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -61,12 +64,21 @@ class JobFile(contextlib.ExitStack):
             if self.path.exists() and self.path.stat().st_size:
                 self._require_same_job()
             else:
-                content = {"settings": self.settings, "folder": self._here()}
-                write_versioned_json(self.record, FORMAT, VERSION, content)
+                write_versioned_json(self.record, FORMAT, VERSION, self._saved)
                 self.log.unlink(missing_ok=True)
                 self.path.touch()
             self._recover()
             self.enter_context(stack.pop_all())
+        self._open()
+        has_lost_origins = self.is_csv and MADE_FROM not in self.columns and not self._has_old_rows
+        if has_lost_origins and self._saved.get("version", VERSION) > 1 and any(self.rows()):
+            raise InputError(
+                f"{self.path}: has lost its column {MADE_FROM!r}, which says what photo each row "
+                "is of. Restore it, or choose another --out."
+            )
+        return self
+
+    def _open(self) -> None:
         self._text, self._table = TextFile(self.path), None
         if self.is_csv:
             try:
@@ -80,7 +92,6 @@ class JobFile(contextlib.ExitStack):
                 self._table.separator,
                 list(map(_our, self._table.header)),
             )
-        return self
 
     def _recover(self) -> None:
         """Read the log, and remove the start of a row that a kill has cut short."""
@@ -91,8 +102,8 @@ class JobFile(contextlib.ExitStack):
             starts = [0, *(found.end() for found in re.finditer(b"\n", tail))][-200:]
             ends, cut = tuple(tail[start:] for start in starts if tail[start:]), 0
             for note in self._logged():
-                if line := note.pop("line", "").encode():
-                    note.setdefault(LOW, None)
+                if (line := note.pop("line", "").encode()) and "photo" in note:
+                    self._note_old_row(line.decode(), note)
                 if (line := line.rstrip(b"\r\n")).startswith(ends):
                     cut = max([cut, *(len(e) for e in ends if line.startswith(e) and e != line)])
                 self.ledger.update(note.pop("key", 0), note)
@@ -107,9 +118,30 @@ class JobFile(contextlib.ExitStack):
             elif cut:
                 file.truncate(size - cut)
 
+    def _note_old_row(self, line: str, note: Row) -> None:
+        """Also under the name in its row, as its path's key is lost when a folder is renamed."""
+        note.setdefault(LOW, None)
+        self._has_old_rows = True
+        with contextlib.suppress(IndexError, KeyError, TypeError, ValueError):
+            cells = re.match(r'"(?:[^"]|"")*"|[^,;\t|]*', line)
+            name = value_of(cells[0]) if self.is_csv and cells else json.loads(line)["file"]
+            self.ledger.update(name_key(name), {"photo": note["photo"], LOW: note[LOW]})
+
+    def logged_origin(self, row: Row) -> Origin | None:
+        """For a row of version 1."""
+        for key in (key_of(self.photo(row)), name_key(row.get("file"))):
+            if "photo" in (facts := self.ledger[key]):
+                _, digest, *sums = facts["photo"]
+                caption, text = sums[:2] if sums and sums[0] >= 0 else (None, None)
+                return Origin(digest, caption, text, bool(facts.get(LOW)))
+        return None
+
     def _is_whole(self, line: bytes) -> bool:
         text = line.decode(errors="replace").strip("\0 ")
         cells = max(len(split(text, separator) or ()) for separator in ",;\t|")
+        if re.search(",(p[0-9a-f-]{0,33})$", text):
+            # Within its last cell, which is its origin.
+            return False
         return not text or (cells >= len(COLUMNS) if self.is_csv else text.endswith("}"))
 
     def _logged(self) -> Iterator[Row]:
@@ -127,27 +159,26 @@ class JobFile(contextlib.ExitStack):
             yield piece, piece.tree and blank | {_our(k): v for k, v in piece.tree.items()}
 
     def rows(self) -> Iterator[Row]:
+        self._open()
         return (row for _, row in self._pieces() if row)
 
     def revise(self, change: Callable[[Row], Row | None], needed: Sequence[str]) -> None:
         """Give `change` each row. It returns that row, another, or None to remove it.
 
-        Call it before adding any. All else in the file stays as it was saved, but that it becomes
-        UTF-8, and that a table gets the `needed` columns. Notes wait until the file is in place.
+        All else in the file stays as it was saved, but that it becomes UTF-8, and that a table gets
+        the `needed` columns.
         """
+        self._open()
         encoding = "utf-8" if self._text.encoding == "utf-8" else "utf-8-sig"
-        with tempfile.TemporaryFile("w+") as self._notes:
-            with contextlib.suppress(_Unchanged), atomic_write(self.path) as partial:
-                with partial.open(
-                    "w", encoding=encoding, errors="backslashreplace", newline=""
-                ) as file:
-                    file.writelines(self._revised(change, needed))
-                if filecmp.cmp(partial, self.path, shallow=False):
-                    raise _Unchanged
-            waiting, self._notes = self._notes, None
-            waiting.seek(0)
-            for note in map(json.loads, waiting):
-                self.note(note.pop("key"), **note)
+        with contextlib.suppress(_Unchanged), atomic_write(self.path) as partial:
+            with partial.open(
+                "w", encoding=encoding, errors="backslashreplace", newline=""
+            ) as file:
+                file.writelines(self._revised(change, needed))
+            if filecmp.cmp(partial, self.path, shallow=False):
+                raise _Unchanged
+        if self._saved.get("version", VERSION) < VERSION:
+            write_versioned_json(self.record, FORMAT, VERSION, self._saved | {"version": VERSION})
 
     def _revised(self, change: Callable[[Row], Row | None], needed: Sequence[str]) -> Iterator[str]:
         table, added = self._table, [name for name in needed if name not in self.columns]
@@ -176,8 +207,8 @@ class JobFile(contextlib.ExitStack):
                 self.ending = ending[0]
             yield line if line.endswith("\n") else line.rstrip("\r") + self.ending
 
-    def add(self, row: Row, done: Done) -> None:
-        key, row = key_of(row["file"]), row | {"file": self.spelt(row["file"])}
+    def add(self, row: Row, digest: int) -> None:
+        row = row | {"file": self.spelt(row["file"]), MADE_FROM: Origin.of(digest, row).cell()}
         values = (row.get(name) for name in self.columns)
         cells = (
             json.dumps(v) if isinstance(v, list) else "" if v is None else str(v) for v in values
@@ -186,19 +217,40 @@ class JobFile(contextlib.ExitStack):
             cell_of(c, self.separator, '""' if '"' in c else "") for c in cells
         )
         line = (line if self.is_csv else json.dumps(row)).encode(errors="backslashreplace").decode()
-        self.note(key, line=line + self.ending, photo=done, **{LOW: row[LOW]} if LOW in row else {})
+        self._log({"line": line + self.ending})
         with self.path.open("ab") as file:
             file.write((line + self.ending).encode())
 
     def note(self, key: int, **facts: Any) -> None:
-        """For the log, and for the ledger."""
-        if self._notes:
-            print(json.dumps({"key": key, **facts}), file=self._notes)
-            return
-        self.ledger.update(key, facts | {"line": None})
+        """For the ledger, and through the log for later runs."""
+        self.ledger.update(key, facts)
+        self._log({"key": key, **facts})
+
+    def _log(self, note: Row) -> None:
         with self.log.open("a") as file:
             # From a new line, since a kill may have cut the last.
-            file.write("\n" + json.dumps({"key": key, **facts}))
+            file.write("\n" + json.dumps(note))
+
+    def digest(self, path: Path) -> int:
+        """Of the file that is there, or 0. It is read only if it was written to since last time."""
+        stamp, seen = stamp_of(path), self.ledger[key := key_of(path)].get("seen")
+        if not stamp:
+            return 0
+        if not seen or seen[0] != stamp:
+            self.note(key, seen=(seen := [stamp, read_digest(path)]))
+        return int(seen[1])
+
+    def note_text(self, photo: Path, text: str, digest: int, earlier: int | None = None) -> None:
+        """Its .txt file is of these bytes, if it has this text or this `earlier` checksum."""
+        for each in {checksum(text), earlier} - {None}:
+            self.note(name_key([photo.name, each]), wrote={str(digest): True})
+
+    def is_stale(self, photo: Path, text: str) -> bool:
+        """Whether we wrote this text beside a photo of this name, but only for other bytes."""
+        wrote = self.ledger[name_key([photo.name, checksum(text)])].get("wrote")
+        if wrote:
+            return str(self.digest(photo)) not in wrote
+        return checksum(text) in self.ledger[key_of(photo)].get("stale", ())
 
     def photo(self, row: Row) -> Path:
         return self.began_in / str(row.get("file", ""))
@@ -220,7 +272,7 @@ class JobFile(contextlib.ExitStack):
                 f"{self.path}: exists, and {self.record.name} is not there to say which model "
                 "wrote it. Choose another --out."
             )
-        saved = read_versioned_json(self.record, FORMAT, VERSION)
+        saved = self._saved = read_versioned_json(self.record, FORMAT, VERSION)
         before = saved.get("settings", {})
         self.began_in = (self.path.parent.resolve() / saved.get("folder", self._here())).resolve()
         if changed := [key for key, value in self.settings.items() if before.get(key) != value]:

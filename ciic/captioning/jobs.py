@@ -11,10 +11,12 @@ from captioner.data.images import PHOTO_SUFFIXES
 from captioner.runtime.processes import Group
 from captioner.storage.writing import write_text
 
-from .earlier_rows import EarlierRows, require_confidence
+from ..views.photos import read_digest
+from .earlier_rows import EarlierRows, drop_retried, require_confidence
 from .interface import COLUMNS, Captioner, Row
 from .job_file import JobFile
-from .ledger import LOW, Done, checksum, key_of
+from .ledger import key_of, stamp_of
+from .origins import LOW, MADE_FROM
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class Job(contextlib.ExitStack):
         more = ["alternatives"] if "n_best" in captioner.chosen else []
         if least is not None:
             more.append(LOW)
-        self.file = out and JobFile(out, captioner.settings(), [*COLUMNS, *more])
+        self.file = out and JobFile(out, captioner.settings(), [*COLUMNS, *more, MADE_FROM])
 
     def run(self, files: Callable[[], Iterable[str]], group: Group) -> Iterator[Row]:
         """The new rows. The other processes of `group` must be in `assist`."""
@@ -48,24 +50,29 @@ class Job(contextlib.ExitStack):
             )
             self.counts += earlier.update(files)
         for row in _shared(self.captioner, filter(self._is_new, files()), group):
+            photo, (stamp, digest) = Path(row["file"]), row.pop("read")
+            if "error" not in row and stamp_of(photo) != stamp and read_digest(photo) != digest:
+                row = {"file": row["file"], "error": f"{photo}: changed while it was captioned."}
             if self.least is not None and "error" not in row:
                 require_confidence(row, self.captioner)
                 # As a number, since spreadsheets translate "true".
                 row[LOW] = int(row["confidence"] < self.least)
-            self._write_beside(
-                photo := Path(row["file"]), "" if row.get(LOW) else row.get("text", "")
-            )
+            if file and stamp:
+                file.note(key_of(photo), seen=[stamp, digest])
+            self._write_beside(photo, "" if row.get(LOW) else row.get("text", ""), digest)
             if file:
-                file.add(row, Done.of(photo, row))
-            self.counts.update(new=1, errors="error" in row, low=row.get(LOW, 0))
+                file.add(row | file.ledger[key_of(photo)].get("cells", {}), digest)
+            self.counts.update(new=1, errors=int("error" in row), low=row.get(LOW, 0))
             yield row
+        if file and earlier.has_waiting_rows:
+            drop_retried(file)
         if kept := self.counts["kept"]:
             logger.warning("Kept %d .txt files that were there. --overwrite replaces them.", kept)
 
     def _is_new(self, file: str) -> bool:
         if not self.file:
             has_text = self.txt and not self.overwrite and _beside(Path(file)).exists()
-            self.counts.update(kept=has_text, passed=has_text)
+            self.counts.update(kept=int(has_text), passed=int(has_text))
             return not has_text
         if (text := self.file.ledger[key := key_of(file)].get("held")) is not None:
             self.counts["passed"] += 1
@@ -73,22 +80,22 @@ class Job(contextlib.ExitStack):
         self.file.ledger.update(key, {"held": text or ""})
         return text is None
 
-    def _write_beside(self, photo: Path, text: str) -> None:
+    def _write_beside(self, photo: Path, text: str, digest: int | None = None) -> None:
         """Without a text, it only removes what we wrote there for another photo."""
         if not self.txt:
             return
-        path, facts = _beside(photo), self.file.ledger[key_of(photo)] if self.file else {}
+        path, file = _beside(photo), self.file
         there = path.read_text("utf-8", "replace").removesuffix("\n") if path.is_file() else None
-        is_stale = checksum(there) in facts.get("stale", ())
-        if is_stale and there != text:
+        if file and there not in (None, text) and file.is_stale(photo, there or ""):
             path.unlink()
-        if self.file and is_stale:
-            self.file.note(key_of(photo), stale=None)
-        if text and there != text:
-            if os.path.lexists(path) and not self.overwrite:
-                self.counts["kept"] += 1
-            else:
-                write_text(path, text + "\n")
+        if not text or there == text:
+            return
+        if os.path.lexists(path) and not self.overwrite:
+            self.counts["kept"] += 1
+            return
+        if file:
+            file.note_text(photo, text, digest or file.digest(photo))
+        write_text(path, text + "\n")
 
 
 def assist(captioner: Captioner, group: Group) -> None:

@@ -6,31 +6,13 @@ import json
 import sqlite3
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from ..views.photos import read_digest
-from .interface import COLUMNS, Row
-
-LOW = "low_confidence"
-
-
-class Done(NamedTuple):
-    """A photo when it got its row, and checksums of what the row said."""
-
-    stamp: int
-    digest: int
-    caption: int = -1
-    text: int = -1
-    rest: int = -1
-
-    @classmethod
-    def of(cls, photo: Path, row: Row) -> "Done":
-        return cls(stamp_of(photo), read_digest(photo), *said_in(row))
+from typing import Any
 
 
 class Ledger:
-    """A path's facts are those of the job's notes: "photo", "stale" and its last mark. Once it has
-    a row in this run, "held" is the text for its .txt file."""
+    """Facts by key. Those that the job's log keeps are "seen" and "wrote", and in version 1
+    "photo" and "stale". Of this run alone: a path "is_taken" by a row, that row's text is "held",
+    or the user's "cells" wait for its new row."""
 
     def __init__(self) -> None:
         # Without a name, SQLite keeps a temporary file.
@@ -43,7 +25,7 @@ class Ledger:
         ).fetchone()
         return dict(json.loads(found[0])) if found else {}
 
-    def update(self, key: int, facts: Row) -> None:
+    def update(self, key: int, facts: dict[str, Any]) -> None:
         """None removes a fact."""
         self._base.execute(
             "INSERT INTO facts VALUES (?1, json_patch('{}', ?2)) "
@@ -62,6 +44,11 @@ def key_of(file: str | Path) -> int:
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 
+def name_key(name: object) -> int:
+    """For a fact that rests on no path."""
+    return int.from_bytes(hashlib.blake2b(ascii([name]).encode(), digest_size=8).digest())
+
+
 _resolved = functools.lru_cache(maxsize=64)(Path.resolve)
 
 
@@ -72,13 +59,3 @@ def stamp_of(photo: Path) -> int:
     except (OSError, ValueError):
         return 0
     return zlib.crc32(f"{state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}".encode()) or 1
-
-
-def checksum(value: object) -> int:
-    return zlib.crc32(ascii(value).encode())
-
-
-def said_in(row: Row) -> tuple[int, ...]:
-    """Its caption, its text and a user's own cells. A spreadsheet rewrites the others by itself."""
-    own = [row[name] for name in sorted(row.keys() - {*COLUMNS, LOW, "alternatives"}) if row[name]]
-    return tuple(map(checksum, (row.get("caption") or "", row.get("text") or "", own)))

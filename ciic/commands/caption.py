@@ -76,7 +76,7 @@ def _lead(args: argparse.Namespace, captioner: "Captioner", group: "Group", tota
     from tqdm import tqdm
 
     from ..captioning.jobs import Job
-    from ..captioning.ledger import LOW
+    from ..captioning.origins import LOW
 
     job = Job(captioner, args.out, args.min_confidence, txt=args.txt, overwrite=args.overwrite)
     rows = []

@@ -51,6 +51,15 @@ def load_photo(path: str | Path | bytes) -> Pixels:
         return to_pixels(image)
 
 
+def load_with_digest(path: Path) -> tuple[int, Pixels]:
+    """Both are of the same bytes, even if the file is replaced meanwhile."""
+    # By its header first, so that no video is read whole.
+    with _opened(path):
+        content = path.read_bytes()
+    with _opened(content, path) as image:
+        return short_digest(hashlib.sha256(content).digest()), to_pixels(image)
+
+
 def pixels_of(photo: str | Path | bytes | Image.Image) -> Pixels:
     return to_pixels(photo) if isinstance(photo, Image.Image) else load_photo(photo)
 
@@ -152,10 +161,10 @@ def contents_in(
 
 
 @contextlib.contextmanager
-def _opened(photo: str | Path | bytes) -> Iterator[Image.Image]:
+def _opened(photo: str | Path | bytes, name: str | Path = "The photo") -> Iterator[Image.Image]:
     """From a path, or from a file's content."""
     Image.init()
-    path = "The photo" if isinstance(photo, bytes) else photo
+    path = name if isinstance(photo, bytes) else photo
     file = io.BytesIO(photo) if isinstance(photo, bytes) else photo
     try:
         # Opening a pipe would wait for ever.

@@ -134,7 +134,22 @@ def test_a_run_and_its_exported_file_give_the_recorded_rows(expected, model):
 def test_a_job_goes_on(expected, release, cli):
     done = cli(*expected["job"], "run/scenes/images", "--json").json
     assert (done["earlier"], done["new"]) == (5, 7)
-    assert Path("job.csv").read_bytes().startswith((release / "job.csv").read_bytes())
+    old, new = (Path(folder, "job.csv").read_text().splitlines() for folder in (release, "."))
+    assert [line.rpartition(",")[0] for line in new[: len(old)]] == old
+
+
+@pytest.mark.parametrize("name", ["d25f426", "9df3954"])
+def test_a_jobs_rows_follow_photos_that_swapped_names_in_a_moved_folder(
+    name, cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(HERE / name, tmp_path / "moved"))
+    before = read_results("job.csv")
+    one, other = (Path(file) for file in list(before)[:2])
+    one.rename("spare"), other.rename(one), Path("spare").rename(other)
+    job = json.loads(Path("expected.json").read_text())["job"]
+    assert cli(*job, one, other, "--json").json["new"] == 0
+    after = read_results("job.csv")
+    assert after[str(other)] == before[str(one)] != after[str(one)] == before[str(other)]
 
 
 def test_a_runs_nouns_open(tmp_path):

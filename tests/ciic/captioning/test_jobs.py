@@ -38,7 +38,9 @@ def test_rows_are_those_of_json_and_no_cell_is_a_formula(caption, tmp_path, monk
     expected = caption(".", "--json").json
     for name in ("o.csv", "o.jsonl"):
         caption(".", "--out", tmp_path / name)
-    assert list(map(json.loads, (tmp_path / "o.jsonl").read_text().splitlines())) == expected
+    written = list(map(json.loads, (tmp_path / "o.jsonl").read_text().splitlines()))
+    assert all(row.pop("made_from") for row in written)
+    assert written == expected
     with (tmp_path / "o.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["file"] for row in rows[:2]] == ["''=b.png", "'=1+1.png"]
@@ -103,7 +105,7 @@ def test_edits_are_kept_however_they_are_saved(
     assert Path("d.txt").read_text() == mine[1]["caption"] + "\n"
 
 
-@pytest.mark.parametrize("line", ["mine.png", 'mine.png,"open,,,\r\n', "a,b,c,d,e,f"])
+@pytest.mark.parametrize("line", ["mine.png", 'mine.png,"open,,,\r\n', "a,b,c,d,e,f,g"])
 def test_a_last_line_that_we_did_not_write_is_never_removed(caption, tmp_path, line):
     caption("d.png", "--out", out := tmp_path / "out.csv")
     out.write_bytes(edited := out.read_bytes() + line.encode())
@@ -206,7 +208,9 @@ def test_a_mark_or_a_caption_that_the_user_changed_is_accepted(caption, tmp_path
     command = ["d.png", "=1+1.png", "--out", out := tmp_path / "o.csv", "--min-confidence", 1]
     caption(*command)
     header, first, second = out.read_text().splitlines()
-    out.write_text("\n".join([header, first[:-1] + "0", second.replace(",", ",my ", 1), ""]))
+    out.write_text(
+        "\n".join([header, first.replace(",1,p", ",0,p"), second.replace(",", ",my ", 1), ""])
+    )
     for _ in range(2):
         assert caption(*command, "--txt", "--json").json["low_confidence"] == 0
     assert (Path("d.txt").exists(), Path("=1+1.txt").read_text()[:3]) == (True, "my ")
@@ -248,8 +252,10 @@ def test_our_text_file_goes_with_its_photo_and_a_users_stays(caption, tmp_path, 
 
 def test_capitals_in_the_header_and_a_missing_text_column(caption, tmp_path):
     caption("d.png", "--out", out := tmp_path / "o.csv")
-    said = rows_of(out)["d.png"]["caption"]
+    said, origin = (rows_of(out)["d.png"][name] for name in ("caption", "made_from"))
     out.write_text(f"File,Caption,Confidence\nd.png,{said},0.5\n")
+    assert "has lost its column 'made_from'" in caption("d.png", "--out", out).err
+    out.write_text(f"File,Caption,Confidence,Made_From\nd.png,{said},0.5,{origin}\n")
     assert caption("d.png", "'=b.png", "--out", out, "--txt", "--json").json["new"] == 1
     assert (Path("d.txt").read_text(), len(read_results(out))) == (said + "\n", 2)
     out.write_text("Photo,Words\nd.png,mine\n")
