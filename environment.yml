@@ -32,6 +32,7 @@ dependencies:
   - pydantic>=2
   - tabulate
   - platformdirs
+  - psutil
   - jinja2
   - tqdm
   - tensorboard

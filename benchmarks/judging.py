@@ -19,7 +19,7 @@ from ciic.judges.sightings import open_photo
 
 
 class Afresh(ChatJudge):
-    """The whole model for each question, as VQAScore runs it."""
+    """The whole model for each question, and an answer's first token, as VQAScore runs it."""
 
     def __init__(self, judge: LocalJudge) -> None:
         self.judge = judge
@@ -27,9 +27,11 @@ class Afresh(ChatJudge):
     @torch.no_grad()
     def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         model, found = self.judge.model, []
-        for text, *sides in questions:
+        for text, *sides, _ in questions:
             logits = model.network(**model.inputs([photo], text), logits_to_keep=1).logits[0, -1]
-            right, wrong = (logits[self.judge._tokens(each)].float().logsumexp(0) for each in sides)
+            firsts = ({form[0] for form in self.judge._forms(each)} for each in sides)
+            words = ([t for t in own if model.tokenizer.decode([t]).strip()] for own in firsts)
+            right, wrong = (logits[tokens].float().logsumexp(0) for tokens in words)
             found.append(float(right - wrong))
         return found
 

@@ -110,10 +110,13 @@ def review(folder: Path, count: int) -> str:
     def step(query: str, number: int) -> object:
         return work.card(work.index.step("open", query, number, back=False)), work.progress()
 
+    def save(number: int) -> object:
+        return work.act(Action(name=(work.card(number) or {})["name"], revision=0, text="A wall."))
+
     actions: dict[str, Callable[[int], object]] = {
         "step": lambda n: step("", n),
         "search": lambda n: (step("piano", n), step(f"row {n}x", n)),
-        "save": lambda n: work.act(Action(id=n, revision=0, kind="edit", text="A wall.")),
+        "save": save,
     }
     found = []
     for name, action in actions.items():

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import math
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,10 @@ class _Stage:
         self.photo, self.caption, self.options = photo, caption, options
 
     def __getstate__(self) -> dict[str, Any]:
-        """Each worker loads the model itself."""
-        return {name: value for name, value in vars(self).items() if name in _KEYWORDS}
+        """Each worker loads the model itself. `datasets` would reuse the results of an equal
+        state, though the model's files may have changed."""
+        state = {name: value for name, value in vars(self).items() if name in _KEYWORDS}
+        return state | {"use": uuid.uuid4().hex}
 
     def _photos(self, batch: Batch) -> list[Path | bytes | None]:
         return list(map(_photo, _column(batch, self.photo)))
@@ -96,12 +99,16 @@ def _column(batch: Batch, name: str) -> Iterable[Any]:
         raise InputError(
             f"The batch has no column {name!r}, only {', '.join(batch)}. Name another."
         )
-    return list(batch[name])
+    # `datasets` encodes each photo anew that it was asked to decode.
+    table = getattr(batch, "pa_table", None)
+    is_encoded = table is not None and str(table[name].type).startswith("struct<bytes")
+    return list(table[name].to_pylist() if table is not None and is_encoded else batch[name])
 
 
 def _with(batch: Batch, rows: list[dict[str, Any]], blanks: Mapping[str, Any]) -> dict[str, Any]:
     """No value is None, so that a column has one type in every batch."""
-    return dict(batch) | {
+    # `datasets` keeps the other columns by itself.
+    return ({} if hasattr(batch, "pa_table") else dict(batch)) | {
         name: [blank if row.get(name) is None else row[name] for row in rows]
         for name, blank in blanks.items()
     }

@@ -7,8 +7,11 @@ Set RAY_ADDRESS for a cluster. Ray starts a lost worker again, and gives it that
 """
 
 import argparse
+import math
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import ray
 
 from ciic.batches import Checking
@@ -22,10 +25,21 @@ class Cleaning:
         """An Arrow table, so that every other column keeps its type."""
         columns = {name: table[name].to_pylist() for name in (self.check.photo, self.caption)}
         place, field = table.schema.get_field_index(self.caption), table.schema.field(self.caption)
-        return table.set_column(place, field, [self.check(columns)["corrected"]])
+        pairs = zip(columns[self.caption], self.check(columns)["corrected"], strict=True)
+        captions = [old and new for old, new in pairs]
+        return table.set_column(place, field, pa.array(captions, field.type))
+
+
+def gpu_share(workers: int) -> float:
+    """Ray spreads the workers over the GPUs only if each asks for its share of one."""
+    gpus = ray.cluster_resources().get("GPU", 0)
+    return 1 / math.ceil(workers / gpus) if gpus else 0
 
 
 def main(args: argparse.Namespace) -> None:
+    if Path(args.out).exists() and any(Path(args.out).iterdir()):
+        raise SystemExit(f"{args.out}: is not empty, and Ray would add to it. Give a new folder.")
+    ray.init()
     ray.data.DataContext.get_current().execution_options.preserve_order = True
     ray.data.read_parquet(args.shards).map_batches(
         Cleaning,
@@ -35,8 +49,8 @@ def main(args: argparse.Namespace) -> None:
         compute=ray.data.ActorPoolStrategy(size=args.workers),
         # Workers that reserve every core leave none to read the shards, and wait for ever.
         num_cpus=args.cpus,
-        num_gpus=args.gpus,
-    ).write_parquet(args.out)
+        num_gpus=gpu_share(args.workers) if args.gpus is None else args.gpus,
+    ).write_parquet(args.out, mode="error" if "://" in args.out else "append")
 
 
 if __name__ == "__main__":
@@ -47,6 +61,6 @@ if __name__ == "__main__":
     parser.add_argument("--caption", default="caption", help="the column of captions")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--cpus", type=float, default=0.5, help="for each worker; leave one free")
-    parser.add_argument("--gpus", type=float, default=0, help="for each worker")
+    parser.add_argument("--gpus", type=float, help="for each worker (default: an even share)")
     parser.add_argument("--batch-size", type=int, default=64)
     main(parser.parse_args())

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from ciic.pretrained.chat_client import PROBE
+
 
 class Asked(NamedTuple):
     body: dict
@@ -35,7 +37,8 @@ def by_width(asked):
 
 
 class ChatServer(http.server.ThreadingHTTPServer):
-    """`respond` gives the status, the body and any headers for what was `Asked`."""
+    """`respond` gives the status, the body and any headers for what was `Asked`. `asked` lists
+    all but the fixed question that tells weights apart."""
 
     request_queue_size = 64
 
@@ -57,7 +60,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         encoded = body["messages"][0]["content"][0]["image_url"]["url"].partition(",")[2]
         photo = Image.open(io.BytesIO(base64.b64decode(encoded)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.asked.append(asked := Asked(body, headers, photo, time.monotonic()))
+        asked = Asked(body, headers, photo, time.monotonic())
+        if body["messages"][0]["content"][1]["text"] != PROBE:
+            self.server.asked.append(asked)
         return self.reply(*self.server.respond(asked))
 
     def reply(self, status, body, headers=None):

@@ -96,7 +96,7 @@ def vectors(configure, tmp_path):
 
 def val_batch(config, checkpoint):
     val = read_splits(config.data.captions)["val"]
-    targets = Targets(val, checkpoint.vocabulary, config.data.max_words)
+    targets = Targets(val, checkpoint.vocabulary, checkpoint.config.data.word_limit())
     return Batches(val, Views(config), targets)[list(range(len(val)))]
 
 

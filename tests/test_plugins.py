@@ -250,7 +250,8 @@ def test_a_stage_leaves_a_config_that_gives_the_same_run(examples, configure, tm
     config = configure("model.decoder_layer=gated", "xe.max_steps=1")
     train(config, "xe")
     path = tmp_path / "run/xe/config.yaml"
-    assert load_config(path) == config
+    assert load_config(path) == Checkpoint.load(tmp_path / "run/xe/last.pt").config
+    assert load_config(path).model == config.model
     assert yaml.safe_load(path.read_text())["plugins"] == {"gated": {"factor": 2}}
     assert json.loads((tmp_path / "run/xe/history.json").read_text())[0]["loss"] > 0
 

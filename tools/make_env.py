@@ -27,8 +27,8 @@ BOOTSTRAP = ROOT / ".conda-tools"
 # conda-forge's builds of these are too old, or do not solve beside detectron2's. Their makers'
 # wheels stand alone. Its Pillow lacks AVIF.
 FROM_PIP = ("chardet>=7.8", "pillow-avif-plugin", "pillow-heif==1.1.1", "pyarrow")
-# These come with what they need.
-WHOLE_FROM_PIP = ("py-rattler", "py3langid>=0.4", "spacy>=3.8,<3.9")
+# These come with what they need. `datasets` is for a test.
+WHOLE_FROM_PIP = ("datasets", "py-rattler", "py3langid>=0.4", "spacy>=3.8,<3.9")
 
 
 def call(*command: str | Path) -> None:

@@ -3,29 +3,30 @@
 import re
 
 # Everything up to the last of these is reasoning, or the prompt again.
-_BEFORE = re.compile(
+BEFORE = re.compile(
     r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|\u25c1/think\u25b7|\[/INST\]"
     r"|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<\|assistant\|>|<start_of_turn>model"
     r"|<\|channel\|>final<\|message\|>|assistantfinal|\bASSISTANT:|(?:^|\n|> ?)Assistant:"
-    r"|(?:^|\n)(?:assistant|model)\n|<answer>|<\|begin_of_box\|>"
+    r"|(?:^|\n)(?:assistant|model)\n|<answer>|<\|begin_of_box\|>|<channel\|>"
 )
 # Reasoning that was cut off before any caption.
-_UNFINISHED = re.compile(r"<(?:think|thinking|thought|reasoning)>.*", re.S)
+UNFINISHED = re.compile(
+    r"(?s)(?:<(?:think|thinking|thought|reasoning|\|channel\|?)>|\[THINK\]|\u25c1think\u25b7).*"
+)
 # An unknown word's token stays: it stands for a word.
 _TOKENS = re.compile(
     r"<[|\uff5c][^<>\s]*[|\uff5c]>|\[(?:CLS|SEP|PAD|INST)\]"
     r"|</?(?:s|pad|bos|eos|sos|start|end|image|img|answer|(?:start|end)_of_\w+)>",
     re.IGNORECASE,
 )
-# Most captions have none of these, and need no closer look.
-_ANY = re.compile(r"[<[\n\u25c1]|ssistant|SSISTANT")
 
 
 def without_marks(text: str, prompt: object = None) -> str:
     """Without reasoning, special tokens and an echoed prompt. Other text is returned as it is."""
-    if not prompt and not _ANY.search(text):
+    # Most captions have none of these, and need no closer look.
+    if not prompt and not re.search(r"[<[\n\u25c1]|ssistant|SSISTANT", text):
         return text
-    bare = _TOKENS.sub(" ", _UNFINISHED.sub("", _BEFORE.split(text)[-1]))
+    bare = _TOKENS.sub(" ", UNFINISHED.sub("", BEFORE.split(text)[-1]))
     asked = _TOKENS.sub(" ", prompt).strip() if isinstance(prompt, str) else ""
     # "A photo of" is the caption's own start, and a question or an order is not.
     if asked.endswith((".", "?", ":", "!")) and bare.strip() != asked:

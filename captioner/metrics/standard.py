@@ -82,7 +82,11 @@ class Scoring:
 
     @functools.cached_property
     def is_english(self) -> bool:
-        return are_english(self.captions)
+        # A model that has hardly learned writes no language, but it has its references' words.
+        known = {word for group in self.theirs for words in group.words for word in words}
+        found = [word in known for words in self.ours.words for word in words]
+        fits = sum(found) > 0.7 * len(found) or are_english(self.captions)
+        return fits and are_english(list(itertools.chain(*self.references)))
 
     def require_english(self) -> None:
         if not self.is_english:

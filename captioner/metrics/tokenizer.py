@@ -21,7 +21,7 @@ _CLOSING = """al ala apr ariz assn aug bancorp bhd bldg blvd bros calif co colo 
     dec ed.d esq est etc ext feb fla fri ga inc ind intl jan jr jul jun kan kans ky ltd mar md mich
     minn mo mon mont neb nev nov oct okla penn ph.d plc pte pty rd rt sep sept seq sq sr sys tel
     tenn thu thurs tue tues univ va vt wed wis wisc wyo"""
-_OPENING = """adj adm adv alex assoc asst atty attys ave brig capt cf cie cmdr col comdr cpl dept
+OPENING = """adj adm adv alex assoc asst atty attys ave brig capt cf cie cmdr col comdr cpl dept
     det dr drs elec ens ft gen gov govs hon insp invt jos lieut lt maj messrs mfg mlle mme mr mrs ms
     msgr mt mtg natl pfc ph pres prof profs pvt rep reps rev sen sens sfc sgt spc st ste supt supts
     treas vs wm"""
@@ -68,7 +68,7 @@ _SHAPES = (
     r"(')[a-z]\S",
     # Abbreviations.
     rf"((?:{_either(_CLOSING)}|(?-i:(?=[A-Z])){_either(_IF_CAPITAL)})\.)..",
-    rf"({_either(_OPENING)}\.|(?:[a-z]\.)+)",
+    rf"({_either(OPENING)}\.|(?:[a-z]\.)+)",
     rf"({_either(_IF_NUMBERED)}\.) ?\d",
     rf"([a-z])\. +(?-i:(?=[A-Z])){_either(_STARTERS)} ",
     # Numbers. A mixed fraction or a telephone number is one token, spaces and all.
@@ -106,7 +106,7 @@ _DROPPED = re.compile(
 )
 _LETTERS_ONLY = re.compile(r"[A-Za-z ,]*\.?")
 _PLAIN_WORDS = re.compile(r"(?:[A-Za-z]*+ )*")
-_MAY_KEEP_PERIOD = set(f"{_CLOSING} {_OPENING} {_IF_CAPITAL}".lower().split())
+_MAY_KEEP_PERIOD = set(f"{_CLOSING} {OPENING} {_IF_CAPITAL}".lower().split())
 
 
 def tokenize(caption: str) -> list[str]:

@@ -23,19 +23,19 @@ SLOW_BYTES = 5 * 10**6
 def encoding_of(content: bytes) -> str:
     """Unicode, or Windows-1252 as a Western spreadsheet saves it. Other text then fails to read."""
     encoding = json.detect_encoding(content)
-    if (
-        encoding != "utf-8"
-        or content.isascii()
-        or content.decode(errors="ignore").encode() == content
-    ):
+    if encoding != "utf-8" or content.decode(errors="ignore").encode() == content:
         return encoding
     import chardet
 
     # Plain cells say nothing of a code page, and would outvote the others.
     telling = b"\n".join(cell for cell in re.split(rb"[\r\n\t,;]", content) if not cell.isascii())
-    found = chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
-    is_western = telling.decode(found or "utf-8", "replace") == telling.decode("cp1252", "replace")
-    return "cp1252" if is_western else encoding
+    found = chardet.detect_all(telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB)
+    # Words in another script are runs of such bytes. An accent stands alone.
+    if not re.search(rb"[\x80-\xff]{2}", telling):
+        found = [f for f in found if re.search("125[0247]$", f["encoding"] or "")]
+    close = [f["encoding"] for f in found if f["confidence"] >= 0.9 * found[0]["confidence"]]
+    texts = {telling.decode(name or "utf-8", "replace") for name in ("cp1252", *close)}
+    return "cp1252" if len(texts) == 1 else encoding
 
 
 @contextlib.contextmanager

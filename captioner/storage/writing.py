@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import platform
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -32,15 +33,15 @@ class WriteError(OSError):
 def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> Iterator[Path]:
     """Yield a temporary path, of a file or a new folder, that becomes `target` if all goes well.
 
-    Without `sync` it is faster, but a power cut may empty the file. With `shared`, other processes
-    may write the same one meanwhile.
+    Without `sync` it is faster, but a power cut may empty the file. With `shared`, and for a user's
+    path, other processes may write the same one meanwhile.
     """
     path = Path(target)
-    guard = contextlib.nullcontext if isinstance(target, Path | str) else target.replaced_by
-    partial = partial_of(path, f".{os.getpid()}" if shared else "")
+    guard = getattr(target, "replaced_by", contextlib.nullcontext)
+    partial = partial_of(path, os.getpid() if shared or hasattr(target, "replaced_by") else "")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _remove(partial)
+        remove(partial)
         yield partial
         if sync and partial.is_file():
             with partial.open("r+b") as file:
@@ -58,18 +59,19 @@ def atomic_write(target: Target, *, sync: bool = True, shared: bool = False) -> 
             "was saved before is whole. Check the free space and rights there, and run again."
         ) from error
     finally:
-        _remove(partial)
+        remove(partial)
 
 
-def partial_of(path: Path, writer: str = "") -> Path:
+def partial_of(path: Path, process: int | str = "") -> Path:
     """Where `path` is written before it is whole. No user would choose this name."""
     # A name that is near the longest allowed has no room for more.
     name = os.fsencode(path.name)
     stem = path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    writer = f".{platform.node()[:30]}.{process}" if process else ""
     return path.with_name(f"{stem}{writer}.ciic.partial")
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         path.unlink()

@@ -98,6 +98,10 @@ class Captioner(ABC):
         """All that decides the rows. A job does not go on under others."""
         return {"model": self.name, **{name: self[name] for name in self.options}}
 
+    def signature(self) -> str | None:
+        """What tells other weights under the same name, where `settings` cannot."""
+        return None
+
     def objects(self, photo: Pixels) -> list[Object]:
         """What its own detector finds, if it has one."""
         return []

@@ -266,6 +266,19 @@ class JobFile(contextlib.ExitStack):
         except ValueError:  # On another Windows drive.
             return str(Path.cwd())
 
+    def require_signature(self, signature: str | None) -> None:
+        """A job that has none yet, or no caption yet, takes this one."""
+        if signature is None or (known := self._saved.get("signature")) == signature:
+            return
+        if known is not None and any(row.get("caption") for row in self.rows()):
+            raise InputError(
+                f"{self.path}: was begun with other weights, as the model now answers a fixed "
+                f"question with {signature!r}, and not {known!r}. Choose another --out or, if the "
+                f'weights are the same, remove "signature" from {self.record.name}.'
+            )
+        self._saved["signature"] = signature
+        write_versioned_json(self.record, FORMAT, VERSION, self._saved)
+
     def _require_same_job(self) -> None:
         if not self.record.exists():
             raise InputError(

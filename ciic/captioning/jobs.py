@@ -45,9 +45,8 @@ class Job(contextlib.ExitStack):
     def run(self, files: Callable[[], Iterable[str]], group: Group) -> Iterator[Row]:
         """The new rows. The other processes of `group` must be in `assist`."""
         if file := self.file:
-            earlier = EarlierRows(
-                self.enter_context(file), self.captioner, self.least, overwrite=self.overwrite
-            )
+            self.enter_context(file).require_signature(self.captioner.signature())
+            earlier = EarlierRows(file, self.captioner, self.least, overwrite=self.overwrite)
             self.counts += earlier.update(files)
         for row in _shared(self.captioner, filter(self._is_new, files()), group):
             photo, (stamp, digest) = Path(row["file"]), row.pop("read")

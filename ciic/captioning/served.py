@@ -55,6 +55,9 @@ class ServedCaptioner(Captioner):
         """Not the address, so that a job can go on when its server has moved."""
         return super().settings() | {"side": self.side}
 
+    def signature(self) -> str | None:
+        return answer.text if (answer := self.client.probe()) else None
+
     def shrink(self, photo: Pixels) -> bytes:
         """Encoded anew from upright pixels, so nothing else of the file is sent."""
         super().shrink(photo).save(encoded := io.BytesIO(), "JPEG", quality=90)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from captioner.errors import InputError
+from captioner.errors import InputError, listing
 
 from ..judges.calibration import Calibration, Example, Features
 from ..judges.features import chances, inner_features, kind_of
 from ..views.extraction import batched
-from .checking import CHUNK, Caption, Checker
+from .checking import CHUNK, Caption, Checker, photo_hash
 from .claims.reading import Claim
 from .decisions import Decisions
 
@@ -53,9 +53,19 @@ def fitted(models: list[str], captions: Sequence[Labelled]) -> Calibration:
 
 def labelled_in(path: Path, images: Path, checker: Checker) -> Iterator[Labelled]:
     """From records of a photo's `file`, its `original` caption and the right `caption`."""
-    known = {
-        Caption(images / d.file, d.original): d.caption for d in Decisions(path) if not d.dropped
-    }
+    known, changed = {}, []
+    for (digest, _), decision in Decisions(path).items():
+        photo = images / decision.file
+        # A review knows the photo that it saw. A plain list of claims has only its name.
+        if not digest.startswith("file ") and photo.is_file() and photo_hash(photo) != digest:
+            changed.append(decision.file)
+        elif not decision.dropped and decision.original:
+            known[Caption(photo, decision.original)] = decision.caption
+    if changed:
+        raise InputError(
+            f"{path}: was made with other photos under the names {listing(changed, 5)}. Give the "
+            "folder as it was reviewed, or remove those decisions."
+        )
     for chunk in batched(tqdm(sorted(known), "judging", unit="caption", delay=2), CHUNK):
         for caption, (reading, evidence) in zip(chunk, checker.evidence(chunk), strict=True):
             if isinstance(evidence, InputError):

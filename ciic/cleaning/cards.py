@@ -22,7 +22,7 @@ def card_of(record: Record, threshold: float, decision: Decision | None) -> Reco
         for each in record.get("changes", ())
     ]
     return {
-        "file": record.get("file", ""),
+        "file": record.get("file") or str(record.get("image_id", "")),
         "original": record["caption"],
         "probability": record.get("probability"),
         "trouble": record.get("error") or record.get("problem"),

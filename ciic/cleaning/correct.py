@@ -10,13 +10,13 @@ from captioner.errors import counted, listing
 from captioner.runtime.processes import join_group
 
 from ..formats.captions.keys import Keys
-from ..formats.captions.rewriting import require_writable
+from ..formats.captions.rewriting import Typed, require_writable
 from ..formats.results import Results
 from ..storage.outputs import claim_each
 from .cards import state_of
 from .check_page import write_check_page
-from .checking import THRESHOLD, Checker, Record, corrected, photo_hash
-from .decisions import Decision, Decisions
+from .checking import THRESHOLD, Checker, Record, corrected
+from .decisions import Decision, Decisions, beside
 from .findings import Findings
 from .verification import File, Given, Verification
 from .verify import json_lines
@@ -45,14 +45,20 @@ def correct(
     """What `ciic correct --json` prints. The other keywords are those of `verify`.
 
     `out` gets the file `results` with the new captions, and OUT.changes.jsonl each change. Without
-    `out`, they are returned as "captions" and "changes". `reviewed` is a review's file.
+    `out`, they are returned as "captions" and "changes". `reviewed` is a review's file; by default,
+    the one beside the results.
     """
+    if not (reviewed or isinstance(results, Mapping)) and beside(Path(results)).is_file():
+        reviewed = beside(Path(results))
+        logger.warning("Applying the review beside the results, %s.", reviewed)
     keys = Keys(photo_key, caption_key, questions=Path(questions) if questions else None)
     log = Path(out).with_name(f"{Path(out).name}.changes.jsonl") if out else None
     inputs = [questions, reviewed, None if isinstance(results, Mapping) else results]
     written, lines, page = claim_each([out, log, html], inputs, overwrite=overwrite)
     with join_group(device) as group:
-        job = Verification(results, images, keys, group, drops=False if out else None)
+        job = Verification(
+            results, images, keys, group, drops=False if out else None, outs=[written]
+        )
         decided = Decisions(Path(reviewed) if reviewed else None)
         if out and isinstance(job.results, Results) and any(each.dropped for each in decided):
             require_writable(job.results, drops=True)
@@ -66,17 +72,11 @@ def correct(
                 findings.add(record)
                 before = result.caption
                 decision = (
-                    decided.get(decided.key(photo_hash(photo), job.name(result), before))
+                    decided.get(decided.key(job.identity(result, photo), job.name(result), before))
                     if decided
                     else None
                 )
-                after = (
-                    corrected(before, record)
-                    if not decision
-                    else None
-                    if decision.dropped
-                    else decision.caption
-                )
+                after = _decided(record, decision) if decision else corrected(before, record)
                 counts.update(before=len(before.split()), after=len((after or "").split()))
                 if after != before:
                     counts.update(
@@ -112,6 +112,12 @@ def correct(
         return {"out": str(out), "changes": str(log)} | summary
     listed = dict(zip(results, new, strict=True)) if isinstance(results, Mapping) else new
     return {"captions": listed, "changes": changes} | summary
+
+
+def _decided(record: Record, decision: Decision) -> str | None:
+    if decision.dropped:
+        return None
+    return Typed(decision.caption) if state_of(record, decision) == "edited" else decision.caption
 
 
 def _entry(row: int, record: Record, after: str | None, decision: Decision | None) -> Record:

@@ -73,6 +73,9 @@ class Decisions:
     def __iter__(self) -> Iterator[Decision]:
         return (made[-1] for made in self._made.values() if made)
 
+    def items(self) -> Iterator[tuple[Key, Decision]]:
+        return ((key, made[-1]) for key, made in self._made.items() if made)
+
     def __bool__(self) -> bool:
         return bool(self._made)
 

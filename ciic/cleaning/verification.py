@@ -15,10 +15,10 @@ from captioner.runtime.processes import Group
 from captioner.storage.writing import Target
 
 from ..formats.captions.keys import Keys
-from ..formats.captions.rewriting import require_writable, rewrite
+from ..formats.captions.rewriting import require_fitting_name, require_writable, rewrite
 from ..formats.results import Result, Results, as_entries
 from ..views.photos import photos_for
-from .checking import CHUNK, Caption, Checker, Record
+from .checking import CHUNK, Caption, Checker, Record, photo_hash
 
 File = str | Path
 Given = File | Mapping[Any, str]
@@ -29,9 +29,17 @@ class Verification:
     be written back with fewer rows, or with other captions; None if not at all."""
 
     def __init__(
-        self, given: Given, images: File | None, keys: Keys, group: Group, *, drops: bool | None
+        self,
+        given: Given,
+        images: File | None,
+        keys: Keys,
+        group: Group,
+        *,
+        drops: bool | None,
+        outs: Iterable[Target | None] = (),
     ) -> None:
         self.group, self.count, self.images = group, 0, Path(images) if images else None
+        self.outs = [out for out in outs if out]
         self.results: Iterable[Result] = ()
         # Memory grows with the photos in a folder, and not with the rows.
         self.paths: dict[Photo, Path | None] = {}
@@ -44,6 +52,8 @@ class Verification:
             self.results, holds_photos = [Result(*entry) for entry in as_entries(given)], False
         else:
             self.results = results = Results(Path(given), keys)
+            for out in self.outs:
+                require_fitting_name(results, out)
             if drops is not None:
                 require_writable(results, drops=drops)
             if not (holds_photos := results.source.holds_photos) and Path(given).is_dir():
@@ -79,6 +89,11 @@ class Verification:
         if self.images:
             return path.relative_to(self.images).as_posix() if path else ""
         return result.photo.file
+
+    def identity(self, result: Result, photo: Path | bytes | None) -> str:
+        """What a review knows its photo by: the content or, if there is none, the row's name."""
+        digest = photo_hash(photo or self.paths.get(result.photo))
+        return digest or f"file {result.photo.file or result.photo.id}"
 
     def records(self, checker: Checker) -> Iterator[tuple[Result, Path | bytes | None, Record]]:
         """In the results' order. Other processes than the first only work, and get none."""

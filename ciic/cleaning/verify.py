@@ -48,7 +48,8 @@ def verify(
     inputs = [questions, None if isinstance(results, Mapping) else results]
     page, lines, clean, other = claim_each([html, out, kept, rejected], inputs, overwrite=overwrite)
     with join_group(device) as group:
-        job = Verification(results, images, keys, group, drops=True if kept or rejected else None)
+        drops = True if kept or rejected else None
+        job = Verification(results, images, keys, group, drops=drops, outs=[clean, other])
         checker = Checker(detector, objects, ignore, threshold, str(group.device), **checking)
         findings, photos, unsure = Findings(checker), list[Record](), bytearray()
         with json_lines(lines if group.leads else None) as add:

@@ -12,7 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_checking(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="F", help="the same rows, in the same format")
-    add("--reviewed", type=Path, metavar="F", help="the decisions of `ciic review`")
+    add(
+        "--reviewed",
+        type=Path,
+        metavar="F",
+        help="the decisions of `ciic review` (default: RESULTS.review.jsonl, if it is there)",
+    )
     add_findings(parser)
 
 

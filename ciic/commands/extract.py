@@ -102,8 +102,6 @@ def _extract(args: argparse.Namespace) -> int:
         for name, view in views.items():
             check_store(view, name, photos, folder)
     _cache_tokens(args, views, folder)
-    if args.images and not (shard and shard.number):
-        note_folder(folder.store("primary"), args.images)
     for name, view in views.items():
         # A photo's tokens go once it has both views. With both, the IOD view comes first.
         other = folder.store("primary" if name == "iod" else "iod")
@@ -112,6 +110,8 @@ def _extract(args: argparse.Namespace) -> int:
             last_use = photos
         last_use = () if args.keep_cache else last_use
         skipped = len(extract(view, name, photos, folder, args.batch_size, shard, last_use))
+        if args.images and not (shard and shard.number):
+            note_folder(folder.store(name), args.images)
         done = (
             f"shard {shard.number}/{shard.total} is done"
             if shard

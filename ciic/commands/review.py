@@ -41,5 +41,6 @@ def run(args: argparse.Namespace) -> None:
         checker = Checker(**options)
         review = Review(decisions, job.count, checker.threshold)
         threading.Thread(target=review.fill, args=(job, checker), daemon=True).start()
-        print(f"Decisions go to {out}. Apply them with `ciic correct --reviewed`.")
+        how = "`ciic correct --reviewed`" if args.out else "`ciic correct`"
+        print(f"Decisions go to {out}. Apply them with {how}.")
         listen(application(review), "127.0.0.1", args.port)

@@ -28,10 +28,10 @@ def run(args: argparse.Namespace) -> None:
     # The hub's client reads this when it is imported.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     captioner = captioner_of(args).ready()
-    if args.host not in ("127.0.0.1", "localhost", "::1", "[::1]"):
-        logger.warning("The page has no password: all who reach %s can use it.", args.host)
 
-    from ..serving.listening import listen
+    from ..serving.listening import is_local, listen
     from ..serving.page import application
 
+    if not is_local(args.host):
+        logger.warning("The page has no password: all who reach %s can use it.", args.host)
     listen(application(captioner), args.host, args.port)

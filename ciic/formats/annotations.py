@@ -58,6 +58,12 @@ def read_caption_file(path: Path, keys: Keys = USUAL, keep: Keep | None = None) 
 
 
 def open_source(path: Path, keys: Keys, keep: Keep | None = None) -> Source:
+    if (source := _source(path, keys, keep)).reread:
+        return source
+    return source._replace(reread=lambda out: _source(out, keys, None).rows(LeftOut()))
+
+
+def _source(path: Path, keys: Keys, keep: Keep | None) -> Source:
     # A pipe can be read only once.
     start = first_bytes(path, 262) if path.is_file() else b""
     if path.is_dir():

@@ -16,7 +16,7 @@ from .annotations import open_source
 from .captions.cells import LeftOut
 from .captions.keys import USUAL, Keys, is_ours, plain_name
 from .captions.records import captions_of, photo_of
-from .captions.rows import Row
+from .captions.rows import Cell, Row
 
 
 def read_results(
@@ -97,6 +97,13 @@ class Results:
             left_out.notes(self.path)
         self._is_checked = True
 
+    def rows_of_copy(self, copy: Path) -> Iterator[tuple[Row, list[Result]]]:
+        """Of what was written from these."""
+        assert self.source.reread
+        for row in self.source.reread(copy):
+            if row.record is not None:
+                yield row, self._results(row, LeftOut())
+
     def _stamp(self) -> object:
         return self.path.is_file() and (self.path.stat().st_size, self.path.stat().st_mtime_ns)
 
@@ -122,7 +129,7 @@ class Results:
         if plain.get("error") and not text and not any(record.get(name) for name in names):
             if not self.keys.to_edit:
                 raise InputError(f"{where}: has an error in place of a caption. Mend or remove it.")
-            return [Result(photo, "", error=str(plain["error"]))]
+            return [Result(photo, "", _empty_cell(row), error=str(plain["error"]))]
         found = (
             captions_of(record, fields, where, left_out) if not text or names[0] in record else []
         )
@@ -132,7 +139,19 @@ class Results:
             return [own[0]._replace(spelt=text)]
         if bare and (is_ours(record) or not own):
             own.append(Result(photo, checked_caption(bare, where), text, follows=bool(own)))
-        return own or [Result(photo, "", record.get(names[0]), content=row.photo)]
+        return own or [Result(photo, "", _empty_cell(row), content=row.photo)]
+
+
+def _empty_cell(row: Row) -> Cell | None:
+    """Where a caption can be typed. A flat row need not have the key yet."""
+    name, (photo, *_) = row.fields.captions[0], (*row.fields.files, *row.fields.ids)
+    if isinstance(cell := row.record.get(name), Cell):
+        return cell
+    is_flat = isinstance(row.tree, dict) and row.tree.get(photo, ()) == row.record.get(photo)
+    if not is_flat or cell is not None or "." in name:
+        return None
+    (cell := Cell()).place = (name,)
+    return cell
 
 
 def _questions(path: Path, key: str | None) -> dict[str, Photo]:

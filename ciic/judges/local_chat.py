@@ -3,7 +3,8 @@
 import copy
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,13 @@ DEFAULT = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _DEFAULT_REVISION = "753c1752602b5e739af7a7fa6947a635051897a3"
 # Each question of a batch has its own copy of the photo's cache.
 _MOST_AT_ONCE = 32
+# A start of an answer that is less likely than this is not followed to its end.
+_WORTH_FOLLOWING = 0.002
+_UNSAID = 1e-9
+
+Tokens = tuple[int, ...]
+# The ways to write the answers, each with its word.
+Forms = dict[Tokens, str]
 
 
 class LocalJudge(ChatJudge):
@@ -54,14 +62,39 @@ class LocalJudge(ChatJudge):
             )
         start = {k: v[:, :-rest] if v.shape == ids.shape else v for k, v in inputs.items()}
         seen = self._network(**start, use_cache=True, logits_to_keep=1).past_key_values
-        tails, found = [self._ids(each.text)[shared:] for each in questions], dict[int, float]()
-        for rows in _of_like_length(tails):
-            for row, logits in zip(rows, self._next(seen, [tails[k] for k in rows]), strict=True):
-                right, wrong = (
-                    logits[self._tokens(each)].logsumexp(0) for each in questions[row][1:]
-                )
-                found[row] = float(right - wrong)
-        return [found[row] for row in range(len(questions))]
+        tails = [self._ids(each.text)[shared:] for each in questions]
+        forms = [self._forms(each.words) for each in questions]
+        return [
+            question.odds(_whole(own, chances), self.model.tokenizer.decode([said]), _UNSAID)
+            for question, own, (chances, said) in zip(
+                questions, forms, self._chances(seen, tails, forms), strict=True
+            )
+        ]
+
+    def _chances(
+        self, seen: Any, tails: Sequence[list[int]], forms: Sequence[Forms]
+    ) -> list[tuple[dict[Tokens, float], int]]:
+        """For each question, the chance of each likely start of an answer, and the likeliest token.
+
+        Most answers are one token, or unlikely from their first, so that one round is enough.
+        """
+        chances, said = [{Tokens(): 1.0} for _ in tails], [0] * len(tails)
+        starts = [(row, Tokens()) for row in range(len(tails))]
+        while starts:
+            asked, further = [[*tails[row], *start] for row, start in starts], []
+            for batch in _of_like_length(asked):
+                following = self._next(seen, [asked[k] for k in batch]).softmax(1)
+                for (row, start), step in zip((starts[k] for k in batch), following, strict=True):
+                    said[row] = said[row] if start else int(step.argmax())
+                    depth = len(start) + 1
+                    rest = [f for f in forms[row] if f[: depth - 1] == start and len(f) >= depth]
+                    for longer in sorted({form[:depth] for form in rest}):
+                        chances[row][longer] = chances[row][start] * float(step[longer[-1]])
+                        goes_on = any(len(f) > depth and f[:depth] == longer for f in rest)
+                        if goes_on and chances[row][longer] > _WORTH_FOLLOWING:
+                            further.append((row, longer))
+            starts = further
+        return list(zip(chances, said, strict=True))
 
     def _next(self, seen: Any, tails: Sequence[list[int]]) -> Tensor:
         """The logits after each. Padding comes later still, so it needs no mask."""
@@ -81,12 +114,23 @@ class LocalJudge(ChatJudge):
         )
         return list(self.model.tokenizer.encode(text, add_special_tokens=False))
 
-    def _tokens(self, words: tuple[str, ...]) -> list[int]:
-        """The first of each word, however an answer may begin with it."""
-        forms = [gap + form for w in words for form in (w, w.capitalize()) for gap in ("", " ")]
-        tokenizer = self.model.tokenizer
-        first = {tokenizer.encode(form, add_special_tokens=False)[0] for form in forms}
-        return [token for token in first if tokenizer.decode([token]).strip()]
+    def _forms(self, words: tuple[str, ...]) -> Forms:
+        """Each word, however an answer may begin with it."""
+        return {
+            tuple(self.model.tokenizer.encode(gap + form, add_special_tokens=False)): word
+            for word in words
+            for form in (word, word.capitalize())
+            for gap in ("", " ")
+        }
+
+
+def _whole(forms: Forms, chances: Mapping[Tokens, float]) -> dict[str, float]:
+    """By word. The chance of "1" does not count that of "10"."""
+    found = defaultdict[str, float](float)
+    for form, word in forms.items():
+        longer = {each[: len(form) + 1] for each in forms if each[: len(form)] == form} - {form}
+        found[word] += max(0, chances.get(form, 0) - sum(chances.get(each, 0) for each in longer))
+    return found
 
 
 def _of_like_length(tails: Sequence[list[int]]) -> Iterator[list[int]]:

@@ -1,7 +1,8 @@
 """A chat model as a judge: each claim becomes a question with a one-word answer."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from PIL import Image
@@ -10,7 +11,13 @@ from scipy.special import expit
 from ..cleaning.claims.reading import NUMBERS, Claim
 from ..grounded.naming.lists import article
 from ..objects.colours import BASIC, WORDS
+from ..views.photos import UnreadablePhoto
 from .interface import Judge
+
+# With less probability on all the answers together, their odds are only noise.
+_LEAST_ANSWERED = 0.02
+_VAGUE_COLOURS = ("multicolored", "multi", "colorful", "rainbow", "clear", "transparent", "cream")
+_VAGUE_NUMBERS = ("many", "several", "multiple", "numerous", "few", "none", "zero", "0")
 
 
 class Question(NamedTuple):
@@ -18,9 +25,37 @@ class Question(NamedTuple):
     # The answers that bear the claim out, and those that do not.
     right: tuple[str, ...] = ("yes",)
     wrong: tuple[str, ...] = ("no",)
+    # Real answers that do neither.
+    neither: tuple[str, ...] = ()
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*self.right, *self.wrong, *self.neither)
+
+    def completed(self, start: str) -> str:
+        """An answer that begins so, unless those that do disagree."""
+        sides = [[word for word in side if word.startswith(start)] for side in self[1:]]
+        if start in self.words or not start:
+            return start
+        return max(sides)[0] if sum(map(bool, sides)) == 1 else ""
+
+    def odds(self, chances: Mapping[str, float], said: str, unsaid: float) -> float:
+        """The log-odds, by the chances of whole answers. `unsaid` is added to both sides."""
+        right, wrong, neither = (sum(chances.get(word, 0) for word in side) for side in self[1:])
+        # A number that is too large to be listed is a real answer too.
+        if any(map(str.isdecimal, self.right)):
+            wrong += sum(p for w, p in chances.items() if w.isdecimal() and w not in self.words)
+        if not right + wrong + neither >= _LEAST_ANSWERED:
+            raise UnreadablePhoto(
+                f"The judge gave no verdict: asked {self.text!r}, it said {said!r:.60}."
+            )
+        return math.log((right + unsaid) / (wrong + unsaid))
 
 
 class ChatJudge(Judge):
+    def __init__(self, identity: str, weights: str | None = None, settings: str = "") -> None:
+        super().__init__(identity, weights, f"{settings} scored by whole answers")
+
     @abstractmethod
     def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         """For each, the log-odds of a right answer over a wrong one."""
@@ -43,11 +78,14 @@ def question_for(claim: Claim) -> Question:
         case "colour":
             right = tuple(word for word, basic in WORDS.items() if basic == value)
             wrong = tuple(colour for colour in BASIC if colour != value)
-            return Question(f"What color is the {noun}? Answer in one word.", right, wrong)
+            shades = (*(word for word in WORDS if word not in right + wrong), *_VAGUE_COLOURS)
+            return Question(f"What color is the {noun}? Answer in one word.", right, wrong, shades)
         case "count":
             forms = {word: (word, str(n)) for n, word in enumerate(NUMBERS, 1)}
             wrong = tuple(form for word in NUMBERS if word != value for form in forms[word])
-            return Question(f"How many {noun} are there? Answer in one word.", forms[value], wrong)
+            text = f"How many {noun} are there? Answer in one word."
+            more = (*map(str, range(len(NUMBERS) + 1, 21)), "eleven", "twelve")
+            return Question(text, forms[value], wrong + more, _VAGUE_NUMBERS)
         case "attribute":
             return Question(f"Is the {noun} {value}? Answer yes or no.")
         case "person":

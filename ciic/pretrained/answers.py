@@ -2,16 +2,11 @@
 
 import bisect
 import itertools
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from captioner.data.model_text import BEFORE, UNFINISHED
 from captioner.errors import InputError
-
-# As Qwen, GLM, Mistral, Kimi and Gemma write them. A template may have written the opening one.
-_OPENS = r"<think(?:ing)?>|<thought>|\[THINK\]|\u25c1think\u25b7|<\|channel>thought"
-_CLOSES = r"</think(?:ing)?>|</thought>|\[/THINK\]|\u25c1/think\u25b7|<channel\|>"
-_REASONING = re.compile(rf"(?s).*(?:{_CLOSES})|\s*(?:{_OPENS}).*|")
 
 
 class Answer(NamedTuple):
@@ -24,9 +19,11 @@ class Answer(NamedTuple):
 
 def reasoning_tokens(pieces: Sequence[str]) -> int:
     """How many of these tokens or characters come before the answer."""
-    found = _REASONING.match("".join(pieces))
+    text = "".join(pieces)
+    start = max((found.end() for found in BEFORE.finditer(text)), default=0)
+    start = len(text) if UNFINISHED.match(text[start:].lstrip()) else start
     starts = list(itertools.accumulate(map(len, pieces), initial=0))
-    return bisect.bisect_left(starts, found.end() if found else 0)
+    return bisect.bisect_left(starts, start)
 
 
 class ServerError(InputError):

@@ -5,14 +5,13 @@ import contextlib
 import email.utils
 import io
 import json
-import math
 import os
 import random
 import re
-import statistics
 import threading
 import time
 import urllib.parse
+from concurrent.futures import Future
 from typing import Any
 
 import openai
@@ -20,7 +19,8 @@ from PIL import Image
 
 from captioner.errors import InputError, listing
 
-from .answers import Answer, ServerError, reasoning_tokens
+from .answers import Answer, ServerError
+from .chat_replies import Reply, read_reply
 
 KEY = "CIIC_API_KEY"
 # In seconds: the pauses between a photo's tries, and the longest that a server may ask for.
@@ -33,6 +33,9 @@ _OPTIONAL = {
     "logprobs": True,
     "temperature": 0,
 }
+PROBE, _PROBE_SIZE, _PROBE_TOKENS = "What does this picture look like?", (224, 224), 12
+# Some servers give no more of the likeliest tokens.
+_FEW_RIVALS = 5
 _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 
 
@@ -89,19 +92,29 @@ class ChatClient:
         self.is_connected = True
 
     def ask(self, jpeg: bytes, prompt: str, max_tokens: int) -> Answer:
-        return self._answer(self._choose(jpeg, prompt, max_tokens))
+        return self.reply(jpeg, prompt, max_tokens).answer
 
-    def first_words(self, jpeg: bytes, prompt: str, max_tokens: int) -> list[tuple[str, float]]:
-        """What the answer may begin with, and the log of each one's chance. A server that gives no
-        probabilities has only its answer, which counts as certain."""
-        answer = self._answer(choice := self._choose(jpeg, prompt, max_tokens))
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        tokens = tokens[reasoning_tokens([each["token"] for each in tokens]) :]
-        first: Any = next((each for each in tokens if re.search(r"\w", each["token"])), {})
-        likely = [each for each in first.get("top_logprobs") or () if each["logprob"] is not None]
-        return [(each["token"], each["logprob"]) for each in likely] or [(answer.text, 0.0)]
+    def reply(self, jpeg: bytes, prompt: str, max_tokens: int) -> Reply:
+        if (reply := self._choose(jpeg, prompt, max_tokens)).refusal:
+            raise Unanswered(f"the model refused: {self._quote(reply.refusal)}")
+        if reply.has_broken_off:
+            raise Unanswered("the server broke off.")
+        return reply
 
-    def _choose(self, jpeg: bytes, prompt: str, max_tokens: int) -> Any:
+    def probe(self) -> Answer | None:
+        """Its answer to a fixed question, which tells other weights under the same name.
+
+        None from a server that draws its answers at random, or gives none.
+        """
+        picture = Image.effect_mandelbrot(_PROBE_SIZE, (-2, -1.5, 1, 1.5), 30)
+        picture.convert("RGB").save(jpeg := io.BytesIO(), "JPEG")
+        try:
+            answer = self.ask(jpeg.getvalue(), PROBE, _PROBE_TOKENS)
+        except Unanswered:
+            return None
+        return answer if "temperature" in self._form[1] else None
+
+    def _choose(self, jpeg: bytes, prompt: str, max_tokens: int) -> Reply:
         while True:
             form = self._form
             try:
@@ -115,26 +128,33 @@ class ChatClient:
 
     def _settle(self, prompt: str, max_tokens: int) -> None:
         """Find a form in which a blank photo is accepted. If there is none, no photo will be."""
-        Image.new("RGB", (224, 224), "grey").save(blank := io.BytesIO(), "JPEG")
+        Image.new("RGB", _PROBE_SIZE, "grey").save(blank := io.BytesIO(), "JPEG")
         limit, fields = self._form
-        while True:
-            try:
-                self._send(blank.getvalue(), prompt, max_tokens, (limit, fields))
-            except _Rejected as error:
-                named = [name for name in fields if name in str(error)]
-                if limit == "max_tokens" and "max_completion_tokens" in str(error):
-                    limit = "max_completion_tokens"
-                elif gone := named or list(fields)[:1]:
-                    fields = {name: value for name, value in fields.items() if name not in gone}
-                else:
-                    remedy = f"Check that --model can see photos, and {KEY}."
-                    raise self._stop(f"rejects every photo: it {error}", remedy) from None
-            else:
-                self._form = limit, fields
-                return
 
-    def _send(self, jpeg: bytes, prompt: str, max_tokens: int, form: tuple[str, Any]) -> Any:
-        """The reply's first choice, after as many tries as it takes or may take."""
+        def rejection(tried: dict[str, Any]) -> str:
+            try:
+                self._send(blank.getvalue(), prompt, max_tokens, (limit, tried))
+            except _Rejected as error:
+                return str(error)
+            return ""
+
+        while cause := rejection(fields):
+            if limit == "max_tokens" and "max_completion_tokens" in cause:
+                limit = "max_completion_tokens"
+            elif gone := [name for name in fields if name in cause] or list(fields)[:1]:
+                fields = {name: value for name, value in fields.items() if name not in gone}
+            else:
+                remedy = f"Check that --model can see photos, and {KEY}."
+                raise self._stop(f"rejects every photo: it {cause}", remedy) from None
+        # The rejections may have been passing ones. A field goes only if it alone brings one back.
+        for name, value in reversed(self._form[1].items()):
+            for each in (value, *[_FEW_RIVALS] * (name == "top_logprobs")):
+                if name not in fields and not rejection(fields | {name: each}):
+                    fields = {name: each} | fields
+        self._form = limit, fields
+
+    def _send(self, jpeg: bytes, prompt: str, max_tokens: int, form: tuple[str, Any]) -> Reply:
+        """After as many tries as it takes or may take."""
         photo = {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"}
         content = [{"type": "image_url", "image_url": photo}, {"type": "text", "text": prompt}]
         body: dict[str, Any] = {
@@ -147,23 +167,22 @@ class ChatClient:
             time.sleep(pause * random.uniform(0.75, 1))
             time.sleep(max(0, self._not_before - time.monotonic()))
             try:
-                # As text, since servers differ from the library's types in many small ways.
-                reply = self._api.post("/chat/completions", body=body, cast_to=str)
-                choice = dict(json.loads(reply)["choices"][0])
+                text = ""
+                reply = read_reply(json.loads(text := self._post(body)))
             except openai.APIStatusError as error:
                 failure = self._passing(error)
-            except openai.APIConnectionError as error:
-                is_slow = isinstance(error, openai.APITimeoutError)
+            except (openai.APIConnectionError, TimeoutError) as error:
+                is_slow = isinstance(error, openai.APITimeoutError | TimeoutError)
                 cause = f"gave no answer in {self.timeout:g} s" if is_slow else "broke off"
                 failure = Unanswered(f"the server {cause}.")
                 failure = self._unreachable(error) if _is_unreachable(error) else failure
-            except (LookupError, TypeError, ValueError) as error:
-                if not self._has_answered and isinstance(error, ValueError):
+            except (OverflowError, RecursionError, ValueError) as error:
+                if not self._has_answered and isinstance(error, json.JSONDecodeError):
                     raise self._stop("is no chat API", "The address should end in /v1.") from None
-                failure = Unanswered(f"the server sent no answer, but {self._quote(reply)}")
+                failure = Unanswered(f"the server sent no answer, but {self._quote(text)}")
             else:
                 self._has_answered = True
-                return choice
+                return reply
         raise failure
 
     def _passing(self, error: openai.APIStatusError) -> Unanswered:
@@ -188,21 +207,18 @@ class ChatClient:
         self._not_before = max(self._not_before, time.monotonic() + seconds)
         return Unanswered(f"the server {cause}")
 
-    def _answer(self, choice: dict[str, Any]) -> Answer:
-        message, end = choice.get("message") or {}, choice.get("finish_reason")
-        if message.get("refusal") or end == "content_filter":
-            raise Unanswered(
-                f"the model refused: {self._quote(str(message.get('refusal') or end))}"
-            )
-        if end in ("error", "abort"):
-            raise Unanswered("the server broke off.")
-        if isinstance(text := message.get("content") or "", list):
-            text = "".join(part["text"] for part in text if part.get("type") == "text")
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        tokens = tokens[reasoning_tokens([each["token"] for each in tokens]) :]
-        logs = [math.nan if each.get("logprob") is None else each["logprob"] for each in tokens]
-        chance = math.exp(min(statistics.fmean(logs), 0)) if logs else None
-        return Answer(text[reasoning_tokens(text) :], end != "length", chance)
+    def _post(self, body: dict[str, Any]) -> str:
+        """In a thread, as the library's limit is on each read, and a slow reply has many."""
+        reply = Future[str]()
+
+        def post() -> None:
+            try:
+                reply.set_result(self._api.post("/chat/completions", body=body, cast_to=str))
+            except Exception as error:  # The waiting thread raises it.
+                reply.set_exception(error)
+
+        threading.Thread(target=post, daemon=True).start()
+        return reply.result(self.timeout)
 
     def _quote(self, said: str) -> str:
         if self._key:

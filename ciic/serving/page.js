@@ -9,6 +9,8 @@ const ticked = (type, checked, onchange) => make("input", { type, name: type, ch
 
 // Each photo has its `file` and `name`, the regions that are `off`, and its last `row` and `look`.
 let [about, photos, chosen, running] = [null, [], null, null];
+// What was typed for an earlier model, until one has that field again.
+const kept = new Map();
 
 function control({ name, label, kind, default: value, least, most, choices }) {
   const numbers = { type: "number", min: least, max: most, step: kind === "int" ? 1 : "any" };
@@ -63,7 +65,15 @@ async function refresh() {
   try {
     const now = await (await fetch("about", { signal })).json();
     if (now.model !== about?.model) {
+      const typed = (about?.options ?? []).filter(({ name, kind, choices, default: own }) =>
+        kind === "str" && !choices.length && $(`option-${name}`).value !== (own ?? ""));
+      for (const { name } of typed) kept.set(name, $(`option-${name}`).value);
       $("options").replaceChildren(...now.options.map(control));
+      for (const [name, value] of kept) {
+        if (!$(`option-${name}`)) continue;
+        $(`option-${name}`).value = value;
+        kept.delete(name);
+      }
       $("regions").replaceChildren();
       for (const photo of photos) Object.assign(photo, { off: [], seen: null });
     }
@@ -84,7 +94,8 @@ async function refresh() {
       entry(photo);
       if (photo === chosen) show();
     }
-    $("download").disabled = !photos.length;
+    const failed = photos.filter(({ row }) => row.error).length;
+    if (failed) complain(`No caption for ${failed} of ${photos.length}.`);
   } catch (error) {
     if (signal.aborted) return;
     const isOurs = error.name === "Error";
@@ -92,6 +103,7 @@ async function refresh() {
     if (chosen) $("caption").textContent = $("confidence").textContent = $("whole").textContent = "";
     $("alternatives").replaceChildren();
   }
+  $("download").disabled = !photos.some(({ row }) => row) || Boolean(document.querySelector(".refused"));
   document.body.classList.remove("busy");
 }
 
@@ -120,7 +132,9 @@ function show() {
     box.style.inset = [y, 1 - right, 1 - bottom, x].map((part) => `${100 * part}%`).join(" ");
     return box;
   });
-  const picture = look.picture ? [make("img", { src: look.picture, alt: chosen.name })] : [];
+  // The same element stays, as a new one has no height until it has loaded.
+  const img = $("picture").querySelector("img") ?? make("img", { alt: chosen.name });
+  const picture = look.picture ? [Object.assign(img, { src: look.picture })] : [];
   $("picture").replaceChildren(...picture, ...boxes);
   // Made once for a photo, so that the keyboard keeps its place.
   if ($("regions").children.length) return;
@@ -185,12 +199,17 @@ $("download").onclick = () => {
   const formula = new RegExp(`^${about.formula}`);
   // A spreadsheet would run a cell that looks like a formula.
   const cell = (value) => `"${String(value ?? "").replace(formula, "'$&").replaceAll('"', '""')}"`;
-  const rows = photos.map(({ name, row }) => about.columns.map((key) => ({ file: name, ...row })[key]));
+  const waiting = { error: "Not captioned yet." };
+  const rows = photos.map(({ name, row }) => about.columns.map((key) => ({ file: name, ...(row ?? waiting) })[key]));
   const lines = [about.columns, ...rows].map((row) => `${row.map(cell)}\r\n`);
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
   make("a", { href, download: "captions.csv" }).click();
 };
 // What is typed counts once the field is left, since each change may cost a server's fee.
-$("options").onchange = $("again").onclick = refresh;
+$("options").onchange = refresh;
+$("again").onclick = () => {
+  for (const photo of photos) if (photo.row?.error) photo.row = photo.seen = null;
+  refresh();
+};
 $("options").onsubmit = (event) => event.preventDefault();
 refresh();

@@ -1,16 +1,19 @@
 """Of the files that a user names, we replace only those that we wrote, unchanged since."""
 
 import contextlib
+import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest
-from captioner.storage.writing import Target, partial_of
+from captioner.storage.writing import Target, partial_of, remove
 
 Named = Iterable[str | Path | None]
 
@@ -58,7 +61,17 @@ def claim(path: str | Path, inputs: Named = (), *, overwrite: bool) -> Output:
     """Before any work, refuse an output that is a folder, an input, or someone's work."""
     refuse_input(output := Output(Path(path), overwrite), inputs)
     output.require_own()
+    _remove_leftovers(output.path)
     return output
+
+
+def _remove_leftovers(path: Path) -> None:
+    """The partial files of this machine's commands that were killed."""
+    start, _, end = partial_of(path, "\0").name.partition("\0")
+    for each in path.parent.glob(f"{glob.escape(start)}*{end}"):
+        process = each.name.removeprefix(start).removesuffix(end)
+        if process.isdecimal() and not psutil.pid_exists(int(process)):
+            remove(each)
 
 
 def claim_each(paths: Named, inputs: Named = (), *, overwrite: bool) -> list[Output | None]:

@@ -1,5 +1,9 @@
 # The starter's recipe at half the width, for a study of tens of thousands of photos on a CPU.
 base: starter.yaml
+# The paper's words and lengths, as in the recorded study.
+data:
+  splitting: paper
+  max_words: 16
 model:
   width: 128
   ffn_width: 256
@@ -17,3 +21,4 @@ decode:
   beam_size: 3
   consensus: none
   names: false
+  max_words: 20

@@ -7,12 +7,6 @@ from captioner.metrics.language import is_english
 
 from ...pretrained.refusals import is_refusal
 
-_NO_PHOTO = re.compile(
-    r"(?i)\W*(?:i'm sorry\b|i am sorry\b|i apologi[sz]e\b|as an ai\b"
-    r"|please (?:provide|upload|share)"
-    r"|(?:it (?:seems|looks) (?:like |that )?)?(?:there is |there's )?"
-    r"no (?:image|photo|picture) (?:is |was )?(?:attached|provided))"
-)
 _ERROR = re.compile(
     r"\W*(?:(?i:error|exception|failed|timeout)\W*(?:[:\]\d]|code\b|$)|[\w.]+(?:Error|Exception)\b"
     r"|Traceback \(|(?:HTTP\S* )?[45]\d\d:? [A-Z]|CUDA (?:out of|error)"
@@ -25,7 +19,7 @@ def problem_of(caption: str, words: str) -> str | None:
     """`words` is the caption without its markup and its quotations."""
     if not re.search(r"[^\W\d_]", caption):
         return "empty"
-    if is_refusal(caption) or _NO_PHOTO.match(caption.replace("\u2019", "'")):
+    if is_refusal(caption):
         return "refusal"
     if _ERROR.match(caption):
         return "error text"

@@ -1,5 +1,6 @@
 """The checked captions in a scratch database, so that a step costs the same at any size."""
 
+import hashlib
 import json
 import sqlite3
 import zlib
@@ -29,6 +30,13 @@ class IndexedRow(NamedTuple):
     # A path, or a file's content.
     photo: Path | bytes | None
     record: Record
+    # The rows of the results that it stands for.
+    copies: int = 1
+
+
+def name_of(key: Key) -> str:
+    """Unlike a caption's number, it holds when the server starts again."""
+    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
 
 
 class Index:
@@ -40,7 +48,7 @@ class Index:
         self.database.executescript("""
             CREATE TABLE rows (
                 id INTEGER PRIMARY KEY, doubt, draw, clean, decided, words,
-                key UNIQUE, record, photo
+                name UNIQUE, key, record, photo, copies
             );
             CREATE VIRTUAL TABLE search USING fts5(words, content='', tokenize='trigram');
         """)
@@ -52,7 +60,7 @@ class Index:
     def add(self, entries: Iterable[tuple[IndexedRow, bool, bool]]) -> None:
         """Each with whether it is clean, and whether it is decided."""
         with self.database as database:
-            for (key, photo, record), is_clean, is_decided in entries:
+            for (key, photo, record, _), is_clean, is_decided in entries:
                 words = _plain(f"{record.get('file', '')} {record['caption']}")
                 doubt, name = is_clean + (record.get("probability") or 0), json.dumps(key)
                 where = json.dumps(str(photo)) if isinstance(photo, Path) else photo
@@ -62,31 +70,38 @@ class Index:
                     is_clean,
                     is_decided,
                     words,
+                    name_of(key),
                     name,
                     json.dumps(record),
                     where,
                 )
-                added = database.execute(
-                    "INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values
+                ((number, copies),) = database.execute(
+                    "INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1) "
+                    "ON CONFLICT DO UPDATE SET copies = copies + 1 RETURNING id, copies",
+                    values,
                 )
-                if added.rowcount:
+                if copies == 1:
                     database.execute(
-                        "INSERT INTO search (rowid, words) VALUES (?, ?)", (added.lastrowid, words)
+                        "INSERT INTO search (rowid, words) VALUES (?, ?)", (number, words)
                     )
                     self.counts.update(
                         captions=1,
-                        doubtful=not is_clean,
-                        reviewed=is_decided,
-                        open=not (is_clean or is_decided),
+                        doubtful=int(not is_clean),
+                        reviewed=int(is_decided),
+                        open=int(not (is_clean or is_decided)),
                     )
 
     def get(self, number: int) -> IndexedRow | None:
-        for key, photo, record in self.database.execute(
-            "SELECT key, photo, record FROM rows WHERE id = ?", [number]
+        for key, photo, record, copies in self.database.execute(
+            "SELECT key, photo, record, copies FROM rows WHERE id = ?", [number]
         ):
             where = Path(json.loads(photo)) if isinstance(photo, str) else photo
-            return IndexedRow(tuple(json.loads(key)), where, json.loads(record))
+            return IndexedRow(tuple(json.loads(key)), where, json.loads(record), copies)
         return None
+
+    def number_of(self, name: str) -> int | None:
+        found = self.database.execute("SELECT id FROM rows WHERE name = ?", [name]).fetchone()
+        return found[0] if found else None
 
     def mark(self, number: int, *, is_decided: bool) -> None:
         with self.database as database:
@@ -95,11 +110,15 @@ class Index:
                 step = 1 if is_decided else -1
                 self.counts.update(reviewed=step, open=-step * (not is_clean))
 
-    def step(self, view: str, query: str, start: int | None, *, back: bool) -> int | None:
-        """The caption after `start` or before it, or without one the first."""
+    def step(
+        self, view: str, query: str, start: int | None, *, back: bool, since: int = 0
+    ) -> int | None:
+        """The caption after `start` or before it, or without one the first. `since` leaves out
+        so many of those that came in first."""
         (condition, order), words = VIEWS[view], _plain(query).split()
         source = f"rows INDEXED BY view{list(VIEWS).index(view)}"
         conditions, values = [condition, *["instr(words, ?)"] * len(words)], list[object](words)
+        conditions += [f"id > {since}"] * bool(since)
         if phrases := " ".join('"{}"'.format(w.replace('"', '""')) for w in words if len(w) > 2):
             found = self.database.execute(
                 f"SELECT rowid FROM search(?) LIMIT {_FEW}", [phrases]

@@ -10,8 +10,6 @@ from PIL import Image
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
@@ -35,7 +33,7 @@ class _Json(JSONResponse):
 
 
 def application(review: Review) -> Starlette:
-    # A caption's number holds only until the server stops. A page must not act on an older one's.
+    # A caption's number, and so its photo's address, holds only until the server stops.
     run = uuid.uuid4().hex
 
     def reply(number: int | None, note: str = "", status: int = 200) -> Response:
@@ -52,11 +50,13 @@ def application(review: Review) -> Starlette:
 
     def card(request: Request) -> Response:
         given = request.query_params
-        view, step, text = given.get("view", "all"), given.get("step"), given.get("id", "")
-        number = int(text) if text.isdecimal() and len(text) < 18 else None
-        if view in VIEWS and (step or number is None):
-            with review.turn:
-                number = review.index.step(view, given.get("q", ""), number, back=step == "back")
+        view, step, name = given.get("view", "all"), given.get("step"), given.get("name", "")
+        since = int(text) if (text := given.get("since", "")[:15]).isdecimal() else 0
+        with review.turn:
+            number = review.index.number_of(name) if name else None
+            if view in VIEWS and (step or not name):
+                query, back = given.get("q", ""), step == "back"
+                number = review.index.step(view, query, number, back=back, since=since)
         return reply(number)
 
     def photo(request: Request) -> Response:
@@ -71,17 +71,16 @@ def application(review: Review) -> Starlette:
 
     async def decide(request: Request) -> Response:
         own = f"http://{request.headers['host']}"
-        # Another site's page can neither read the run, nor send a header of its own.
+        # Another site's page cannot send a header of its own.
         if request.headers.get("origin", own) != own or "x-run" not in request.headers:
             return _Json({"note": "Another site's page may not decide anything here."}, 403)
-        if request.headers["x-run"] != run:
-            return reply(None, "The server was started again, and that was not saved.", 409)
         try:
             action = Action.model_validate(await request.json())
-            return reply(action.id, await run_in_threadpool(review.act, action))
+            number = await run_in_threadpool(review.number_of, action.name)
+            return reply(number, await run_in_threadpool(review.act, action))
         except Conflict:
             return reply(
-                action.id,
+                number,
                 "Another tab has decided otherwise. This is its decision, and yours is not saved.",
                 409,
             )
@@ -96,6 +95,4 @@ def application(review: Review) -> Starlette:
         Route("/photo/{number:int}", photo),
         Route("/decide", decide, methods=["POST"]),
     ]
-    # A site whose name leads to this machine is still another site.
-    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    return Starlette(routes=routes, middleware=[hosts])
+    return Starlette(routes=routes)

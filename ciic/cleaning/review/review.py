@@ -5,7 +5,6 @@ import itertools
 import logging
 import threading
 from collections.abc import Iterator
-from typing import Literal
 
 from pydantic import BaseModel, Field
 from scipy.stats import binomtest
@@ -14,23 +13,26 @@ from captioner.errors import InputError
 from captioner.storage import limits
 
 from ..cards import card_of, proposal, tokens
-from ..checking import CHUNK, Caption, Checker, Record, is_clean, photo_hash
+from ..checking import CHUNK, Caption, Checker, Record, is_clean
 from ..decisions import Decision, Decisions, Key
 from ..verification import Verification
-from .index import Index, IndexedRow
+from .index import Index, IndexedRow, name_of
 
 logger = logging.getLogger(__name__)
 
 
 class Action(BaseModel):
-    """On the caption `id`, as it was at this `revision`."""
+    """The state that a page wants for the caption `name`, which it saw at this `revision`."""
 
-    id: int = Field(ge=0, lt=2**63)
+    name: str = Field(pattern="^[0-9a-f]{32}$")
     revision: int
-    kind: Literal["accept", "keep", "toggle", "edit", "drop", "undo"]
-    start: int = -1
-    text: str = Field("", max_length=limits.CAPTION_CHARACTERS)
+    dropped: bool = False
+    # None leaves it as the page saw it.
+    rejected: tuple[int, ...] | None = None
+    text: str | None = Field(None, max_length=limits.CAPTION_CHARACTERS)
     sample: bool = False
+    # In place of all that, the state before the decision that made this revision.
+    undo: bool = False
 
 
 class Conflict(Exception):
@@ -63,13 +65,14 @@ class Review:
             for (result, (photo, text)), found in zip(
                 chunk, checker(c for _, c in chunk), strict=True
             ):
-                record, digest = job.completed(result, found), photo_hash(photo)
+                record = job.completed(result, found) | {
+                    "has_cell": bool(text) or result.cell is not None
+                }
+                identity = job.identity(result, photo)
                 with self.turn:
-                    entries.append(
-                        IndexedRow(
-                            self.decisions.key(digest, job.name(result), text), photo, record
-                        )
-                    )
+                    key = self.decisions.key(identity, job.name(result), text)
+                # A row with an error is not checked, but whoever mends it needs its photo.
+                entries.append(IndexedRow(key, photo or job.paths.get(result.photo), record))
             yield entries
 
     def add(self, entries: list[IndexedRow]) -> None:
@@ -94,7 +97,9 @@ class Review:
             return card | {
                 "id": number,
                 "revision": self.decisions.revision(entry.key),
-                "key": entry.key,
+                "name": name_of(entry.key),
+                "copies": entry.copies,
+                "doubtful": not is_clean(entry.record, self.threshold),
             }
 
     def progress(self) -> Record:
@@ -112,43 +117,46 @@ class Review:
             found | stale | {"checked": self.checked, "total": self.total, "failure": self.failure}
         )
 
+    def number_of(self, name: str) -> int:
+        with self.turn:
+            if (number := self.index.number_of(name)) is None:
+                raise InputError("This caption has changed, or is not checked yet.")
+            return number
+
     def act(self, action: Action) -> str:
         """Returns anything that the user should be told."""
         with self.turn:
-            if not (entry := self.index.get(action.id)):
-                raise InputError("There is no such caption.")
-            key, _, record = entry
+            entry = self.index.get(number := self.number_of(action.name))
+            assert entry
+            key, record = entry.key, entry.record
+            if action.revision != self.decisions.revision(key):
+                raise Conflict
+            if action.text and not record.get("has_cell", True):
+                raise InputError("This row has no place for a caption. Write it in the file.")
             file, before = record.get("file", ""), self.decisions.get(key)
             now = before or Decision(file, record["caption"], proposal(record, ()))
             new, note = _after(action, now, record)
             if new == before:
                 return note
-            if action.revision != self.decisions.revision(key):
-                raise Conflict
             self.decisions.add(key, file, new)
-            self.index.mark(action.id, is_decided=self._note(key))
+            self.index.mark(number, is_decided=self._note(key))
             return note
 
 
 def _after(action: Action, now: Decision, record: Record) -> tuple[Decision | None, str]:
-    now = now._replace(sample=now.sample or action.sample)
-    match action.kind:
-        case "undo":
-            return None, ""
-        case "drop":
-            return now._replace(dropped=not now.dropped), ""
-        case "edit":
-            return now._replace(caption=action.text, dropped=False), ""
-        case "accept":
-            return now, ""
+    if action.undo:
+        return None, ""
+    now = now._replace(sample=now.sample or action.sample, dropped=action.dropped)
+    if action.text is not None:
+        return now._replace(caption=action.text), ""
+    if action.rejected is None:
+        return now, ""
     starts = [each["start"] for each in record.get("changes", ())]
-    rejected = tuple(
-        k for k in starts if action.kind == "keep" or (k in now.rejected) != (k == action.start)
-    )
+    rejected = tuple(start for start in starts if start in action.rejected)
     text = _merged(proposal(record, now.rejected), now.caption, proposal(record, rejected))
     if text is None:
         return now, "You have edited those words, so your text stays. Edit it again, or undo."
-    return now._replace(caption=text, rejected=rejected, dropped=False), ""
+    return now._replace(caption=text, rejected=rejected), ""
 
 
 def _merged(base: str, typed: str, proposed: str) -> str | None:

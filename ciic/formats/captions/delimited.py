@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from captioner.data.images import PHOTO_SUFFIXES, checked_caption
+from captioner.data.images import PHOTO_SUFFIXES
 from captioner.errors import InputError
 
 from ...storage.formulas import guard_cell, unguard_cell
@@ -41,7 +41,10 @@ def value_of(cell: str) -> str:
 def cell_of(value: str, separator: str, before: str = "") -> str:
     """Quoted only where it must be, or was `before`. Tabs and pipes leave inner quotes alone."""
     marks = f'[{re.escape(separator)}\r\n]|{"" if separator in ",;" else "^ *"}"'
-    if re.search(marks, value := guard_cell(value)) or _QUOTED.fullmatch(before):
+    # The user's own "- A dog." starts as it did.
+    if value[:1] == "'" or not value.strip() or value.strip()[0] != before.lstrip(' "')[:1]:
+        value = guard_cell(value)
+    if re.search(marks, value) or _QUOTED.fullmatch(before):
         return '"' + value.replace('"', '""') + '"'
     return value
 
@@ -83,8 +86,6 @@ def split_lines(
             taken.append(line)
             if key is not None and _starts_a_row(taken, separator, key):
                 break
-            if key is not None:
-                checked_caption("".join(taken), where)
             if line.count('"') % 2:
                 cells = split("".join(taken), separator)
                 is_open = False

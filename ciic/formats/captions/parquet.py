@@ -1,9 +1,7 @@
 """Captions in Parquet files, which may hold the photos too, as Hugging Face's do."""
 
-import contextlib
 import functools
 import hashlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,9 +17,10 @@ from .cells import LeftOut
 from .keys import Fields, Keys, find_fields
 from .nested import flat
 from .packed import Keep, safe_name, split_of
-from .rows import Row, Source, joined, placed, swept
+from .parquet_edits import obstacle_in, opened, values_of, write_parquet
+from .rows import Row, Source, joined, placed
 
-_ROWS_AT_ONCE, _GROUP_BYTES = 64, 16 << 20
+_ROWS_AT_ONCE = 64
 
 
 def parquet_source(files: Sequence[Path], given: Path, keys: Keys, keep: Keep | None) -> Source:
@@ -32,7 +31,15 @@ def parquet_source(files: Sequence[Path], given: Path, keys: Keys, keep: Keep | 
         # One file alone has no splits, whatever it is called.
         own = replace(fields, keys=replace(keys, split=split_of(file) if files[1:] else ""))
         rows = functools.partial(_rows, file, own, photo, names)
-        return Source("Parquet", rows, functools.partial(_write, file), notes, bool(photo))
+        return Source(
+            "Parquet",
+            rows,
+            functools.partial(write_parquet, file),
+            notes,
+            bool(photo),
+            obstacle=functools.partial(obstacle_in, file),
+            reread=lambda out: _rows(out, own, photo, names, LeftOut()),
+        )
 
     parts = {file: part(file) for file in files}
     source = joined("Parquet", parts, given, notes) if given.is_dir() else parts[given]
@@ -58,29 +65,9 @@ def _with_short_ids(found: CaptionFile) -> CaptionFile:
     return found
 
 
-@contextlib.contextmanager
-def _opened(file: Path) -> Iterator[Any]:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        # With a buffer, a large row group is not read at once.
-        with parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
-            yield table
-    except ArrowException as error:
-        raise InputError(f"{file}: cut off, or not Parquet ({error}). Copy again.") from error
-
-
-def _values(batch: Any) -> Any:
-    """Without times, which Python cannot always hold."""
-    is_time = re.compile(r"\b(timestamp|time64|duration)\[").search
-    return batch.select(
-        [k for k, f in enumerate(batch.schema) if not is_time(str(f.type))]
-    ).to_pylist()
-
-
 def _columns(file: Path, keys: Keys) -> tuple[Fields, Any]:
     """The columns' roles, and the column that holds photos themselves."""
-    with _opened(file) as table:
+    with opened(file) as table:
         schema = table.schema_arrow
         first = next(table.iter_batches(1), None)
     photos = [each.name for each in schema if re.match(r"struct<.*bytes|\w*binary", str(each.type))]
@@ -90,7 +77,7 @@ def _columns(file: Path, keys: Keys) -> tuple[Fields, Any]:
             f"{keys.remedy('photo')}."
         )
     photo = next((name for name in (keys.photo, "image", *photos) if name in photos), None)
-    row = _values(first)[0] if first else dict.fromkeys(schema.names)
+    row = values_of(first)[0] if first else dict.fromkeys(schema.names)
     rest = list(flat({name: value for name, value in row.items() if name not in photos}, keys))
     # The photos' own column counts only where no other names them.
     named = replace(keys, photo=None) if keys.photo == photo else keys
@@ -128,9 +115,9 @@ def _rows(
     file: Path, fields: Fields, photo: str | None, names: _Names, _: LeftOut
 ) -> Iterator[Row]:
     """A row's `source` is its batch."""
-    with _opened(file) as table:
+    with opened(file) as table:
         batches = table.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        for number, (batch, tree) in enumerate(((b, v) for b in batches for v in _values(b)), 1):
+        for number, (batch, tree) in enumerate(((b, v) for b in batches for v in values_of(b)), 1):
             tree = placed(tree) if fields.keys.to_edit else tree
             row = Row(f"{file}, row {number}", dict(tree), fields, tree, batch)
             if photo:
@@ -142,33 +129,3 @@ def _rows(
                 row.tree = tree if fields.keys.to_edit else None
             row.record = flat(row.record, fields.keys)
             yield row
-
-
-def _write(file: Path, rows: Iterator[Row], out: Path) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    with _opened(file) as table:
-        schema, codec = (
-            table.schema_arrow,
-            table.metadata.row_group(0).column(0).compression if table.num_row_groups else "snappy",
-        )
-    with parquet.ParquetWriter(
-        out, schema, compression=codec.replace("UNCOMPRESSED", "none")
-    ) as writer:
-        group, size = [], 0
-        while own := list(itertools.islice(rows, 1)):
-            own += itertools.islice(rows, len(batch := own[0].source) - 1)
-            if any(row.is_changed for row in own):
-                # Only the columns with a new text pass through Python's values.
-                old, new = _values(batch), [swept(row.tree) for row in own]
-                for name in {n for a, b in zip(old, new, strict=True) for n in a if a[n] != b[n]}:
-                    column = pa.array(
-                        [row[name] for row in new], (field := schema.field(name)).type
-                    )
-                    batch = batch.set_column(schema.get_field_index(name), field, column)
-            group.append(batch.filter([not row.is_dropped for row in own]))
-            if (size := size + batch.nbytes) > _GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group, schema))
-                group, size = [], 0
-        writer.write_table(pa.Table.from_batches(group, schema))

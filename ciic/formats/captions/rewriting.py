@@ -4,18 +4,44 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from captioner.data.words import split_words
 from captioner.errors import InputError, counted
 from captioner.storage.writing import Target, atomic_write
 
 from ..results import Result, Results
+from .read_back import Intended
 from .rows import GONE, Cell, Row, at, put
 
 logger = logging.getLogger(__name__)
 
 # By a caption's key, that of its words in Karpathy's and TextCaps' files.
 _TOKENS = {"raw": "tokens", "caption_str": "caption_tokens"}
+_JSON = (".json", ".jsonl")
+_SUFFIXES = {
+    "table": (".csv", ".tsv"),
+    "Excel": (".xlsx", ".xlsm"),
+    "Parquet": (".parquet",),
+    "tar shards": (".tar",),
+}
+_KNOWN = {*_JSON, ".xls", ".gz", ".zip", *(each for own in _SUFFIXES.values() for each in own)}
+
+
+class Typed(str):
+    """A caption as a person typed it, which is never spelt anew."""
+
+
+def require_fitting_name(results: Results, out: Target) -> None:
+    """The output has the input's format, so its name may not promise another."""
+    own, suffix = results.path.suffix.lower(), Path(out).suffix.lower()
+    fitting = [own] if own in _KNOWN else _SUFFIXES.get(results.source.format, _JSON)
+    if suffix in _KNOWN and (results.path.is_dir() or suffix not in fitting):
+        remedy = "Name a new folder" if results.path.is_dir() else f"End its name in {fitting[0]}"
+        raise InputError(
+            f"{os.fspath(out)}: would have the format of {results.path}, and not {suffix}. "
+            f"{remedy}."
+        )
 
 
 def require_writable(results: Results, *, drops: bool) -> None:
@@ -37,12 +63,14 @@ def require_writable(results: Results, *, drops: bool) -> None:
 
 def rewrite(results: Results, out: Target, captions: Iterable[str | None]) -> None:
     """`captions` has one for each result, or None to leave it out."""
-    wanted, stale = iter(captions), Counter[str]()
+    wanted, stale, intended = iter(captions), Counter[str](), Intended(results)
 
     def edited() -> Iterator[Row]:
         for row, own in results.rows():
             new = [next(wanted, None) for _ in own]
             row.is_dropped = bool(own) and all(each is None for each in new)
+            if own and not row.is_dropped:
+                intended.add(row, own, new)
             if not row.is_dropped and new != [each.caption for each in own]:
                 row.is_changed = True
                 stale.update(_edit(row, own, new, results.frame))
@@ -52,6 +80,7 @@ def rewrite(results: Results, out: Target, captions: Iterable[str | None]) -> No
         results.source.write(edited(), partial)
         # So that whatever gives the captions comes to its own end.
         next(wanted, None)
+        intended.require(partial, os.fspath(out))
     for name, count in stale.items():
         logger.warning(
             "%s: in %s, %r still holds the old text.", os.fspath(out), counted(count, "row"), name
@@ -113,7 +142,7 @@ def reworded(cell: str, old: str, new: str) -> str:
 def _respelt(cell: str, old: str, new: str | None, frame: tuple[str, str]) -> str:
     """A job's `text` for a new `caption`, with the capitals that it had."""
     text = cell.removeprefix(frame[0]).removesuffix(frame[1]).strip()
-    if new and text != old:
+    if new and text != old and not isinstance(new, Typed):
         spelt = {" ".join(split_words(word)): word.rstrip(".,") for word in text.split()[1:]}
         new = " ".join(spelt.get(word, word) for word in new.split())
         new = new[:1].upper() + new[1:]

@@ -51,6 +51,8 @@ class Source(NamedTuple):
     finish: Callable[[CaptionFile], CaptionFile] = lambda found: found
     # Why no caption can be changed or, given True, no row dropped. Empty if nothing is in the way.
     obstacle: Callable[[bool], str] = lambda _: ""
+    # The rows of what `write` has written, read in the same way. `open_source` sees to it.
+    reread: Callable[[Path], Iterator[Row]] | None = None
 
 
 def placed(value: Any, place: Place = ()) -> Any:
@@ -100,5 +102,10 @@ def joined(kind: str, parts: Mapping[Path, Source], given: Path, notes: Iterable
     def obstacle(drops: bool) -> str:
         return max(part.obstacle(drops) for part in parts.values())
 
+    def reread(out: Path) -> Iterator[Row]:
+        for file, part in parts.items():
+            assert part.reread
+            yield from part.reread(out / file.relative_to(given))
+
     holds_photos = any(part.holds_photos for part in parts.values())
-    return Source(kind, rows, write, list(notes), holds_photos, obstacle=obstacle)
+    return Source(kind, rows, write, list(notes), holds_photos, obstacle=obstacle, reread=reread)

@@ -84,11 +84,23 @@ def _edited(sheet: str, edits: Mapping[int, Mapping[str, str] | None]) -> str:
         if (new := edits.get(number := int(found[2]), {})) is None:
             gone += 1
             return ""
-        text = _CELL.sub(lambda c: _cell(c, new[c[2]]) if c[2] in new else c[0], found[0])
+        text = found[0]
+        for column in new:
+            text = _with_cell(text, found[1], column, number)
+        text = _CELL.sub(lambda c: _cell(c, new[c[2]]) if c[2] in new else c[0], text)
         return re.sub(r"""(<[^>]*\br=["'][A-Z]*)\d+""", rf"\g<1>{number - gone}", text)
 
     sheet = _ROW.sub(row, sheet)
     return re.sub(r"<(\w+:)?dimension\b[^>]*/>", "", sheet) if gone else sheet
+
+
+def _with_cell(row: str, prefix: str, column: str, number: int) -> str:
+    """Excel leaves an empty cell out of its row."""
+    later = (c for c in _CELL.finditer(row) if (len(c[2]), c[2]) >= (len(column), column))
+    if (following := next(later, None)) and following[2] == column:
+        return row
+    place = following.start() if following else row.rindex("</")
+    return f'{row[:place]}<{prefix}c r="{column}{number}"/>{row[place:]}'
 
 
 def _cell(found: re.Match[str], text: str) -> str:

@@ -84,7 +84,7 @@ class Reading:
         record = flat(tree, self.keys) | {"photo": sample.photo.as_posix()}
         if not self.holds_json and self.keys.caption in tree:
             tree = {self.keys.caption: tree[self.keys.caption]}
-            record = tree | {"photo": record["photo"]}
+            record = {key: list(texts) for key, texts in tree.items()} | {"photo": record["photo"]}
         return Row(str(file), record, tree=tree, source=sample)
 
 
@@ -153,8 +153,17 @@ def beside_source(folder: Path, keys: Keys) -> Source | None:
         assert reading
         return reading.rows(samples(reading.suffix, left_out), reading.fields)
 
+    def reread(out: Path) -> Iterator[Row]:
+        assert reading
+        written = (
+            each._replace(where=out / each.file, content=(out / each.file).read_bytes())
+            for each in samples(reading.suffix, LeftOut())
+            if each.file and (out / each.file).exists()
+        )
+        return reading.rows(written, reading.fields)
+
     reading = first_reading(samples, folder, keys)
-    return Source("text files", rows, write, [reading.note]) if reading else None
+    return Source("text files", rows, write, [reading.note], reread=reread) if reading else None
 
 
 def paired(

@@ -20,7 +20,7 @@ from ...storage.text_files import TextFile
 from .cells import LeftOut
 from .delimited import cell_of
 from .keys import Keys, NoFields
-from .rows import Row, Source
+from .rows import Row, Source, placed
 from .sheet_edits import Sheet, obstacle_in, write_workbook
 from .tables import Table
 
@@ -28,6 +28,8 @@ from .tables import Table
 Cells = dict[int, dict[int, str]]
 # What stands beyond this many empty columns is no part of the table.
 _GAP = 50
+# Stands for a line break in a cell, so that a row stays one line. No workbook can hold it.
+_BREAK = "\v"
 
 
 def workbook_source(path: Path, keys: Keys) -> Source:
@@ -62,6 +64,9 @@ def workbook_source(path: Path, keys: Keys) -> Source:
         for sheet in sheets.values():
             for row in sheet.table.rows(left_out):
                 row.source = sheet, row.source.number
+                if row.record and any(_BREAK in value for value in row.record.values()):
+                    record = {k: value.replace(_BREAK, "\n") for k, value in row.record.items()}
+                    row.record = row.tree = placed(record) if keys.to_edit else record
                 yield row
 
     write, obstacle = partial(write_workbook, path), partial(obstacle_in, path, sheets.values())
@@ -118,10 +123,7 @@ def _as_text(cells: Cells, left_out: LeftOut) -> tuple[str, list[int]]:
     columns, lines = [column for column in used if column <= last], []
     rows = sorted(row for row in cells if min(cells[row]) <= last)
     for before, row in zip([0, *rows], rows, strict=False):
-        # Other spaces stay as they are, since they may be part of a photo's name.
-        values = (
-            re.sub(r" *(?:(?:_x000D_|[\t\r\n]) *)+", " ", cells[row].get(k, "")) for k in columns
-        )
+        values = (re.sub(r"(?:_x000D_|\r)\n?|\n", _BREAK, cells[row].get(k, "")) for k in columns)
         # Quoted, so that no quote in a cell is taken for the table's own.
         found = (cell_of(unguard_cell(v.strip()), "\t", '""' if '"' in v else "") for v in values)
         lines += ["\n" * (row - before - 1), "\t".join(found), "\n"]

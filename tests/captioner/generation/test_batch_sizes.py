@@ -26,6 +26,7 @@ from captioner.runtime.ahead import one_ahead
 from captioner.runtime.processes import Group
 from captioner.training import validation
 from captioner.training.trainer import train
+from ciic.diagnostics.effects import effects_on
 from tests.simulated_device import DEVICE, simulated_gpu
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
@@ -62,9 +63,9 @@ def passes(monkeypatch):
 @pytest.mark.parametrize(
     ("setting", "free", "expected"),
     [
-        ("decode.batch_size=null", 2**33, [70, 70, 70]),
-        ("decode.batch_size=null", 2**24, [64, 6, *[16, 16, 16, 16, 6] * 2]),
-        ("decode.batch_size=40", 2**33, [40, 30] * 3),
+        ("decode.batch_size=null", 2**33, [70, 70]),
+        ("decode.batch_size=null", 2**24, [64, 6, 16, 16, 16, 16, 6]),
+        ("decode.batch_size=40", 2**33, [40, 30] * 2),
     ],
 )
 def test_a_gpu_validates_in_batches_that_fit_with_a_cpus_results(
@@ -80,7 +81,6 @@ def test_a_gpu_validates_in_batches_that_fit_with_a_cpus_results(
     assert passes == expected
     assert found.evaluation.captions == on_cpu.evaluation.captions
     assert found.loss == pytest.approx(on_cpu.loss)
-    assert found.effects == pytest.approx(on_cpu.effects, rel=1e-3)
 
 
 def test_samples_do_not_depend_on_the_free_memory(tmp_path):
@@ -130,7 +130,7 @@ def test_the_estimate_of_memory_is_above_the_peak_and_not_far(
     estimates = []
     for module in (captioning, validation):
         monkeypatch.setattr(module, "images_that_fit", lambda _, n: estimates.append(n) or 16)
-    for work in (lambda m, i: caption_images([m], i), validation.xe_losses, validation.effects_on):
+    for work in (lambda m, i: caption_images([m], i), validation.xe_losses, effects_on):
         with simulated_gpu():
             member.checkpoint.model.to(DEVICE)
             with PeakMemory() as memory:

@@ -134,7 +134,7 @@ def test_signalled_extraction_gives_the_same_store(
     assert cli(*command, tmp_path / "a").status == cli(*command, tmp_path / "b").status == 0
     a, b = (tmp_path / name / "features" for name in "ab")
     assert (a / "primary.h5").read_bytes() == (b / "primary.h5").read_bytes()
-    assert [path.name for path in a.glob("[!.]*")] == ["primary.h5"]
+    assert {path.name for path in a.glob("[!.]*")} == {"primary.h5", "photos.json"}
 
 
 def test_the_detector_saves_on_sigterm_and_fit_goes_on(signalled, cli, scenes, tmp_path):

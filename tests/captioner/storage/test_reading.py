@@ -14,7 +14,7 @@ from ciic.formats.annotations import read_captions
 from ciic.formats.instances import read_instances
 from ciic.formats.results import read_results
 
-WESTERN = ["Un élève à côté", "Größe für Bären", "El niño comió piña", "it\u2019s"]
+WESTERN = ["Un élève à côté", "Größe für Bären", "El niño comió piña", "it\u2019s", "café one"]
 WESTERN += ["The water in the pot is at 25 °C, and the sign says that it costs €5"]
 OTHERS = ["Собака бежит", "犬が走る 🐶", "कुत्ता दौड़ता", "żółć", "€5 ½ price 20°"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
@@ -60,6 +60,7 @@ def test_a_large_file_loses_its_byte_order_mark_and_keeps_a_late_accent(tmp_path
         ("Kočka běží", "cp1250"),
         ("Żółty pies biegnie przez łąkę", "cp1250"),
         ("Köpek çimlerde koşuyor", "cp1254"),
+        ("Çocuk köpeğiyle oynuyor", "cp1254"),
     ],
 )
 def test_other_code_pages_are_refused(tmp_path, caption, encoding):

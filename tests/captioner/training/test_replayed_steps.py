@@ -170,7 +170,7 @@ def test_replays_change_no_number_also_after_a_validation_and_a_stop(run, case):
 @pytest.mark.parametrize("case", CASES)
 def test_replayed_steps_are_the_ordinary_ones(run, case, monkeypatch):
     # Muon would round its matrices to bfloat16, which magnifies any difference.
-    monkeypatch.setattr("captioner.training.muon.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("ciic.grounded.muon.has_bfloat16", lambda _: False)
     # SCST must do without the model's dropout by itself.
     require_ordinary_steps(run, case, *(NO_DROPOUT if case.startswith("xe") else []))
 

@@ -22,9 +22,9 @@ def test_validating_within_an_epoch_changes_no_weight_and_is_logged(configure, s
     assert all(map(torch.equal, ours.weights().values(), plain.weights().values()))
 
     val = read_splits(scenes.karpathy)["val"]
-    batch = Batches(val, Views(often), Targets(val, ours.vocabulary, often.data.max_words))[
-        list(range(len(val)))
-    ]
+    batch = Batches(
+        val, Views(often), Targets(val, ours.vocabulary, ours.config.data.word_limit())
+    )[list(range(len(val)))]
     assert history[-1]["loss"] == pytest.approx(CrossEntropy()(ours.model, batch).loss.item())
     log = (tmp_path / "often/xe/log.txt").read_text()
     assert re.findall(r"step (\d+): epoch .*CIDEr.*loss", log) == ["4", "6", "8", "12"]

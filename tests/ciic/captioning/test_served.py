@@ -119,7 +119,7 @@ def test_a_failed_photo_gets_an_error_and_the_next_run_tries_it(
     command = ["caption", *server.flags, photos, "--out", out := tmp_path / "a.jsonl", "--txt"]
     assert cli(*command).status == 1
     row = json.loads(out.read_text().splitlines()[1])
-    assert (list(row), cause in row["error"]) == (["file", "error"], True)
+    assert (list(row), cause in row["error"]) == (["file", "error", "made_from"], True)
     assert not (photos / "41.txt").exists()
     server.respond, server.asked = by_width, []
     assert (cli(*command).status, [each.photo.width for each in server.asked]) == (0, [41])

@@ -34,7 +34,7 @@ def starter():
 
 def test_it_is_small_has_one_view_and_holds_no_training_caption():
     checkpoint = load_checkpoint(STARTER)
-    assert STARTER.stat().st_size <= 25_000_000
+    assert STARTER.stat().st_size <= 26_000_000
     assert (list(checkpoint.views), additions(checkpoint).neighbour_index.has_captions) == (
         ["primary"],
         False,

@@ -199,7 +199,9 @@ def test_two_tabs_a_phone_the_sample_and_other_sites(review, browser):
     assert (browser.all("[onerror]"), browser.errors()) == ([], [])
 
     before, run = review.file.read_text(), {"X-Run": review.get("card")["run"]}
-    drop = json.dumps({"id": 3, "revision": 0, "kind": "drop"}).encode()
+    drop = json.dumps(
+        {"name": review.get("card")["card"]["name"], "revision": 1, "dropped": True}
+    ).encode()
     assert (
         review.get("decide", drop)
         == review.get("decide", drop, Origin="http://a.test", **run)

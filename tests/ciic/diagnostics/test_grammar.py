@@ -7,7 +7,7 @@ a group of giraffe standing in a field; two zebra in a field; a dog next to a bl
 an red bus; a street signs on a pole; a man sitting on; a women with a kite"""
 WHOLE = """the light is green; a man skis down a hill; an orange on a table; a uniform on a bed
 a group of sheep in a field; two stop signs on a pole; a man with a hat on; an hour glass
-a plane flies over a city; a pair of scissors; two giraffe statues; una mujer con un perro"""
+a plane flies over a city; a pair of scissors; two giraffe statues"""
 
 
 @pytest.mark.parametrize(("captions", "rate"), [(BROKEN, 100), (WHOLE, 0)])

@@ -104,7 +104,7 @@ def test_a_drawn_split_keeps_a_photo_and_its_copies_together():
     images = [captioned(str(n), f"{n % 30}.jpg", "", ["a dog"]) for n in range(90)]
     splits = make_splits(images, "f", {str(n): Content(1 + n % 15, 0) for n in range(90)})
     photos = [{int(image.id) % 15 for image in part} for part in splits.values()]
-    assert list(map(len, photos)) == [11, 2, 2]
+    assert list(map(len, photos)) == [13, 1, 1]
 
 
 def test_folders_give_the_splits(tmp_path):

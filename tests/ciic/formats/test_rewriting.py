@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from captioner.errors import InputError
-from captioner.storage import reading
 from ciic.formats.annotations import read_captions
 from ciic.formats.captions.keys import Keys
 from ciic.formats.captions.rewriting import require_writable, rewrite
 from ciic.formats.results import Results
+from ciic.storage import text_files
 from ciic.storage.outputs import claim
 from tests.support import save_json
 
@@ -192,7 +192,7 @@ FORMATS = {
 def test_every_format_keeps_all_else(tmp_path, monkeypatch, name, seed):
     draw, (save, load) = random.Random(seed), FORMATS[name]
     # Half of the files count as large, and are streamed.
-    monkeypatch.setattr(reading, "_SLOW_BYTES", [10**6, 40][seed % 2])
+    monkeypatch.setattr(text_files, "SLOW_BYTES", [10**6, 40][seed % 2])
 
     def text():
         return " ".join(draw.sample(PIECES, 2))

@@ -25,14 +25,19 @@ def test_one_look_for_all_questions_gives_what_asking_afresh_gives(real_data):
         "Is there a piano?",
         "Is there a big brown bear here?",
         "Is it a bear?",
-        "Does " + "it " * 20,
+        "Does this image show " + "a very " * 8 + "big bear?",
     ]
     found = judge.answers(photo, list(map(Question, texts)))
     with torch.no_grad():
         logits = judge.model.network(**judge.model.inputs([photo], texts[0])).logits[0, -1].float()
-    yes, no = (logits[judge._tokens((word,))].logsumexp(0) for word in ("yes", "no"))
+    yes, no = (logits[[f[0] for f in judge._forms((w,))]].logsumexp(0) for w in ("yes", "no"))
     assert found[0] == pytest.approx(float(yes - no), abs=0.4)
     assert found[0] < 0 < min(found[1:3])
+    # Both begin with the token "1".
+    one = Question("How many bears are there? Answer with a digit.", ("1", "one"), ("10", "ten"))
+    assert judge.answers(photo, [one])[0] > 3
+    with pytest.raises(ciic.InputError, match="gave no verdict"):
+        judge.answers(photo, [Question("What animal is this?")])
     # A program that checks file after file must not gather gigabytes.
     network = weakref.ref(judge.model.network)
     del judge
@@ -107,4 +112,4 @@ def test_a_served_judge_that_gives_no_verdict_leaves_an_error(served, scenes):
         {"choices": [{"message": {"content": "Well, it depends."}}]},
     )
     (record,) = ciic.verify({"train_00000.png": "A lamp."}, scenes.images, **options)["photos"]
-    assert "neither yes nor no" in record["error"]
+    assert "it said 'Well, it depends.'" in record["error"]

@@ -122,7 +122,7 @@ def test_fine_tuning_learns_new_words_and_reports_the_change(
     command += ["xe.lr=0.003", "xe.epochs=30", "--json", "--from"]
     metrics = cli(*command, exported).json
     results = json.loads((tmp_path / "new" / "results.json").read_text())
-    assert {each["caption"][:12] for each in results} == {"our bmw sees"}
+    assert {each["caption"][:12] for each in results} == {"our BMW sees"}
     assert metrics["change"]["CIDEr"]["b"] == metrics["scores"]["CIDEr"]
     assert metrics["change"]["CIDEr"]["a"] == metrics["before"]["scores"]["CIDEr"]
     assert (

@@ -179,10 +179,8 @@ def test_fine_tuning_keeps_the_origins_photos_out_of_val_and_test(cli, scenes, t
 
     seen, model = fit(first, range(36), "--preset", "tiny", "model.width=16")["train"], first
     if source == "file":
-        assert (
-            cli("export", "--model", first, "--out", model := tmp_path / "m.safetensors").status
-            == 0
-        )
+        model = tmp_path / "m.safetensors"
+        assert cli("export", "--model", first, "--out", model, "--with-hashes").status == 0
         shutil.rmtree(first)
     elif source == "grandchild":
         seen |= fit(model := tmp_path / "second", range(36, 46), "--from", first)["train"]

@@ -99,7 +99,7 @@ def test_the_object_classifier_follows_new_boxes(configure, scenes, tmp_path):
 
 
 @pytest.mark.parametrize("then", ["a background class", "another split"])
-def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
+def test_a_run_of_the_first_release_keeps_its_split_or_serves_as_from(
     then, fit, cli, scenes, tmp_path, monkeypatch
 ):
     run, data = tmp_path / "run", json.loads(scenes.instances.read_text())
@@ -114,7 +114,11 @@ def test_a_run_of_the_first_release_that_cannot_go_on_serves_as_from(
         assert fit(*options, *own).status == 0
     for path in list(run.rglob("made_from.json")):
         path.unlink()
-    before, done = contents(run), fit(*options, *own, "xe.max_steps=2")
+    before, split = contents(run), (run / "captioner/split.json").read_text()
+    done = fit(*options, *own, "xe.max_steps=2")
+    if then == "another split":
+        assert (done.status, (run / "captioner/split.json").read_text()) == (0, split)
+        return
     assert (done.status, f"`--from {run}`" in done.err) == (2, True), done.err
     assert contents(run) == before
     assert cli("caption", "--model", run, scenes.images / "test_00000.png").status == 0

@@ -44,10 +44,13 @@ def server(fitted):
             process.terminate()
 
 
-@contextlib.contextmanager
 def serving(model, port=0, **options):
     """In this process, which is quicker to start."""
-    app = application(open_captioner(model, **options).ready())
+    return serving_app(application(open_captioner(model, **options).ready()), port)
+
+
+@contextlib.contextmanager
+def serving_app(app, port=0):
     running = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", port)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
@@ -197,8 +200,39 @@ def test_a_served_model_and_then_a_restart_with_one_from_hugging_face(browser, s
     assert (settled(browser), "does not answer" in browser.one("#trouble").text) == ("", True)
     folder, options = save_captioner(tmp_path / "model", "Llava"), {"check": 0, "max_tokens": 4}
     with serving(folder, httpx.URL(address).port, **options):
-        assert click(browser, "#again") == ciic.load(folder).describe(photo, **options)["text"]
+        typed = ciic.load(folder).describe(photo, prompt="Anyone there?", **options)["text"]
+        assert click(browser, "#again") == typed
+        assert browser.one("#option-prompt").get_property("value") == "Anyone there?"
         assert browser.one("#option-check").get_property("value") == "0"
+
+
+def test_a_failed_photo_is_offered_again_and_what_is_done_downloads_after_a_stop(
+    browser, scenes, tmp_path
+):
+    photos = [scenes.images / f"test_0000{n}.png" for n in range(2)]
+    with chat_server() as far, serving("seer", endpoint=far.url) as address:
+        far.respond = lambda _: answer("")
+        visit(browser, address)
+        assert upload(browser, *photos).startswith("Error")
+        left = [answer("A cat.")]
+        far.respond = lambda _: left.pop() if left else failure(401)
+        assert browser.one("#again").is_displayed()
+        click(browser, "#again")
+        found = [(row["text"], row["error"]) for row in downloaded(browser, tmp_path)]
+        assert found == [("A cat.", ""), ("", "Not captioned yet.")]
+
+        far.respond = lambda _: answer("A cat.")
+        click(browser, "#again")
+        before = browser.one("#regions input").location
+        far.respond = lambda _: answer("A long caption. " * 40)
+        click(browser, "#regions input")
+        assert browser.one("#regions input").location == before
+
+
+def test_another_sites_name_for_this_machine_is_refused(server):
+    hosts = ["a.test", "localhost.a.test:80", "localhost:1", "[::1]:1"]
+    found = [LOCAL.get(f"{server}about", headers={"Host": host}).status_code for host in hosts]
+    assert found == [400, 400, 200, 200]
 
 
 def test_twenty_clients_at_once_each_get_their_own_caption(server, fitted):
