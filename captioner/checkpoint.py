@@ -138,9 +138,7 @@ class Checkpoint:
             extras=extras,
         )
         if changed := checkpoint.changed_code():
-            _warn_once(
-                f"{path}: {changed} has changed since it was trained, so its captions may too."
-            )
+            _warn_once(f"{path}: {changed} has changed since it was trained. So may its captions.")
         return checkpoint
 
     def changed_code(self) -> str:

@@ -32,6 +32,7 @@ from .storage.reading import read_yaml
 Count = Annotated[int, Field(ge=1)]
 # What takes memory has a limit far above real use, so that a slip of the finger is refused.
 Layers = Annotated[int, Field(ge=1, le=48)]
+Copies = Literal["pixels", "hash", "bytes"]
 LONGEST = 500
 Words = Annotated[int, Field(ge=1, le=LONGEST)]
 Images = Annotated[int, Field(ge=1, le=limits.BATCH)]
@@ -83,9 +84,7 @@ class DataConfig:
     partial: bool = setting(False, Role.OF_CIIC | Role.PRIVATE)
     # What shows that two photos are one, so that they stay in one split: their "pixels" where those
     # are at hand, their perceptual "hash" alone, or only equal "bytes".
-    copies: Literal["pixels", "hash", "bytes"] = setting(
-        "pixels", Role.FREE | Role.OF_CIIC | Role.PRIVATE
-    )
+    copies: Copies = setting("pixels", Role.FREE | Role.OF_CIIC | Role.PRIVATE)
     # Boxes in COCO format, for `grounded`. Only those of the training images are used.
     instances: str | None = setting(None, Role.INCIDENTAL | Role.PRIVATE)
     # Word vectors as text, for `model.words: glove`.

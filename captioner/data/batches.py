@@ -69,11 +69,10 @@ class Views:
 
     def features(self, image_id: str) -> dict[str, NDArray[Any]]:
         """By view. Any boxes are there too, each under its view's name and `BOXES`."""
-        found: dict[str, NDArray[Any]] = {
-            name: s.features(image_id, self.most[name]) for name, s in self.stores.items()
-        }
+        stores = self.stores.items()
+        found: dict[str, Any] = {name: s.features(image_id, self.most[name]) for name, s in stores}
         if self.with_boxes:
-            for name, store in self.stores.items():
+            for name, store in stores:
                 where = f"{store.path}, image {image_id}"
                 found[name + BOXES] = relative_boxes(*store.boxes(image_id, self.most[name]), where)
         return found

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import chardet
 import yaml
 
 from ..errors import InputError, check_format
@@ -25,8 +26,6 @@ def encoding_of(content: bytes) -> str:
     encoding = json.detect_encoding(content)
     if encoding != "utf-8" or content.decode(errors="ignore").encode() == content:
         return encoding
-    import chardet
-
     # Plain cells say nothing of a code page, and would outvote the others.
     telling = b"\n".join(cell for cell in re.split(rb"[\r\n\t,;]", content) if not cell.isascii())
     found = chardet.detect_all(telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB)

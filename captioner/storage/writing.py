@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Guarded(Protocol):
@@ -86,7 +86,5 @@ def write_json(path: Target, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
-def write_versioned_json(
-    path: Target, kind: str, version: int, content: Mapping[str, object]
-) -> None:
-    write_json(path, {"format": kind, "version": version, **content})
+def write_versioned_json(path: Target, kind: str, version: int, body: Mapping[str, Any]) -> None:
+    write_json(path, {"format": kind, "version": version, **body})

@@ -16,7 +16,7 @@ from .annotations import open_source
 from .captions.cells import LeftOut
 from .captions.keys import USUAL, Keys, is_ours, plain_name
 from .captions.records import captions_of, photo_of
-from .captions.rows import Cell, Row
+from .captions.rows import Cell, Row, at
 
 
 def read_results(
@@ -147,10 +147,13 @@ def _empty_cell(row: Row) -> Cell | None:
     name, (photo, *_) = row.fields.captions[0], (*row.fields.files, *row.fields.ids)
     if isinstance(cell := row.record.get(name), Cell):
         return cell
-    is_flat = isinstance(row.tree, dict) and row.tree.get(photo, ()) == row.record.get(photo)
-    if not is_flat or cell is not None or "." in name:
+    # Beside the value that names its photo.
+    *above, key = getattr(row.record.get(photo), "place", [photo])
+    holder = at(row.tree, tuple(above))
+    is_flat = isinstance(holder, dict) and holder.get(photo, ()) == row.record.get(photo)
+    if key != photo or not is_flat or cell is not None or "." in name:
         return None
-    (cell := Cell()).place = (name,)
+    (cell := Cell()).place = (*above, name)
     return cell
 
 

@@ -20,10 +20,10 @@ from tests.support import save_json
 
 
 def entry(number, probability):
-    record = {"file": f"{number}.png", "caption": f"Caption {number}.", "objects": [], "claims": []}
-    return IndexedRow(
-        (f"hash{number}", record["caption"]), None, record | {"probability": probability}
-    )
+    claim = {"kind": "sentence", "name": "", "spans": [[0, 7]], "probability": probability}
+    record = {"file": f"{number}.png", "caption": f"Caption {number}.", "probability": probability}
+    record |= {"objects": [], "claims": [claim]}
+    return IndexedRow((f"hash{number}", record["caption"]), None, record)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -113,7 +113,13 @@ def test_equal_rows_and_error_rows_and_the_review_beside_the_results(review, bro
     review.start()
     review.open()
     assert "Reviewed: 0 of 3." in browser.one("#progress").text
-    review.press("e", "iPhone ... cute?", Keys.ESCAPE, "j", "d")
+    review.press("/", "2.png", Keys.ENTER)
+    review.press("e", "iPhone ... cute?", Keys.ESCAPE)
+    review.open()
+    review.press("/", "3.png", Keys.ENTER)
+    review.press("d")
+    review.open()
+    review.press("/", "bear", Keys.ENTER)
     assert "2 rows have this photo and caption" in browser.one("#copies").text
     review.press("r")
     ciic.correct(review.results, review.photos, out := review.folder / "o.json", **review.options)
