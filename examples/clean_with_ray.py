@@ -37,8 +37,9 @@ def gpu_share(workers: int) -> float:
 
 
 def main(args: argparse.Namespace) -> None:
-    if Path(args.out).exists() and any(Path(args.out).iterdir()):
-        raise SystemExit(f"{args.out}: is not empty, and Ray would add to it. Give a new folder.")
+    # Ray would add to what is there. It refuses a folder on another file system itself, below.
+    if Path(args.out).exists():
+        raise SystemExit(f"{args.out}: exists. Give a new folder.")
     ray.init()
     ray.data.DataContext.get_current().execution_options.preserve_order = True
     ray.data.read_parquet(args.shards).map_batches(
@@ -50,7 +51,7 @@ def main(args: argparse.Namespace) -> None:
         # Workers that reserve every core leave none to read the shards, and wait for ever.
         num_cpus=args.cpus,
         num_gpus=gpu_share(args.workers) if args.gpus is None else args.gpus,
-    ).write_parquet(args.out, mode="error" if "://" in args.out else "append")
+    ).write_parquet(args.out, mode="error")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def test_a_workbook(tmp_path):
     for row in rows:
         (book["train"] if "train" in book else book.create_sheet("train")).append(row)
     book.save(path)
-    assert captions(path) == {"1": ['A "dog", wet'], "2": [], "3": ["1984"]}
+    assert captions(path) == {"1": ['A "dog",\nwet'], "2": [], "3": ["1984"]}
     book.create_sheet("Test").append(["b.jpg", "A cat"])
     book.save(path)
     assert [image.split for image in read_images(path)] == ["train"] * 3 + ["test"]
