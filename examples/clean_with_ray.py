@@ -11,7 +11,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import ray
 
 from ciic.batches import Checking
@@ -23,6 +22,9 @@ class Cleaning:
 
     def __call__(self, table: Any) -> Any:
         """An Arrow table, so that every other column keeps its type."""
+        # After torch, which in a conda environment needs a newer C++ library than Arrow loads.
+        import pyarrow as pa
+
         columns = {name: table[name].to_pylist() for name in (self.check.photo, self.caption)}
         place, field = table.schema.get_field_index(self.caption), table.schema.field(self.caption)
         pairs = zip(columns[self.caption], self.check(columns)["corrected"], strict=True)
