@@ -32,7 +32,8 @@ _SIDE = 512
 _TIMES_THE_NOISE = 4
 _MOST_ANYWHERE = 55
 _MOST_NOISE_IF_RESIZED = 20
-_MOST_NOISE = 9
+_MOST_NOISE = 10
+# Strong compression spoils the colours too, so half the usual error is added to this.
 _MOST_IN_COLOUR = 10
 
 
@@ -127,7 +128,7 @@ def are_copies(one: Path, other: Path) -> bool:
     return bool(
         noise <= (_MOST_NOISE if (sizes[0] == sizes[1]).all() else _MOST_NOISE_IF_RESIZED)
         and errors.max() <= min(_MOST_ANYWHERE, _TIMES_THE_NOISE * (noise + 1) + 2)
-        and np.abs(in_colour).max() <= _MOST_IN_COLOUR
+        and np.abs(in_colour).max() <= _MOST_IN_COLOUR + min(noise, _MOST_NOISE) / 2
     )
 
 
