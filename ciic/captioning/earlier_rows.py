@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 class _Stray(NamedTuple):
     """A row whose bytes are no longer at its path."""
 
-    path: Path
+    # As text, which takes far less memory.
+    path: str
     digest: int
     # Another photo is there now.
     is_replaced: bool
@@ -65,14 +66,14 @@ class EarlierRows:
             self.file.ledger.update(key_of(path), {"is_taken": True})
             return
         must_stay = origin.holds_users_work(row) and not self.overwrite
-        self._strays[number] = _Stray(path, origin.photo, bool(now), must_stay)
+        self._strays[number] = _Stray(str(path), origin.photo, bool(now), must_stay)
         self.file.note_text(path, self._text(row, origin), origin.photo, origin.text)
 
     def _find_new_names(self, files: Iterable[str]) -> None:
         waiting, names, looked_at = defaultdict(list), self._new_names, set[int]()
         for number, stray in self._strays.items():
             waiting[stray.digest].append(number)
-        left = (str(stray.path) for stray in self._strays.values())
+        left = (stray.path for stray in self._strays.values())
         for file in itertools.chain(files, left):
             if (key := key_of(file)) not in looked_at and "is_taken" not in self.file.ledger[key]:
                 looked_at.add(key)
