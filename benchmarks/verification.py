@@ -29,7 +29,7 @@ from tqdm import tqdm
 from captioner.data.results import write_results
 from captioner.storage.writing import write_json
 from ciic.cleaning.calibrating import Labelled, fitted
-from ciic.cleaning.checking import CHUNK, THRESHOLD, Caption, Checker, Record, corrected
+from ciic.cleaning.checking import THRESHOLD, Caption, Checker, Record, corrected
 from ciic.cleaning.claims.reading import Claim, Reading
 from ciic.cleaning.estimates import shift_chances
 from ciic.cleaning.findings import Findings
@@ -41,7 +41,6 @@ from ciic.objects.classes import coco_classes
 from ciic.objects.finder import finder_for
 from ciic.objects.nouns import everyday_nouns, noun_forms
 from ciic.scores.tables import Cell, Table
-from ciic.views.extraction import batched
 
 BINS = (0, 0.25, 0.5, 0.75, 0.9, 1.01)
 # Pairs are half false. Of a model's short captions, about this part is taken to be.
@@ -111,7 +110,7 @@ class Data:
     def judged(self, checker: Checker) -> list[Judged]:
         """The paragraphs, the pairs, the true captions and those with another noun."""
         return [
-            [each for chunk in batched(tqdm(part), CHUNK) for each in checker.evidence(chunk)]  # type: ignore[misc]
+            list(checker.evidence(tqdm(part)))  # type: ignore[arg-type]
             for part in (self.captions, self.paired, self.true, self.others)
         ]
 

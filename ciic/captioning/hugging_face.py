@@ -28,7 +28,7 @@ class HuggingFaceCaptioner(Captioner):
         return self
 
     def settings(self) -> Row:
-        return super().settings() | {"model": self.model.identity()}
+        return super().settings() | {"model": self.model.files.identity()}
 
     def __call__(self, photos: Sequence[Image.Image]) -> list[Row]:
         # Here, since it imports transformers, which our own models' commands need not wait for.

@@ -15,8 +15,7 @@ from captioner.errors import InputError, listing
 
 from ..judges.calibration import Calibration, Example, Features
 from ..judges.features import chances, inner_features, kind_of
-from ..views.extraction import batched
-from .checking import CHUNK, Caption, Checker, photo_hash
+from .checking import Caption, Checker, photo_hash
 from .claims.reading import Claim
 from .decisions import Decisions
 
@@ -66,13 +65,13 @@ def labelled_in(path: Path, images: Path, checker: Checker) -> Iterator[Labelled
             f"{path}: was made with other photos under the names {listing(changed, 5)}. Give the "
             "folder as it was reviewed, or remove those decisions."
         )
-    for chunk in batched(tqdm(sorted(known), "judging", unit="caption", delay=2), CHUNK):
-        for caption, (reading, evidence) in zip(chunk, checker.evidence(chunk), strict=True):
-            if isinstance(evidence, InputError):
-                raise InputError(f"{path}: {evidence} Give the photos' folder as --images.")
-            yield Labelled(
-                evidence.features, labels_by(reading.text, known[caption], evidence.features)
-            )
+    captions = sorted(known)
+    judged = tqdm(checker.evidence(captions), "judging", len(captions), unit="caption", delay=2)
+    for caption, (reading, evidence) in zip(captions, judged, strict=True):
+        if isinstance(evidence, InputError):
+            raise InputError(f"{path}: {evidence} Give the photos' folder as --images.")
+        labels = labels_by(reading.text, known[caption], evidence.features)
+        yield Labelled(evidence.features, labels)
 
 
 def labels_by(

@@ -98,9 +98,9 @@ class Verification:
     def records(self, checker: Checker) -> Iterator[tuple[Result, Path | bytes | None, Record]]:
         """In the results' order. Other processes than the first only work, and get none."""
         ours, asked = itertools.tee((each, self.photo(each)) for each in self.results)
-        checked = self.group.share(
-            (Caption(photo, each.caption) for each, photo in asked), checker, CHUNK
-        )
+        captions = (Caption(photo, each.caption) for each, photo in asked)
+        # A process prepares its next batch meanwhile only within its turn.
+        checked = self.group.share(captions, checker, max(CHUNK, 4 * checker.panel.batch_size))
         for record in tqdm(checked, "checking", self.count, disable=not self.count, delay=2):
             if self.group.leads:
                 result, photo = next(ours)

@@ -9,26 +9,22 @@ from captioner.data.images import Listed, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
-from ..cleaning.claims.reading import Reader
-from ..judges.panel import Panel
-from ..views.extraction import batched
+from ..cleaning.checking import Caption, Checker
 from ..views.photos import photos_for
 
 
 class Denials:
     def __init__(self, folder: Path, images: Sequence[Listed], device: str = "auto") -> None:
         self.folder, self.images = folder, {image.id: image for image in images}
-        self.reader, self.panel = Reader(), Panel(device=device)
+        self.checker = Checker(device=device)
 
     def __call__(self, results: Mapping[str, str]) -> tuple[list[Tally], dict[str, str]]:
         paths = photos_for([self.images.get(i, Photo(i)) for i in results], self.folder)
         if missing := [name for name, path in zip(results, paths, strict=True) if not path]:
             raise InputError(f"{self.folder}: has no photo for the images {listing(missing)}.")
-        asked = zip(filter(None, paths), self.reader(results.values()), strict=True)
-        chunks = batched(tqdm(asked, "judging", len(paths), delay=2), 64)
-        found = (pair for chunk in chunks for pair in zip(chunk, self.panel(chunk), strict=True))
+        found = self.checker.evidence(map(Caption, paths, results.values()))
         denied, nouns, unchecked = [], [], []
-        for (_, reading), evidence in found:
+        for reading, evidence in tqdm(found, "judging", len(paths), delay=2):
             if isinstance(evidence, InputError):
                 raise evidence
             odds = [
@@ -45,5 +41,6 @@ class Denials:
             ratio("EstimatedDeniedNouns", denied, nouns),
             ratio("NotCheckable", unchecked),
         ]
-        assert self.panel.judge
-        return tallies, {"denied": f"model-labelled:{self.panel.judge.identity}"}
+        judge = self.checker.panel.judge
+        assert judge
+        return tallies, {"denied": f"model-labelled:{judge.identity}"}

@@ -1,7 +1,8 @@
 """Object detectors from Hugging Face: OWL-ViT and OWLv2 for any words, others for their classes."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import torch
@@ -9,11 +10,13 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from captioner.generation.batch_sizes import images_that_fit
+
 from ..objects.classes import coco_class, names_of
 from ..pretrained.files import ModelFiles, Purpose
-from ..pretrained.frozen import FrozenModel
+from ..pretrained.frozen import FrozenModel, photo_bytes
 from ..pretrained.loading import load_part
-from ..views.extraction import batched
+from ..views.extraction import BATCH_SIZE, batched
 
 DEFAULT = "google/owlvit-base-patch32"
 _DEFAULT_REVISION = "cbc355fb364588351c5d51c7f74465e8e7ec6f72"
@@ -28,11 +31,19 @@ _PROMPTS = ("{}", "a {}", "a photo of a {}")
 Classes = Mapping[str, Sequence[str]]
 
 
+class Shrunk(NamedTuple):
+    """A photo as a detector takes it."""
+
+    size: tuple[int, int]
+    inputs: dict[str, Tensor]
+
+
 class Candidates(NamedTuple):
     # [P, 4], XYXY as parts of the photo's sides.
     boxes: Tensor
-    # [P] for each class that the detector knows.
-    logits: dict[str, Tensor]
+    # [C, P], and the row of each class that the detector knows.
+    logits: Tensor
+    rows: Mapping[str, int]
 
 
 class OwlDetector:
@@ -44,31 +55,36 @@ class OwlDetector:
         side = DEFAULT_SIDE if is_default(frozen) else None
         self.options = {"size": {"height": side, "width": side}} if side else {}
 
-    def __call__(
-        self, photos: Sequence[Image.Image], classes: Sequence[Classes]
-    ) -> list[Candidates]:
-        """With the classes to look for in each photo."""
-        inputs = self.processor.image_processor(list(photos), return_tensors="pt", **self.options)
-        with self.frozen.running():
-            pixels = inputs["pixel_values"].to(self.frozen.device)
-            grids = self.model.image_embedder(pixels, interpolate_pos_encoding=True)[0]
-        return list(map(self._candidates, photos, grids.split(1), classes))
+    def shrink(self, photo: Image.Image) -> Shrunk:
+        inputs = self.processor.image_processor(photo, return_tensors="pt", **self.options)
+        return Shrunk(photo.size, dict(inputs.to(self.frozen.dtype)))
 
-    def _candidates(self, photo: Image.Image, grid: Tensor, classes: Classes) -> Candidates:
-        words = list(dict.fromkeys(word for each in classes.values() for word in each))
+    @functools.cached_property
+    def _batch_size(self) -> int:
+        if self.frozen.device.type != "cuda":
+            return BATCH_SIZE
+        inputs = self.shrink(Image.new("RGB", (64, 64))).inputs
+        return images_that_fit(self.frozen.device, photo_bytes(inputs, self.frozen.dtype))
+
+    def __call__(self, photos: Sequence[Shrunk], classes: Classes) -> list[Candidates]:
+        batches = batched(photos, self._batch_size)
+        return [each for batch in batches for each in self._candidates(batch, classes)]
+
+    def _candidates(self, photos: Sequence[Shrunk], classes: Classes) -> list[Candidates]:
         model, device = self.model, self.frozen.device
+        queries = self.embed([word for words in classes.values() for word in words]).to(device)
+        pixels = torch.cat([photo.inputs["pixel_values"].to(device) for photo in photos])
         with self.frozen.running():
-            cells, queries = grid.flatten(1, 2), self.embed(words)
-            logits = model.class_predictor(cells, queries[None].to(device))[0][0].float().cpu()
-            boxes = _corners(model.box_predictor(cells, grid, interpolate_pos_encoding=True)[0])
+            grids = model.image_embedder(pixels, interpolate_pos_encoding=True)[0]
+            cells = grids.flatten(1, 2)
+            logits = model.class_predictor(cells, queries[None])[0].float()
+            boxes = _corners(model.box_predictor(cells, grids, interpolate_pos_encoding=True))
         if self.frozen.files.kind == "owlv2":
             # It pads a photo to a square.
-            boxes *= max(photo.size) / torch.tensor(2 * photo.size)
-        column = {word: k for k, word in enumerate(words)}
-        best = {
-            name: logits[:, [column[w] for w in each]].amax(dim=1) for name, each in classes.items()
-        }
-        return Candidates(boxes.clamp(0, 1), best)
+            sides = torch.tensor([2 * photo.size for photo in photos])[:, None]
+            boxes *= sides.amax(dim=2, keepdim=True) / sides
+        best, rows = _best_of_each(logits, classes)
+        return [Candidates(*each, rows) for each in zip(boxes.clamp(0, 1), best, strict=True)]
 
     def embed(self, words: Sequence[str]) -> Tensor:
         if new := [word for word in dict.fromkeys(words) if word not in self.queries]:
@@ -104,25 +120,29 @@ class FixedDetector:
             for name in {*names_of(label), coco_class(label)} - {None}:
                 self.labels[str(name)].append(column)
 
-    def __call__(
-        self, photos: Sequence[Image.Image], classes: Sequence[Classes]
-    ) -> list[Candidates]:
-        """One at a time, as padding to a batch would change what is found."""
-        return list(map(self._candidates, photos, classes))
+    def shrink(self, photo: Image.Image) -> Shrunk:
+        return Shrunk(photo.size, dict(self.processor(photo, return_tensors="pt")))
 
-    def _candidates(self, photo: Image.Image, classes: Classes) -> Candidates:
-        with self.frozen.running():
-            found = self.model(**self.processor(photo, return_tensors="pt").to(self.frozen.device))
-        logits = found.logits[0].float().cpu()
-        # A further column is "no object", in a softmax.
-        if logits.shape[1] > self.model.config.num_labels:
-            logits = logits.softmax(dim=1).logit(1e-6)
+    def __call__(self, photos: Sequence[Shrunk], classes: Classes) -> list[Candidates]:
+        """One at a time, as padding to a batch would change what is found."""
         columns = {
-            name: [column for word in words for column in self.labels.get(word, ())]
+            name: own
             for name, words in classes.items()
+            if (own := [column for word in words for column in self.labels.get(word, ())])
         }
-        best = {name: logits[:, each].amax(dim=1) for name, each in columns.items() if each}
-        return Candidates(_corners(found.pred_boxes[0]).clamp(0, 1), best)
+        return [self._candidates(photo, columns) for photo in photos]
+
+    def _candidates(self, photo: Shrunk, columns: Mapping[str, list[int]]) -> Candidates:
+        inputs = {name: value.to(self.frozen.device) for name, value in photo.inputs.items()}
+        with self.frozen.running():
+            found = self.model(**inputs)
+        logits = found.logits.float()
+        # A further column is "no object", in a softmax.
+        if logits.shape[2] > self.model.config.num_labels:
+            logits = logits.softmax(dim=2).logit(1e-6)
+        chosen = [column for own in columns.values() for column in own]
+        best, rows = _best_of_each(logits[:, :, chosen], columns)
+        return Candidates(_corners(found.pred_boxes[0]).clamp(0, 1), best[0], rows)
 
 
 def find_detector(name: str | None, device: str) -> FrozenModel:
@@ -149,6 +169,15 @@ def open_detector(frozen: FrozenModel, remember: Callable[..., Any]) -> OwlDetec
     return OwlDetector(frozen, remember) if frozen.files.kind in _OWLS else FixedDetector(frozen)
 
 
+def _best_of_each(logits: Tensor, classes: Mapping[str, Sized]) -> tuple[Tensor, dict[str, int]]:
+    """From [B, P, W], with each class's words in turn, to [B, C, P] and each class's row."""
+    owners = [row for row, words in enumerate(classes.values()) for _ in range(len(words))]
+    index = torch.tensor(owners, dtype=torch.long).to(logits.device).expand_as(logits)
+    best = logits.new_full((*logits.shape[:2], len(classes)), -torch.inf)
+    best = best.scatter_reduce(2, index, logits, "amax").mT.contiguous().cpu()
+    return best, {name: row for row, name in enumerate(classes)}
+
+
 def _corners(boxes: Tensor) -> Tensor:
-    centres, sides = boxes.float().cpu().split(2, dim=1)
-    return torch.cat([centres - sides / 2, centres + sides / 2], dim=1)
+    centres, sides = boxes.float().cpu().split(2, dim=-1)
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)

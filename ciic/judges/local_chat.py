@@ -1,144 +1,194 @@
 """A Hugging Face chat model as a judge. It looks at a photo once for all its questions."""
 
-import copy
 import functools
+import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
 
+from captioner.runtime.devices import choose_device
 from captioner.runtime.packed_weights import pack_linears
 
+from ..cleaning.claims.reading import Claim
 from ..pretrained.files import IMAGE_TO_TEXT, ModelFiles
-from ..pretrained.frozen import FrozenModel
-from ..pretrained.image_to_text import ImageToText
-from .questions import ChatJudge, Question
+from ..pretrained.identity import facts, known_as, stored_identity
+from ..pretrained.image_to_text import AUTO_CLASS, ImageToText, dtype_for
+from ..views.extraction import batched
+from ..views.photos import UnreadablePhoto
+from .answer_tokens import Answering, Spellings, Tokens
+from .interface import Verdicts
+from .looks import Asked, FreshLook, Look, SharedLook, Shown, shared_gap
+from .questions import SIDE, ChatJudge, Question, chances_of, question_for
+
+logger = logging.getLogger(__name__)
 
 DEFAULT = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _DEFAULT_REVISION = "753c1752602b5e739af7a7fa6947a635051897a3"
-# Each question of a batch has its own copy of the photo's cache.
-_MOST_AT_ONCE = 32
-# A start of an answer that is less likely than this is not followed to its end.
-_WORTH_FOLLOWING = 0.002
-_UNSAID = 1e-9
+# On a CPU. Each question of a pass has its own copy of its photo's cache.
+_PHOTOS_AT_ONCE, _QUESTIONS_AT_ONCE = 4, 32
+# One more pass takes about as long as this many tokens of padding.
+_PADDING_ON_CPU, _PADDING_ON_GPU = 40, 8192
+# A question's tokens, as far as memory is planned for them.
+_QUESTION_TOKENS = 64
+# What rounding may put between a shared answer and a fresh one.
+_MOST_GAP = {torch.float32: 0.001, torch.float16: 0.01, torch.bfloat16: 0.05}
+_PROBE, _UNSAID = "Is", 1e-9
 
-Tokens = tuple[int, ...]
-# The ways to write the answers, each with its word.
-Forms = dict[Tokens, str]
+# A photo, and the questions about it.
+Inquiry = tuple[Shown, Sequence[Question]]
 
 
 class LocalJudge(ChatJudge):
     def __init__(self, name: str, device: str) -> None:
         files = ModelFiles(name, IMAGE_TO_TEXT, _DEFAULT_REVISION if name == DEFAULT else None)
-        frozen = FrozenModel(files, "AutoModelForImageTextToText", device)
-        super().__init__(frozen.identity, frozen.weights, str(frozen.dtype))
-        self.files, self.device = files, device
+        self.files, self.device = files, choose_device(device)
+        self.dtype = dtype_for(files.description, self.device)
+        known = known_as(files, lambda: stored_identity(files, AUTO_CLASS))
+        super().__init__(*known, f"{self.dtype} within {SIDE} pixels")
+        self.batch_size = 64
+        self._spellings: dict[tuple[str, ...], Spellings] = {}
 
     @functools.cached_property
     def model(self) -> ImageToText:
-        if not (model := ImageToText(self.files, self.device)).template:
+        if not (model := ImageToText(self.files, str(self.device))).template:
             raise self.files.refusal("it is no chat model", f"A judge is one such as {DEFAULT}.")
+        pack_linears(model.network)
         return model
 
-    @functools.cached_property
-    def _network(self) -> Any:
-        pack_linears(network := self.model.network)
-        return network
+    def ready(self) -> None:
+        _ = self._look
 
-    @torch.no_grad()
-    def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
-        # Whatever comes before the question is the same for all of them.
-        probe = self._ids("Is")
-        shared = len(os.path.commonprefix([probe, self._ids("Does")]))
-        inputs, rest = self.model.inputs([photo], "Is"), len(probe) - shared
-        ids = inputs["input_ids"]
-        if ids[0, -rest:].tolist() != probe[shared:]:
-            raise self.model.files.refusal(
+    def shrink(self, photo: Image.Image) -> Shown:
+        (photo := photo.copy()).thumbnail((SIDE, SIDE))
+        inputs = dict(self.model.processed([photo], _PROBE))
+        (tail,), ids = self._tails([_PROBE]), inputs["input_ids"][0].tolist()
+        if ids[-len(tail) :] != tail:
+            raise self.files.refusal(
                 "it reads the question before the photo", "Serve it, and give --endpoint."
             )
-        start = {k: v[:, :-rest] if v.shape == ids.shape else v for k, v in inputs.items()}
-        seen = self._network(**start, use_cache=True, logits_to_keep=1).past_key_values
-        tails = [self._ids(each.text)[shared:] for each in questions]
-        forms = [self._forms(each.words) for each in questions]
+        return Shown(inputs, len(ids) - len(tail))
+
+    def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
+        (found,) = self._answered([(self.shrink(photo), questions)])
+        return self._odds(questions, found)
+
+    def judge_all(self, photos: Sequence[Shown], claims: Sequence[Sequence[Claim]]) -> Verdicts:
+        questions, verdicts = [list(map(question_for, each)) for each in claims], Verdicts()
+        answered = self._answered(list(zip(photos, questions, strict=True)))
+        for own, found in zip(questions, answered, strict=True):
+            try:
+                verdicts.append(chances_of(self._odds(own, found)))
+            except UnreadablePhoto as error:
+                verdicts.append(error)
+        return verdicts
+
+    def _odds(self, questions: Sequence[Question], found: Sequence[Answering]) -> list[float]:
         return [
-            question.odds(_whole(own, chances), self.model.tokenizer.decode([said]), _UNSAID)
-            for question, own, (chances, said) in zip(
-                questions, forms, self._chances(seen, tails, forms), strict=True
-            )
+            question.odds(each.by_word(), self.model.tokenizer.decode([each.said]), _UNSAID)
+            for question, each in zip(questions, found, strict=True)
         ]
 
-    def _chances(
-        self, seen: Any, tails: Sequence[list[int]], forms: Sequence[Forms]
-    ) -> list[tuple[dict[Tokens, float], int]]:
-        """For each question, the chance of each likely start of an answer, and the likeliest token.
+    @torch.no_grad()
+    def _answered(self, inquiries: Sequence[Inquiry]) -> list[list[Answering]]:
+        found = [[Answering(self._spelt(each)) for each in own] for _, own in inquiries]
+        alike = defaultdict(list)
+        for place, (photo, _) in enumerate(inquiries):
+            alike[photo.shapes()].append(place)
+        for places in alike.values():
+            first = inquiries[places[0]][0]
+            photos_at_once = self.model.that_fit(first.start, first.inputs) or _PHOTOS_AT_ONCE
+            rows_at_once = self.model.that_fit(first.start + _QUESTION_TOKENS) or _QUESTIONS_AT_ONCE
+            for batch in batched(places, photos_at_once):
+                look = self._look(self.model.network, [inquiries[k][0] for k in batch])
+                owners = [row for row, k in enumerate(batch) for _ in found[k]]
+                tails = self._tails([each.text for k in batch for each in inquiries[k][1]])
+                answers = [each for k in batch for each in found[k]]
+                self._ask(look, list(map(Asked, owners, tails)), answers, rows_at_once)
+        return found
 
-        Most answers are one token, or unlikely from their first, so that one round is enough.
-        """
-        chances, said = [{Tokens(): 1.0} for _ in tails], [0] * len(tails)
-        starts = [(row, Tokens()) for row in range(len(tails))]
+    def _ask(self, look: Look, asked: list[Asked], answers: list[Answering], at_once: int) -> None:
+        """Most answers are one token, or unlikely from their first, so one round is enough."""
+        most_padding = _PADDING_ON_CPU if self.device.type == "cpu" else _PADDING_ON_GPU
+        starts = [(k, Tokens()) for k in range(len(asked))]
         while starts:
-            asked, further = [[*tails[row], *start] for row, start in starts], []
-            for batch in _of_like_length(asked):
-                following = self._next(seen, [asked[k] for k in batch]).softmax(1)
-                for (row, start), step in zip((starts[k] for k in batch), following, strict=True):
-                    said[row] = said[row] if start else int(step.argmax())
-                    depth = len(start) + 1
-                    rest = [f for f in forms[row] if f[: depth - 1] == start and len(f) >= depth]
-                    for longer in sorted({form[:depth] for form in rest}):
-                        chances[row][longer] = chances[row][start] * float(step[longer[-1]])
-                        goes_on = any(len(f) > depth and f[:depth] == longer for f in rest)
-                        if goes_on and chances[row][longer] > _WORTH_FOLLOWING:
-                            further.append((row, longer))
+            rows = [Asked(asked[k].photo, [*asked[k].tail, *start]) for k, start in starts]
+            further: list[tuple[int, Tokens]] = []
+            for batch in _of_like_length([len(row.tail) for row in rows], at_once, most_padding):
+                own = [starts[place] for place in batch]
+                sought = (answers[k].spellings.following[start] for k, start in own)
+                steps = _next_tokens(look, [rows[place] for place in batch], set().union(*sought))
+                for (k, start), step in zip(own, steps, strict=True):
+                    further += [(k, longer) for longer in answers[k].note(start, *step)]
             starts = further
-        return list(zip(chances, said, strict=True))
 
-    def _next(self, seen: Any, tails: Sequence[list[int]]) -> Tensor:
-        """The logits after each. Padding comes later still, so it needs no mask."""
-        device, shortest, longest = self.model.device, len(tails[0]), len(tails[-1])
-        cache = copy.deepcopy(seen)
-        cache.reorder_cache(torch.zeros(len(tails), dtype=torch.long, device=device))
-        ids = torch.tensor([each + each[-1:] * (longest - len(each)) for each in tails])
-        logits: Tensor = self._network(
-            input_ids=ids.to(device), past_key_values=cache, logits_to_keep=longest - shortest + 1
-        ).logits
-        return logits[range(len(tails)), [len(each) - shortest for each in tails]].float().cpu()
+    @functools.cached_property
+    def _look(self) -> type[SharedLook | FreshLook]:
+        """The short cut is trusted once it has given what asking afresh gives."""
+        model, libraries = self.model, [version(name) for name in ("transformers", "torch")]
+        key = f"shared look {self.files.stamp()} {self.device.type} {self.dtype} {libraries}"
 
-    def _ids(self, question: str) -> list[int]:
-        content = [{"type": "image"}, {"type": "text", "text": question}]
-        text = self.model.processor.apply_chat_template(
-            [{"role": "user", "content": content}], self.model.template, add_generation_prompt=True
+        @torch.no_grad()
+        def gap(_keys: list[str]) -> list[float]:
+            # Small and wide, so that a model with tiles has some to mask.
+            photos = [self.shrink(Image.new("RGB", (96, 64), each)) for each in ("red", "white")]
+            tails = self._tails(["What color is this?", "Is there a red wall in the image?"])
+            return [shared_gap(model.network, photos, list(map(Asked, (1, 0), tails)))]
+
+        _ = self._around
+        if facts()([key], gap)[0] <= _MOST_GAP[self.dtype]:
+            return SharedLook
+        logger.warning(
+            "%s: answers otherwise when its questions share one look at the photo. So each is "
+            "asked afresh, which is much slower.",
+            self.identity,
         )
-        return list(self.model.tokenizer.encode(text, add_special_tokens=False))
+        return FreshLook
 
-    def _forms(self, words: tuple[str, ...]) -> Forms:
-        """Each word, however an answer may begin with it."""
-        return {
-            tuple(self.model.tokenizer.encode(gap + form, add_special_tokens=False)): word
-            for word in words
-            for form in (word, word.capitalize())
-            for gap in ("", " ")
-        }
+    @functools.cached_property
+    def _around(self) -> tuple[str, str, int]:
+        """The chat's text before a question and after it, and the tokens that all chats share."""
+        content = [{"type": "image"}, {"type": "text", "text": "QUESTION"}]
+        before, _, after = self.model.processor.apply_chat_template(
+            [{"role": "user", "content": content}], self.model.template, add_generation_prompt=True
+        ).rpartition("QUESTION")
+        chats = self._encoded([before + word + after for word in (_PROBE, "Does")])
+        return before, after, len(os.path.commonprefix(chats))
+
+    def _tails(self, questions: Sequence[str]) -> list[list[int]]:
+        """The tokens of each one's chat, from the question on."""
+        before, after, shared = self._around
+        return [ids[shared:] for ids in self._encoded([before + q + after for q in questions])]
+
+    def _encoded(self, texts: list[str]) -> Any:
+        return self.model.tokenizer(texts, add_special_tokens=False)["input_ids"]
+
+    def _spelt(self, question: Question) -> Spellings:
+        if question.words not in self._spellings:
+            self._spellings[question.words] = Spellings(self.model.tokenizer, question.words)
+        return self._spellings[question.words]
 
 
-def _whole(forms: Forms, chances: Mapping[Tokens, float]) -> dict[str, float]:
-    """By word. The chance of "1" does not count that of "10"."""
-    found = defaultdict[str, float](float)
-    for form, word in forms.items():
-        longer = {each[: len(form) + 1] for each in forms if each[: len(form)] == form} - {form}
-        found[word] += max(0, chances.get(form, 0) - sum(chances.get(each, 0) for each in longer))
-    return found
+def _next_tokens(
+    look: Look, rows: Sequence[Asked], sought: set[int]
+) -> Iterator[tuple[dict[int, float], int]]:
+    """For each row, the chances of these tokens, and the likeliest of all."""
+    chances, tokens = look.logits(rows).float().softmax(dim=1), list(sought)
+    for own, best in zip(chances[:, tokens].tolist(), chances.argmax(dim=1).tolist(), strict=True):
+        yield dict(zip(tokens, own, strict=True)), best
 
 
-def _of_like_length(tails: Sequence[list[int]]) -> Iterator[list[int]]:
+def _of_like_length(lengths: Sequence[int], most: int, most_padding: int) -> Iterator[list[int]]:
     """Batches of their places, the shortest first."""
-    rows: list[int] = []
-    for row in sorted(range(len(tails)), key=lambda k: len(tails[k])):
-        if rows and (len(rows) == _MOST_AT_ONCE or len(tails[row]) > 1.3 * len(tails[rows[0]]) + 3):
-            yield rows
-            rows = []
-        rows.append(row)
-    yield rows
+    batch, tokens = list[int](), 0
+    for place in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if len(batch) == most or len(batch) * lengths[place] - tokens > most_padding:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(place)
+        tokens += lengths[place]
+    yield batch

@@ -1,15 +1,15 @@
 """A detector and a judge, whose features a calibration weighs."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from captioner.errors import InputError
 from captioner.registry import Registry
+from captioner.runtime.ahead import one_ahead
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import value_digest
 from captioner.storage.reading import read_json
@@ -18,19 +18,20 @@ from ..cleaning.claims.reading import Claim, Reading
 from ..objects.nouns import noun_forms
 from ..pretrained.frozen import FrozenModel
 from ..storage.memo import Memo
-from ..views.extraction import batched
-from ..views.photos import UnreadablePhoto
+from ..views.extraction import BATCH_SIZE, batched
+from ..views.photos import UnreadablePhoto, in_threads
 from .calibration import BUILT_IN, Calibration, Features, built_in
 from .features import features_of
 from .interface import Judge
 from .local_chat import DEFAULT, LocalJudge
 from .served_chat import ServedJudge
 from .sightings import CachedDetector, Photo, Seen, Wanted, open_photo, photo_digest
+from .verdicts import CachedJudge, Claimed, Odds
 
 JUDGES = Registry("kind of judge")
 JUDGES.register("hugging_face")(LocalJudge)
-_PHOTOS_AT_ONCE = {"cpu": 2, "cuda": 16}
-_SUREST = 1e-7
+# Each model splits these into passes that fit the memory.
+_PHOTOS_ON_GPU = 64
 
 
 class Evidence(NamedTuple):
@@ -39,6 +40,40 @@ class Evidence(NamedTuple):
     seen: Seen
     # Without the nouns that name nothing to see, and what is said of those.
     features: dict[Claim, Features]
+
+
+class _Case:
+    """One photo, the claims of its captions, and what has been found so far."""
+
+    def __init__(self, photo: Photo) -> None:
+        self.photo, self.claims = photo, list[Claim]()
+        self.seen: Seen | None = None
+        self.odds: Odds | None = None
+        self.error: UnreadablePhoto | None = None
+        self.for_detector: Any = None
+        self.for_judge: Any = None
+        try:
+            self.digest = photo_digest(photo)
+        except UnreadablePhoto as error:
+            self.error = error
+
+    def wanted(self) -> Wanted:
+        return Wanted(self.digest, sorted({claim.name for claim in self.claims} - {""}))
+
+    def claimed(self) -> Claimed:
+        return Claimed(self.digest, self.claims)
+
+    def evidence(self, reading: Reading, claims: list[Claim]) -> Evidence | UnreadablePhoto:
+        if self.error:
+            return self.error
+        assert self.seen
+        return Evidence(self.seen, features_of(reading, claims, self.seen, self.odds or {}))
+
+
+class _Batch(NamedTuple):
+    cases: list[_Case]
+    # With a chunk's last photos come its captions, each with the claims that can be seen.
+    finished: list[tuple[_Case, Reading, list[Claim]]] | None
 
 
 class Panel:
@@ -70,49 +105,88 @@ class Panel:
         self.version = value_digest(
             [self.detector.version, models, self.judge and self.judge.settings]
         )[:16]
-        self.memo = Memo(cache_folder("sightings") / f"verdicts-{self.version}.sqlite")
+        memo = Memo(cache_folder("sightings") / f"verdicts-{self.version}.sqlite")
+        self.verdicts = CachedJudge(self.judge, memo) if self.judge else None
+        self.batch_size = (
+            _PHOTOS_ON_GPU if self.detector.frozen.device.type == "cuda" else BATCH_SIZE
+        )
+        if self.judge:
+            self.batch_size = min(self.batch_size, self.judge.batch_size)
 
     def __call__(
-        self, captions: Sequence[tuple[Photo, Reading]], wanted: Sequence[str] = ()
-    ) -> list[Evidence | UnreadablePhoto]:
-        """A photo is looked at once for all its captions. The nouns `wanted` count as things."""
-        names = {c.name for _, reading in captions for c in reading.claims if c.kind == "object"}
+        self, chunks: Iterable[Sequence[tuple[Photo, Reading]]], wanted: Sequence[str] = ()
+    ) -> Iterator[list[Evidence | UnreadablePhoto]]:
+        """For each chunk of captions, in which a photo is looked at once for all of its own.
+
+        The nouns `wanted` count as things. Threads prepare the next photos meanwhile.
+        """
+        batches = (batch for chunk in chunks for batch in self._batches(chunk, wanted))
+        for cases, finished in one_ahead(self._prepared, batches):
+            self._examine([case for case in cases if not case.error])
+            if finished is not None:
+                yield [case.evidence(reading, claims) for case, reading, claims in finished]
+
+    def _batches(
+        self, chunk: Sequence[tuple[Photo, Reading]], wanted: Sequence[str]
+    ) -> Iterator[_Batch]:
+        """Of the photos about which the cache does not know enough. There is at least one."""
+        names = {c.name for _, reading in chunk for c in reading.claims if c.kind == "object"}
         visible = {"", *wanted, *self._visible(names)}
-        kept = [_to_see(reading.claims, visible) for _, reading in captions]
-        asked: dict[Photo, list[Claim]] = {}
-        for (photo, _), claims in zip(captions, kept, strict=True):
-            asked.setdefault(photo, []).extend(claims)
-        found: dict[Photo, tuple[Seen, dict[Claim, float]] | UnreadablePhoto] = {}
-        for batch in batched(asked, _PHOTOS_AT_ONCE.get(self.detector.frozen.device.type, 2)):
-            sought = [Wanted(p, sorted({c.name for c in asked[p]} - {""})) for p in batch]
-            for photo, seen in zip(batch, self.detector.look(sought), strict=True):
-                try:
-                    found[photo] = (
-                        (seen, self._odds(photo, asked[photo])) if isinstance(seen, Seen) else seen
-                    )
-                except UnreadablePhoto as error:
-                    found[photo] = error
-        return [
-            each
-            if isinstance(each := found[photo], UnreadablePhoto)
-            else Evidence(each[0], features_of(reading, claims, *each))
-            for (photo, reading), claims in zip(captions, kept, strict=True)
-        ]
+        cases, captions = {photo: _Case(photo) for photo, _ in chunk}, []
+        for photo, reading in chunk:
+            claims = _to_see(reading.claims, visible)
+            cases[photo].claims += claims
+            captions.append((cases[photo], reading, claims))
+        unsolved = self._recall([case for case in cases.values() if not case.error])
+        *earlier, last = list(batched(unsolved, self.batch_size)) or [[]]
+        yield from (_Batch(each, None) for each in earlier)
+        yield _Batch(last, captions)
 
-    def _odds(self, photo: Photo, claims: Sequence[Claim]) -> dict[Claim, float]:
-        if not (judge := self.judge):
-            return {}
-        digest = photo_digest(photo)
-        keys = [f"{digest} {judge.key(claim)}" for claim in claims]
-        by_key = dict(zip(keys, claims, strict=True))
+    def _recall(self, cases: list[_Case]) -> list[_Case]:
+        """Fill in what the cache knows, and load the models that the other cases need."""
+        if not cases:
+            return []
+        sightings = self.detector.recall([case.wanted() for case in cases])
+        claimed = [case.claimed() for case in cases]
+        odds = self.verdicts.recall(claimed) if self.verdicts else [{} for _ in cases]
+        for case, seen, own in zip(cases, sightings, odds, strict=True):
+            case.seen, case.odds = seen, own
+        if None in sightings:
+            _ = self.detector.network
+        if self.judge and None in odds:
+            self.judge.ready()
+        return [case for case in cases if case.seen is None or case.odds is None]
 
-        def judged(new: list[str]) -> list[float]:
-            chances = np.array(judge(open_photo(photo), [by_key[key] for key in new]), float)
-            if not np.isfinite(chances).all():
-                raise UnreadablePhoto(f"{judge.identity}: its probabilities are not finite.")
-            return list(logit(chances.clip(_SUREST, 1 - _SUREST)).round(3))
+    def _prepared(self, batch: _Batch) -> _Batch:
+        def prepare(case: _Case) -> None:
+            try:
+                photo = open_photo(case.photo)
+                if case.seen is None:
+                    case.for_detector = self.detector.network.shrink(photo)
+                if self.judge and case.odds is None:
+                    case.for_judge = self.judge.shrink(photo)
+            except UnreadablePhoto as error:
+                # Its traceback would hold on to the half-read photo.
+                case.error = UnreadablePhoto(str(error))
 
-        return dict(zip(claims, self.memo(keys, judged), strict=True))
+        in_threads(prepare, batch.cases)
+        return batch
+
+    def _examine(self, cases: list[_Case]) -> None:
+        if unseen := [case for case in cases if case.seen is None]:
+            photos = [case.for_detector for case in unseen]
+            sightings = self.detector.look([case.wanted() for case in unseen], photos)
+            for case, seen in zip(unseen, sightings, strict=True):
+                case.seen, case.for_detector = seen, None
+        if self.verdicts and (unjudged := [case for case in cases if case.odds is None]):
+            photos = [case.for_judge for case in unjudged]
+            verdicts = self.verdicts.look([case.claimed() for case in unjudged], photos)
+            for case, odds in zip(unjudged, verdicts, strict=True):
+                case.for_judge = None
+                if isinstance(odds, UnreadablePhoto):
+                    case.error = odds
+                else:
+                    case.odds = odds
 
     def _visible(self, names: set[str]) -> set[str]:
         """The detector's own text model tells a thing or a place from "a mood" or "an activity"."""

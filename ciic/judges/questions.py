@@ -1,5 +1,6 @@
 """A chat model as a judge: each claim becomes a question with a one-word answer."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,8 @@ from ..objects.colours import BASIC, WORDS
 from ..views.photos import UnreadablePhoto
 from .interface import Judge
 
+# The longest side of the photo that a chat model gets. Some take a token for every 28 pixels.
+SIDE = 1024
 # With less probability on all the answers together, their odds are only noise.
 _LEAST_ANSWERED = 0.02
 _VAGUE_COLOURS = ("multicolored", "multi", "colorful", "rainbow", "clear", "transparent", "cream")
@@ -65,7 +68,11 @@ class ChatJudge(Judge):
         return f"{question.text} {question.right[0]}"
 
     def __call__(self, photo: Image.Image, claims: Sequence[Claim]) -> Sequence[float]:
-        return list(expit(self.answers(photo, list(map(question_for, claims)))))
+        return chances_of(self.answers(photo, list(map(question_for, claims))))
+
+
+def chances_of(odds: Sequence[float]) -> list[float]:
+    return list(expit(odds))
 
 
 def question_for(claim: Claim) -> Question:
@@ -76,10 +83,7 @@ def question_for(claim: Claim) -> Question:
         case "sentence":
             return Question(f'Does this image show "{claim.words.rstrip(". ")}"? Answer yes or no.')
         case "colour":
-            right = tuple(word for word, basic in WORDS.items() if basic == value)
-            wrong = tuple(colour for colour in BASIC if colour != value)
-            shades = (*(word for word in WORDS if word not in right + wrong), *_VAGUE_COLOURS)
-            return Question(f"What color is the {noun}? Answer in one word.", right, wrong, shades)
+            return Question(f"What color is the {noun}? Answer in one word.", *_colours(value))
         case "count":
             forms = {word: (word, str(n)) for n, word in enumerate(NUMBERS, 1)}
             wrong = tuple(form for word in NUMBERS if word != value for form in forms[word])
@@ -95,3 +99,11 @@ def question_for(claim: Claim) -> Question:
         case _ if value:
             return Question(f"Are there any {noun} in the image?")
     return Question(f"Is there {article(noun)} {noun} in the image?")
+
+
+@functools.cache
+def _colours(colour: str) -> tuple[tuple[str, ...], ...]:
+    """The right answers, the wrong ones, and the shades that are neither."""
+    right = tuple(word for word, basic in WORDS.items() if basic == colour)
+    wrong = tuple(other for other in BASIC if other != colour)
+    return right, wrong, (*(word for word in WORDS if word not in right + wrong), *_VAGUE_COLOURS)

@@ -13,17 +13,20 @@ from PIL import Image
 from captioner.data.model_text import without_marks
 
 from ..views.photos import UnreadablePhoto
-from .questions import ChatJudge, Question
+from .questions import SIDE, ChatJudge, Question
 
 if TYPE_CHECKING:
     from ..pretrained.chat_replies import Reply
 
-_REQUESTS, _SIDE, _SECONDS, _RIVALS, _MOST_TOKENS = 8, 1024, 300, 10, 8
+_REQUESTS, _SECONDS, _RIVALS, _MOST_TOKENS = 8, 300, 10, 8
 # The chance of an answer that is not among the likeliest, where the server tells no more.
 _UNSAID = 0.002
 
 
 class ServedJudge(ChatJudge):
+    # So that each photo's verdicts are kept as soon as they are paid for.
+    batch_size = 1
+
     def __init__(self, name: str, endpoint: str) -> None:
         from ..pretrained.chat_client import ChatClient
 
@@ -36,7 +39,7 @@ class ServedJudge(ChatJudge):
     def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         from ..pretrained.chat_client import Unanswered
 
-        (small := photo.copy()).thumbnail((_SIDE, _SIDE))
+        (small := photo.copy()).thumbnail((SIDE, SIDE))
         small.save(jpeg := io.BytesIO(), "JPEG", quality=90)
 
         def odds(question: Question) -> float:

@@ -10,19 +10,20 @@ import torch
 from PIL import Image
 from torchvision.ops import nms
 
-from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import file_digest, value_digest
 
 from ..objects.classes import coco_classes, coco_words
 from ..storage.memo import Memo
-from ..views.photos import UnreadablePhoto, pixels_of
+from ..views.photos import UnreadablePhoto, in_threads, pixels_of
 from ..views.pixels import to_pixels
 from .calibration import Features, built_in
-from .detectors import DEFAULT_SIDE, Candidates, find_detector, is_default, open_detector
+from .detectors import DEFAULT_SIDE, Candidates, Shrunk, find_detector, is_default, open_detector
 
 Photo = str | Path | bytes | Image.Image
 _LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.02, 0.4, 20
+# In place of an object, for all of COCO's classes at once.
+_COCO = ""
 
 
 class Sighting(NamedTuple):
@@ -45,7 +46,8 @@ class Seen(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    photo: Photo
+    # Of the photo.
+    digest: str
     # What to look for beside COCO's classes.
     names: Collection[str] = ()
 
@@ -69,29 +71,34 @@ class CachedDetector:
 
     def __call__(self, photo: Photo, names: Iterable[str] = ()) -> Seen:
         """COCO's classes, and those of `names`."""
-        if isinstance(seen := self.look([Wanted(photo, list(names))])[0], InputError):
-            raise seen
-        return seen
+        return self.each([photo], list(names))[0]
 
-    def look(self, batch: Sequence[Wanted]) -> list[Seen | UnreadablePhoto]:
-        found: dict[int, Seen | UnreadablePhoto] = {}
-        new = []
-        for place, wanted in enumerate(batch):
-            try:
-                keys = self._keys(wanted)
-                if len(known := self.memo.known(keys)) == len(keys):
-                    found[place] = _seen(keys, known)
-                else:
-                    new.append((place, keys, known, open_photo(wanted.photo)))
-            except UnreadablePhoto as error:
-                found[place] = error
-        classes = [self._classes(batch[place]) for place, *_ in new]
-        results = self.network([photo for *_, photo in new], classes) if new else []
-        for (place, keys, known, photo), candidates in zip(new, results, strict=True):
-            values = self._values(batch[place], candidates, photo)
-            fresh = {key: values[kind] for key, kind in keys.items() if key not in known}
-            found[place] = _seen(keys, known | self.memo.keep(fresh))
-        return [found[place] for place in range(len(batch))]
+    def each(self, photos: Sequence[Photo], names: Collection[str] = ()) -> list[Seen]:
+        batch = [Wanted(digest, names) for digest in in_threads(photo_digest, photos)]
+        known = self.recall(batch)
+        if new := [place for place, seen in enumerate(known) if not seen]:
+            shrink = self.network.shrink
+            shrunk = in_threads(lambda place: shrink(open_photo(photos[place])), new)
+            found = iter(self.look([batch[place] for place in new], shrunk))
+        return [seen or next(found) for seen in known]
+
+    def recall(self, batch: Sequence[Wanted]) -> list[Seen | None]:
+        """None for a photo in which something was never looked for."""
+        keys, known = self._known(batch)
+        return [_seen(own, known) if known.keys() >= own.keys() else None for own in keys]
+
+    def look(self, batch: Sequence[Wanted], photos: Sequence[Shrunk]) -> list[Seen]:
+        """The photos are from the network's `shrink`."""
+        (keys, known), fresh = self._known(batch), dict[str, Any]()
+        classes = {name: [name] for each in batch for name in each.names} | self.coco
+        for own, photo, found in zip(keys, photos, self.network(photos, classes), strict=True):
+            coco = [name for name in self.coco if name in found.rows]
+            others = [name for name in own.values() if name in found.rows]
+            sightings = _sightings(found, coco, others, photo.size)
+            values = {_COCO: {"size": photo.size, "classes": [sightings[name] for name in coco]}}
+            fresh |= {k: values.get(n, sightings.get(n)) for k, n in own.items() if k not in known}
+        known |= self.memo.keep(fresh)
+        return [_seen(own, known) for own in keys]
 
     def probability(self, sighting: Sighting) -> float:
         """By the detector alone, that a named object is there. Other detectors' own score."""
@@ -99,28 +106,14 @@ class CachedDetector:
             return sighting.boxes[0][0]
         return built_in("detector").chance("alone", sighting.features()) or 0.0
 
-    def _keys(self, wanted: Wanted) -> dict[str, tuple[str, str]]:
-        """In the memo, each with its kind and its object."""
-        others = sorted(set(wanted.names) - self.coco.keys())
-        asked = [("coco", ""), *(("object", name) for name in others)]
-        digest = photo_digest(wanted.photo)
-        return {f"{digest} {kind} {name}": (kind, name) for kind, name in asked}
-
-    def _classes(self, wanted: Wanted) -> dict[str, list[str]]:
-        return {name: [name] for name in wanted.names} | self.coco
-
-    def _values(
-        self, wanted: Wanted, found: Candidates, photo: Image.Image
-    ) -> dict[tuple[str, str], Any]:
-        known = [found.logits[name] for name in self.coco if name in found.logits]
-        rivals = torch.stack(known).amax(dim=0) if known else None
-        names = {*self.coco, *wanted.names}
-        kept = {name: _likely(found, name) for name in names & found.logits.keys()}
-        sightings = {name: _sighting(found, name, kept[name], rivals, photo) for name in kept}
-        coco = [sightings[name] for name in self.coco if name in sightings]
-        values: dict[tuple[str, str], Any] = {("coco", ""): {"size": photo.size, "classes": coco}}
-        values |= {("object", name): sightings.get(name) for name in names}
-        return values
+    def _known(self, batch: Sequence[Wanted]) -> tuple[list[dict[str, str]], dict[str, Any]]:
+        """Each photo's keys in the memo, with the object of each, and the values that they have."""
+        keys = [
+            {f"{digest} coco ": _COCO}
+            | {f"{digest} object {name}": name for name in sorted(set(names) - self.coco.keys())}
+            for digest, names in batch
+        ]
+        return keys, self.memo.known(key for own in keys for key in own)
 
 
 def open_photo(photo: Photo) -> Image.Image:
@@ -146,27 +139,33 @@ def _digest(path: Path, *_: int) -> str:
     return file_digest(path)
 
 
-def _seen(keys: dict[str, tuple[str, str]], values: dict[str, Any]) -> Seen:
-    coco, *_ = (values[key] for key in keys)
-    others = [values[key] for key, (kind, _) in keys.items() if kind == "object" and values[key]]
-    sightings = {each[0]: Sighting(*each) for each in (*coco["classes"], *others)}
+def _seen(keys: dict[str, str], values: dict[str, Any]) -> Seen:
+    coco, *others = (values[key] for key in keys)
+    sightings = {each[0]: Sighting(*each) for each in (*coco["classes"], *others) if each}
     return Seen(tuple(coco["size"]), sightings)
 
 
-def _likely(found: Candidates, name: str) -> list[int]:
-    """The best box, and then any other likely one."""
-    scores = found.logits[name].sigmoid()
-    likely = (scores >= min(_LEAST_SCORE, float(scores.max()))).nonzero()[:, 0]
-    return likely[nms(found.boxes[likely], scores[likely], _MOST_OVERLAP)[:_MOST_BOXES]].tolist()
-
-
-def _sighting(
-    found: Candidates, name: str, kept: list[int], rivals: torch.Tensor | None, photo: Image.Image
-) -> Sighting:
-    logits, boxes = found.logits[name][kept], found.boxes[kept] * torch.tensor(2 * photo.size)
-    rows = [
-        [round(score, 4), *(round(edge, 1) for edge in box)]
-        for score, box in zip(logits.sigmoid().tolist(), boxes.tolist(), strict=True)
-    ]
-    margin = 0.0 if rivals is None else min(0.0, float(logits[0] - rivals[kept[0]]))
-    return Sighting(name, round(float(logits[0]), 3), round(margin, 3), rows)
+def _sightings(
+    found: Candidates, coco: list[str], others: list[str], size: tuple[int, int]
+) -> dict[str, Sighting]:
+    names = coco + others
+    logits = found.logits[[found.rows[name] for name in names]].double()
+    scores = logits.sigmoid()
+    is_likely = scores >= scores.amax(dim=1, keepdim=True).clamp_max(_LEAST_SCORE)
+    rows, places = is_likely.nonzero().unbind(1)
+    # Each class's boxes are moved apart from the others', so that one pass does for all.
+    kept = nms(found.boxes[places].double() + 2 * rows[:, None], scores[is_likely], _MOST_OVERLAP)
+    rows, places = rows[kept], places[kept]
+    own = logits[rows, places]
+    margins = (own - logits[: len(coco), places].amax(dim=0)).clamp_max(0) if coco else 0 * own
+    edges = (found.boxes[places].double() * torch.tensor(2 * size)).round(decimals=1)
+    boxes = torch.cat([scores[rows, places].round(decimals=4)[:, None], edges], dim=1)
+    sightings: dict[str, Sighting] = {}
+    # The likeliest come first.
+    columns = (each.tolist() for each in (rows, own, margins, boxes))
+    for row, logit, margin, box in zip(*columns, strict=True):
+        if (name := names[row]) not in sightings:
+            sightings[name] = Sighting(name, round(logit, 3), round(margin, 3), [])
+        if len(sightings[name].boxes) < _MOST_BOXES:
+            sightings[name].boxes.append(box)
+    return sightings

@@ -79,7 +79,17 @@ def coco_words() -> WordList:
 
 
 def coco_classes() -> list[str]:
-    return sorted(set(coco_words().values()))
+    return list(_coco_classes())
+
+
+@functools.cache
+def _coco_classes() -> tuple[str, ...]:
+    return tuple(sorted(set(coco_words().values())))
+
+
+@functools.cache
+def _coco_forms() -> WordList:
+    return with_plurals(coco_words())
 
 
 def names_of(label: str) -> list[str]:
@@ -115,11 +125,12 @@ def own_words(names: set[str]) -> WordList:
 @functools.lru_cache(maxsize=4096)
 def coco_class(label: str) -> str | None:
     """COCO's class of which this is the name, as `tvmonitor` is, or a word, as "puppy" is."""
-    words, spellings = with_plurals(coco_words()), _squashed_names()
+    words, spellings = _coco_forms(), _squashed_names()
     found = (words.get(name) or spellings.get(name.replace(" ", "")) for name in names_of(label))
     return next(filter(None, found), None)
 
 
+@functools.cache
 def _squashed_names() -> WordList:
     spellings = with_plurals({name: name for name in coco_classes()} | _OTHER_NAMES)
     return {word.replace(" ", ""): name for word, name in spellings.items()}

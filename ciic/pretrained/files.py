@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from captioner.errors import InputError
-from captioner.storage.digests import value_digest
+from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.reading import read_json
 
 logger = logging.getLogger(__name__)
@@ -123,6 +123,13 @@ class ModelFiles:
             f"{self.name} --local-dir FOLDER`, and bring that folder here. "
             + self.purpose.local_copy,
         )
+
+    def identity(self) -> str:
+        """The hub's commit, or a hash of a folder's files."""
+        if self.revision:
+            return f"{self.name}@{self.revision}"
+        files = sorted(filter(Path.is_file, Path(self.name).iterdir()))
+        return value_digest(list(map(file_digest, files)))
 
     def stamp(self) -> str:
         """Changes whenever the files may have, and so can key a cache without reading them."""

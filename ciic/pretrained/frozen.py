@@ -2,21 +2,21 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from captioner.runtime.devices import choose_device, choose_dtype
 from captioner.runtime.packed_weights import pack_linears
-from captioner.storage.cache import cache_folder
 
-from ..storage.memo import Memo
 from .files import ModelFiles
-from .identity import weights_identity
+from .identity import known_as, weights_identity
 from .loading import load_model
+
+# A patch has about 600 values, and a large layer holds 25,000 for it at once.
+_PER_PIXEL_VALUE = 64
 
 
 class FrozenModel:
@@ -25,11 +25,7 @@ class FrozenModel:
     def __init__(self, files: ModelFiles, auto_class: str, device: str = "auto") -> None:
         self.files, self.auto_class, self.device = files, auto_class, choose_device(device)
         self.dtype = choose_dtype("auto", self.device)
-        known = Memo(cache_folder("identities") / "weights.sqlite")
-        (self.weights,) = known([files.stamp()], lambda _: [weights_identity(self._as_stored)])
-        # For people to read, and without a path of this machine.
-        name = files.name if files.revision else Path(files.name).resolve().name
-        self.identity = f"{name}@{self.weights[:8]}"
+        self.identity, self.weights = known_as(files, lambda: weights_identity(self._as_stored))
 
     @functools.cached_property
     def _as_stored(self) -> Any:
@@ -50,3 +46,9 @@ class FrozenModel:
             torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32),
         ):
             yield
+
+
+def photo_bytes(inputs: Mapping[str, Tensor], dtype: torch.dtype) -> int:
+    """The memory of a photo's pass through a vision transformer, estimated with room to spare."""
+    values = sum(each.numel() for name, each in inputs.items() if name.startswith("pixel_values"))
+    return _PER_PIXEL_VALUE * values * dtype.itemsize

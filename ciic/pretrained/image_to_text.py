@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ from PIL import Image
 from torch import Tensor
 
 from captioner.errors import InputError
+from captioner.generation.batch_sizes import images_that_fit
 from captioner.runtime.devices import choose_device, has_bfloat16
-from captioner.storage.digests import file_digest, value_digest
 
 from .answers import Answer, reasoning_tokens
 from .files import IMAGE_TO_TEXT, ModelFiles
+from .frozen import photo_bytes
 from .loading import load_model, load_part, quiet
 
+AUTO_CLASS = "AutoModelForImageTextToText"
 # These say nothing without a prompt of their own kind.
 _OWN_PROMPTS = {"paligemma": "caption en", "florence2": "<CAPTION>"}
 # Tiles can take 17 times as long. These switch them off, where a processor has them.
@@ -42,26 +44,45 @@ class ImageToText:
         self.takes_text = bool(photos) and files.kind != "vision-encoder-decoder"
         self.template = self.takes_text and _without_thinking(self.processor)
         self.no_tiles = {name: False for name in _NO_TILES if hasattr(photos, name)}
+        if hasattr(photos, "max_image_size") and "do_image_splitting" in self.no_tiles:
+            # SmolVLM would first scale a photo up for its tiles, in seven times the time.
+            self.no_tiles["do_resize"] = False
+        # Asking a GPU for its free memory takes long.
+        self._fitting: dict[int, int] = {}
 
     @functools.cached_property
     def network(self) -> Any:
         # Quantised weights are placed as they are loaded, and cannot be moved.
         placed = {"device_map": str(self.device)} if self.files.is_quantised else {}
-        network = load_model(self.files, "AutoModelForImageTextToText", dtype=self.dtype, **placed)
+        network = load_model(self.files, AUTO_CLASS, dtype=self.dtype, **placed)
         if hasattr(config := network.config, "image_grid_pinpoints"):
             # LLaVA-NeXT has no switch, and gets one tile that holds the whole photo.
             grid = [[config.vision_config.image_size] * 2]
             config.image_grid_pinpoints = self.processor.image_processor.image_grid_pinpoints = grid
         return network if placed else network.to(self.device)
 
-    def identity(self) -> str:
-        """The hub's commit, or a hash of a folder's files."""
-        if self.files.revision:
-            return f"{self.files.name}@{self.files.revision}"
-        files = sorted(filter(Path.is_file, Path(self.files.name).iterdir()))
-        return value_digest(list(map(file_digest, files)))
+    def that_fit(self, tokens: int, inputs: Mapping[str, Tensor] | None = None) -> int | None:
+        """How many rows of so many tokens a GPU takes at once, each with a photo like that of
+        `inputs`. None on another device."""
+        if self.device.type != "cuda":
+            return None
+        text = self.network.config.get_text_config(decoder=True)
+        heads = text.num_attention_heads
+        width = text.hidden_size * (getattr(text, "num_key_value_heads", None) or heads) // heads
+        # Keys and values, twice as they grow by a copy, and one layer's activations.
+        of_a_token = 4 * text.num_hidden_layers * width + 16 * text.hidden_size
+        # Some copies of the logits are in float32.
+        size = (tokens * of_a_token + 8 * text.vocab_size) * self.dtype.itemsize
+        size += photo_bytes(inputs or {}, self.dtype)
+        if size not in self._fitting:
+            self._fitting[size] = images_that_fit(self.device, size)
+        return self._fitting[size]
 
     def inputs(self, photos: Sequence[Image.Image], prompt: str | None) -> Any:
+        return self.processed(photos, prompt).to(self.device)
+
+    def processed(self, photos: Sequence[Image.Image], prompt: str | None) -> Any:
+        """The inputs, still on the CPU. Threads may share this for single photos."""
         if self.template:
             text = {"type": "text", "text": prompt}
             chats = [
@@ -76,7 +97,8 @@ class ImageToText:
                 tokenize=True,
                 return_dict=True,
                 return_tensors="pt",
-                processor_kwargs={"padding": True, **self.no_tiles},
+                # To switch padding on changes the tokenizer, under any other thread.
+                processor_kwargs={"padding": len(photos) > 1, **self.no_tiles},
             )
         else:
             prompt = prompt or _OWN_PROMPTS.get(self.files.kind)
@@ -86,7 +108,7 @@ class ImageToText:
                 # Its tokenizer ends the prompt, which is to go on.
                 found.pop("token_type_ids", None)
                 found.update({k: found[k][:, :-1] for k in ("input_ids", "attention_mask")})
-        return found.to(device=self.device, dtype=self.dtype)
+        return found.to(self.dtype)
 
     @torch.no_grad()
     def generate(

@@ -33,7 +33,9 @@ from .pixels import Pixels as Pixels
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 # The most decoded pixels that wait for the caller, beside one photo.
 AHEAD_BYTES = 100 << 20
+_THREADS = min(16, max(4, os.cpu_count() or 1))
 T = TypeVar("T")
+R = TypeVar("R")
 TURNED = "its EXIF rotation turns it, and the boxes seem to be of the unturned pixels"
 # By digest.
 _looks: dict[int, bytes] = {}
@@ -190,6 +192,14 @@ def _opened(photo: str | Path | bytes, name: str | Path = "The photo") -> Iterat
         raise UnreadablePhoto(f"{path}: cannot be read as a photo ({cause}).") from error
 
 
+def in_threads(work: Callable[[T], R], photos: Sequence[T]) -> list[R]:
+    """For decoding and scaling, during which Pillow lets other threads run."""
+    if len(photos) < 2:
+        return list(map(work, photos))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(work, photos))
+
+
 def load_ahead(paths: Iterable[Path], ahead: int = 16) -> Iterator[Pixels | InputError]:
     """Each photo or its error, in order, decoded in threads while the caller works."""
     return read_ahead(paths, load_photo, ahead)
@@ -207,7 +217,7 @@ def read_ahead(
             # Its traceback would hold on to the half-read photo.
             return InputError(str(error))
 
-    with ThreadPoolExecutor(min(16, max(4, os.cpu_count() or 1))) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         queue: deque[tuple[Future[T | InputError], int]] = deque()
         for path in paths:
             queue.append((pool.submit(attempt, path), _decoded_bytes(path)))
