@@ -63,9 +63,13 @@ class Views:
         if self.with_boxes and images:
             self.features(images[0].id)
 
-    def most_regions(self, name: str, images: Sequence[CaptionedImage]) -> int:
-        stored = max((self.stores[name].count(image.id) for image in images), default=1)
-        return min(stored, self.most[name] or stored)
+    def largest(self, images: Sequence[CaptionedImage]) -> dict[str, tuple[int, int]]:
+        """By view, the most regions of an image, and their width."""
+        found = {}
+        for name, store in self.stores.items():
+            stored = max((store.count(image.id) for image in images), default=1)
+            found[name] = min(stored, self.most[name] or stored), store.width
+        return found
 
     def features(self, image_id: str) -> dict[str, NDArray[Any]]:
         """By view. Any boxes are there too, each under its view's name and `BOXES`."""

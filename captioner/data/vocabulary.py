@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from ..modeling.tokens import END, PAD, SPECIALS, START, UNKNOWN
+from ..modeling.tokens import END, SPECIALS, UNKNOWN
 from .words import joined, plain_word, split_as_typed, split_words
 
 
@@ -57,10 +57,10 @@ class Vocabulary:
         return [[encode(caption) for caption in captions if caption] for captions in images]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return joined(self.tokens[index] for index in ids if index not in (PAD, START, END))
+        return joined([self.tokens[index] for index in ids if index > END])
 
     def plain_words(self, ids: Iterable[int]) -> list[str]:
-        return [self.plain[index] for index in ids if index not in (PAD, START, END)]
+        return [self.plain[index] for index in ids if index > END]
 
     def ways_to_say(self, phrase: str) -> list[tuple[int, ...]]:
         """Its ids, with any capitals that the model knows. Empty if it lacks a word."""

@@ -61,7 +61,7 @@ def split_as_typed(text: str) -> list[str]:
 
 
 def joined(tokens: Iterable[str]) -> str:
-    return re.sub(f" ?{GLUE} ?", "", " ".join(tokens))
+    return re.sub(f" ?{GLUE} ?", "", text) if GLUE in (text := " ".join(tokens)) else text
 
 
 def plain_word(token: str) -> str:

@@ -10,7 +10,7 @@ from ..data.batches import Views, plan_batches
 from ..data.images import CaptionedImage
 from ..modeling.inputs import ImageBatch
 from ..runtime.ahead import one_ahead
-from .batch_sizes import bytes_of_an_image, images_that_fit
+from .batch_sizes import searches_that_fit
 from .decoding import Decoding
 from .inference import Search
 
@@ -56,10 +56,4 @@ def _batch_size(
     # What a seed draws depends on the batch, so for sampling that may not follow the memory.
     if device.type != "cuda" or search.own.batch_size or search.decoding.samples:
         return search.batch_size
-    at_once = max([search.captions_an_image, *(each.samples for each in search.rankers.values())])
-    tokens = at_once * search.own.word_limit()
-    needed = sum(
-        bytes_of_an_image(*member, images, tokens=tokens, tokens_at_once=at_once)
-        for member in members
-    )
-    return min(images_that_fit(device, needed), search.most_images)
+    return searches_that_fit(search, [member.views.largest(images) for member in members])

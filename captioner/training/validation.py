@@ -83,7 +83,7 @@ def reference_batches(member: StoreCaptioner, images: Sequence[CaptionedImage]) 
     size = min(config.decode.fixed_batch_size(), config.xe.batch_size)
     if device.type == "cuda":
         words = int(targets.words.max(initial=1))
-        needed = bytes_of_an_image(*member, images, tokens=words, tokens_at_once=words)
+        needed = bytes_of_an_image(checkpoint, views.largest(images), words, at_once=words)
         size = min(images_that_fit(device, needed), config.decode.batch_size or limits.BATCH)
     batches = one_ahead(
         Batches(images, views, targets).__getitem__, plan_batches(len(images), size)

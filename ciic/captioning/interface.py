@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from PIL import Image
 
 from captioner.errors import InputError
+from captioner.runtime.ahead import one_ahead
 
 from ..auditing.objects import Object
 from ..auditing.request import Audit, AuditRequest, Boxes
@@ -30,6 +31,8 @@ from .ledger import stamp_of
 
 Row = dict[str, Any]
 COLUMNS = ("file", "caption", "text", "confidence", "error")
+# Photos that threads read at once, while the model works on those before.
+_LEAST_READ = 8
 _KINDS: dict[type, tuple[Any, str]] = {
     int: (Integral, "a whole number from {} to {}"),
     float: (Real, "a number from {} to {}"),
@@ -153,8 +156,12 @@ class Captioner(ABC):
         names, paths = itertools.tee(files)
         marks = deque[tuple[int, int]]()
 
+        def read(batch: list[Path]) -> list[Any]:
+            return list(read_ahead(batch, self._read))
+
         def photos() -> Iterator[Any]:
-            for found in read_ahead(map(Path, paths), self._read):
+            batches = batched(map(Path, paths), max(_LEAST_READ, self.batch_size))
+            for found in itertools.chain.from_iterable(one_ahead(read, batches)):
                 assert not isinstance(found, InputError)
                 marks.append(found[0])
                 yield found[1]

@@ -12,6 +12,7 @@ from PIL import Image
 from captioner.checkpoint import Checkpoint
 from captioner.data.batches import stack_views
 from captioner.errors import InputError
+from captioner.generation.batch_sizes import searches_that_fit
 from captioner.generation.decoding import RANGES, Decoding
 from captioner.generation.frozen import encoded
 from captioner.generation.inference import Search
@@ -20,7 +21,7 @@ from captioner.storage.digests import value_digest
 from ..auditing.objects import Object, detected_objects, given_objects
 from ..auditing.request import Audit, AuditRequest, Boxes
 from ..evaluation.attention import attention_of, entry_names
-from ..grounded.additions import additions
+from ..grounded.additions import Grounds, additions
 from ..grounded.decoding import BeamRanker, consensus_kind, penalty_weight
 from ..grounded.rating import confidences
 from ..runs.hub import model_path
@@ -58,10 +59,19 @@ class OwnCaptioner(Captioner):
     def search(self) -> Search:
         return Search([self.model.checkpoint], self.decoding)
 
+    @property
+    def grounds(self) -> Grounds:
+        ranker = self.search.rankers.get(RANKER)
+        if isinstance(ranker, BeamRanker):
+            return ranker.grounds
+        return Grounds(self.checkpoint, self.decoding.banned)
+
     def ready(self) -> Self:
         # What a seed draws depends on the batch, so for sampling that is always the same.
         wanted = BATCH_SIZE if self.decoding.samples else max(_SEARCHED, self.model.batch_size)
         self.batch_size = min(wanted, self.search.batch_size)
+        if self.checkpoint.model.device.type == "cuda" and not self.decoding.samples:
+            self.batch_size = searches_that_fit(self.search, [self.model.largest])
         return self
 
     def own_options(self) -> Mapping[str, Option]:
@@ -128,7 +138,7 @@ class OwnCaptioner(Captioner):
         if not additions(self.checkpoint).confidence:
             _warn_unfitted()
         captions = [row["caption"] for row in rows]
-        chances = confidences(self.checkpoint, images, captions, self.decoding.banned)
+        chances = confidences(self.checkpoint, images, captions, self.grounds)
         return [row | {"confidence": chance} for row, chance in zip(rows, chances, strict=True)]
 
     def settings(self) -> Row:

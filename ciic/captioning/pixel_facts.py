@@ -28,7 +28,9 @@ _IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))? (?:shown|taken) in {_GREY}$")
 
 def has_colour(photo: Pixels) -> bool:
     step = max(1, max(photo.shape[:2]) // 224)
-    return bool((np.ptp(photo[::step, ::step], axis=2) > _CHROMA).mean() > _PART)
+    # Along an axis of three, NumPy is ten times slower.
+    channels = np.ascontiguousarray(photo[::step, ::step].transpose(2, 0, 1))
+    return bool((np.ptp(channels, axis=0) > _CHROMA).mean() > _PART)
 
 
 def has_detail(photo: Pixels) -> bool:
@@ -38,6 +40,8 @@ def has_detail(photo: Pixels) -> bool:
 
 def true_to(photo: Pixels, found: Sequence[Alternative]) -> list[Alternative]:
     """The captions without "black and white photo", unless it is one, or "red and white photo"."""
+    if not any(_TINTED.search(each.caption) or _IN_GREY.search(each.caption) for each in found):
+        return list(found)
     is_grey = not has_colour(photo)
 
     def untinted(match: re.Match[str]) -> str:

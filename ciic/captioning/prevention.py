@@ -136,10 +136,15 @@ def checked_answers(
     answers = model.generate(photos, prompt, max_tokens)
     if not weight:
         return answers
-    drafts = [_Drafts(photo, str(model.device)) for photo in photos]
+    drafts = [_Drafts() for _ in photos]
     for number in range(2, _LAST_DRAFT + 1):
-        is_last = number == _LAST_DRAFT
-        again = [k for k, each in enumerate(drafts) if each.charge(answers[k].text, is_last)]
+        named = [each.uncharged(answer.text) for each, answer in zip(drafts, answers, strict=True)]
+        # The detector looks only at photos whose draft has named an object.
+        unseen = [k for k, each in enumerate(drafts) if named[k] and each.doubtful is None]
+        seen = _probabilities([photos[k] for k in unseen], [], None, str(model.device))
+        for k, chances in zip(unseen, seen, strict=True):
+            drafts[k].doubtful = {name: p for name, p in chances.items() if p < ENOUGH}
+        again = [k for k, each in enumerate(drafts) if each.charge(named[k], number == _LAST_DRAFT)]
         if not again:
             break
         charged = [drafts[k].charged for k in again]
@@ -154,21 +159,17 @@ def checked_answers(
 class _Drafts:
     """The objects that are charged in one photo's next draft."""
 
-    def __init__(self, photo: Image.Image, device: str) -> None:
-        self.photo, self.device = photo, device
+    def __init__(self) -> None:
         self.charged: dict[str, float] = {}
+        self.doubtful: dict[str, float] | None = None
 
-    @functools.cached_property
-    def doubtful(self) -> dict[str, float]:
-        """The detector looks only once a draft has named an object."""
-        (chances,) = _probabilities([self.photo], [], None, self.device)
-        return {name: chance for name, chance in chances.items() if chance < ENOUGH}
-
-    def charge(self, draft: str, is_next_the_last: bool) -> bool:
-        """Whether the draft names a doubtful object that was not charged, and so is done again."""
+    def uncharged(self, draft: str) -> set[str]:
         mentions = finder_for(frozenset(coco_classes())).mentions(draft)
-        named = {mention.name for mention in mentions} - self.charged.keys()
-        if not named or named.isdisjoint(self.doubtful):
+        return {mention.name for mention in mentions} - self.charged.keys()
+
+    def charge(self, named: set[str], is_next_the_last: bool) -> bool:
+        """Whether one of these is doubtful, so that the draft is done again."""
+        if not self.doubtful or named.isdisjoint(self.doubtful):
             return False
         for name, chance in self.doubtful.items():
             if name in named or (is_next_the_last and name != _ORANGE):
@@ -179,27 +180,28 @@ class _Drafts:
 def _probabilities(
     photos: Sequence[Photo | Probabilities], more: list[str], detector: str | None, device: str
 ) -> list[Probabilities]:
-    return [
-        _given(photo, more)
-        if isinstance(photo, Mapping)
-        else _detected(photo, more, detector, device)
-        for photo in photos
-    ]
+    real = [photo for photo in photos if not isinstance(photo, Mapping)]
+    detected = iter(_detected(real, more, detector, device) if real else ())
+    return [_given(each, more) if isinstance(each, Mapping) else next(detected) for each in photos]
 
 
 # One detector serves every batch.
 _open_detector = functools.lru_cache(maxsize=1)(CachedDetector)
 
 
-def _detected(photo: Photo, more: list[str], name: str | None, device: str) -> Probabilities:
+def _detected(
+    photos: Sequence[Photo], more: list[str], name: str | None, device: str
+) -> list[Probabilities]:
     detector = _open_detector(name, device)
     if not detector.calibrated:
         raise InputError(
             f"{detector.identity}: its scores are not calibrated, so the check would bar "
             "true objects. Use the default detector, or give probabilities of your own."
         )
-    sightings = detector(photo, more).classes
-    return {each: detector.probability(sighting) for each, sighting in sightings.items()}
+    return [
+        {each: detector.probability(sighting) for each, sighting in seen.classes.items()}
+        for seen in detector.each(photos, more)
+    ]
 
 
 def _given(chances: Probabilities, more: list[str]) -> Probabilities:

@@ -21,7 +21,7 @@ from captioner.storage.digests import file_digest, value_digest
 from captioner.storage.stage_records import StageRecord
 from captioner.storage.writing import write_versioned_json
 
-from ..grounded.additions import with_additions
+from ..grounded.additions import Grounds, with_additions
 from ..grounded.confidence import Confidence, photo_features
 from ..grounded.rating import confidences, features_of
 from ..objects.chair import Chair
@@ -83,7 +83,8 @@ def check_confidence(
     """The least confident fifth's scores beside the others', and how often captions are good."""
     rated = with_additions(member.checkpoint, confidence=confidence)
     each = list(scored.per_image().values())
-    values = np.concatenate([confidences(rated, *b) for b in _batches(member, scored.captions)])
+    grounds, batches = Grounds(rated), _batches(member, scored.captions)
+    values = np.concatenate([confidences(rated, *batch, grounds) for batch in batches])
     order, fifth = np.argsort(values, kind="stable"), math.ceil(len(values) / 5)
     good = [(e["CIDEr"] or 0) > confidence.least_cider and not e.get("CHAIRs") for e in each]
 

@@ -1,6 +1,7 @@
 """What our additions keep in a checkpoint, as its extra entries."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,6 +15,7 @@ from .classifier import ObjectClassifier
 from .confidence import Confidence
 from .naming.evidence import NounEvidence
 from .naming.names import Names
+from .naming.plain import Namer
 from .neighbour_index import NeighbourIndex
 from .spelling import Spelling
 
@@ -67,9 +69,25 @@ def with_additions(checkpoint: Checkpoint, **changes: Any) -> Checkpoint:
     return dataclasses.replace(checkpoint, extras=checkpoint.extras | {ADDITIONS: changed})
 
 
-def noun_evidence(checkpoint: Checkpoint) -> NounEvidence | None:
-    """Only a `grounded` model with a forecast has it."""
-    own = additions(checkpoint)
-    if not (own.classifier and own.neighbour_index and own.neighbour_index.forecast):
-        return None
-    return NounEvidence(checkpoint.vocabulary, own.neighbour_index, own.classifier, own.names)
+class Grounds:
+    """What a model's additions see in photos. Ranking and rating share one, to see it only once."""
+
+    def __init__(self, checkpoint: Checkpoint, banned: Sequence[str] = ()) -> None:
+        self.own, self.vocabulary, self.banned = (
+            additions(checkpoint),
+            checkpoint.vocabulary,
+            banned,
+        )
+
+    @functools.cached_property
+    def nouns(self) -> NounEvidence | None:
+        """Only a `grounded` model with a forecast has it."""
+        own = self.own
+        if not (own.classifier and own.neighbour_index and own.neighbour_index.forecast):
+            return None
+        return NounEvidence(self.vocabulary, own.neighbour_index, own.classifier, own.names)
+
+    @functools.cached_property
+    def namer(self) -> Namer | None:
+        names = self.own.names
+        return Namer(names, self.vocabulary, self.own.classifier, self.banned) if names else None

@@ -1,19 +1,22 @@
 """A grounded model's object classifier, and the penalty in search for objects that it doubts."""
 
 import functools
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captioner.generation.decoding import ScoreProcessor
+from captioner.metrics.tally import Array
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.packing import Packing
+
+from .beams import Said
 
 
 def pool(logits: Tensor, packing: Packing) -> Tensor:
@@ -70,36 +73,47 @@ class ObjectClassifier(nn.Module):
         alone = costs[:, self.words]
         return Doubts(alone, costs[:, named] - alone[:, word], before, word)
 
-    def findings(self, logits: Tensor) -> list["Findings"]:
-        """For each image, with one read from the device."""
-        rows = F.pad(F.logsigmoid(logits).float(), (0, 1)).tolist()
-        return [Findings(row, *self._tables) for row in rows]
+    def findings(self, logits: Tensor) -> "Findings":
+        logs = F.pad(F.logsigmoid(logits).float(), (0, 1))
+        return Findings(logs.cpu().double().numpy(), *self._tables)
 
     @functools.cached_property
-    def _tables(self) -> tuple[list[int], dict[tuple[int, int], int]]:
-        return self.words.tolist(), {(a, b): k for a, b, k in self.phrases.tolist()}
+    def _tables(self) -> tuple[Array, dict[tuple[int, int], int]]:
+        return self.words.cpu().numpy(), {(a, b): k for a, b, k in self.phrases.tolist()}
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What the classifier found in one image, to judge whole captions by."""
+    """What the classifier found in some images, to judge whole captions by."""
 
-    # The log-probability of each class, and then 0 for no class.
-    logs: list[float]
-    words: list[int]
+    # [B, K + 1]: the log-probability of each class, and then 0 for no class.
+    logs: Array
+    words: Array
     phrases: dict[tuple[int, int], int]
 
-    def doubt(self, ids: Sequence[int]) -> float:
-        """What a check of weight 1 charges the caption in all."""
-        return -sum(self.logs[k] for k in self._classes(ids))
+    def doubts(self, said: Said) -> Array:
+        """What a check of weight 1 charges each caption in all."""
+        doubts: Array = -self.logs[said.images[:, None], self._classes(said)].sum(axis=1)
+        return doubts
 
-    def shown(self, ids: Sequence[int]) -> float:
-        """How many of the classes that the caption names the image is expected to show."""
-        return sum(math.exp(self.logs[k]) for k in set(self._classes(ids)) - {len(self.logs) - 1})
+    def shown(self, said: Said) -> Array:
+        """How many of the classes that each caption names its image is expected to show."""
+        is_named = np.zeros((len(said.words), self.logs.shape[1]), bool)
+        np.put_along_axis(is_named, self._classes(said), True, axis=1)
+        shown: Array = (np.exp(self.logs)[said.images] * is_named)[:, :-1].sum(axis=1)
+        return shown
 
-    def _classes(self, ids: Sequence[int]) -> list[int]:
-        pairs = itertools.pairwise([-1, *ids])
-        return [self.phrases.get(pair, self.words[pair[1]]) for pair in pairs]
+    def _classes(self, said: Said) -> Array:
+        classes: Array = self.words[said.words]
+        # A batch has few different pairs of words.
+        size = len(self.words)
+        pairs, places = np.unique(
+            said.words[:, :-1] * size + said.words[:, 1:], return_inverse=True
+        )
+        named = np.array([self.phrases.get(divmod(pair, size), -1) for pair in pairs.tolist()], int)
+        named = named[places].reshape(classes[:, 1:].shape)
+        classes[:, 1:] = np.where(named < 0, classes[:, 1:], named)
+        return classes
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Consensus decoding: of a beam's captions, the one that agrees best with stand-in references."""
 
+import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +18,9 @@ from captioner.modeling.tokens import END
 
 from ..diagnostics.grammar import is_broken
 from ..diagnostics.repetition import repeats
+from .beams import Said
 from .classifier import Findings
-from .naming.evidence import Evidence, chances_in, supported
+from .naming.evidence import Evidence, Nouns, supported
 from .neighbour_index import NeighbourIndex
 from .pairwise import pairwise_cider
 
@@ -44,6 +47,15 @@ _FAULT = 10
 
 # Captions as word ids, and the weight of each.
 References = tuple[list[list[int]], list[float]]
+Ranked = list[tuple[Hypothesis, float]]
+
+
+class Beam(NamedTuple):
+    """One image's candidates, and the captions that stand in for its references."""
+
+    candidates: Sequence[Hypothesis]
+    samples: Sequence[Hypothesis] = ()
+    neighbours: References | None = None
 
 
 def sample_uniforms(steps: int, seed: int) -> Tensor:
@@ -78,57 +90,87 @@ class Consensus:
 
     def rank(
         self,
-        candidates: Sequence[Hypothesis],
-        samples: Sequence[Hypothesis],
-        neighbours: References | None,
+        beams: Sequence[Beam],
         grams: Array | None = None,
         found: Findings | None = None,
         check: float = 1.0,
-        nouns: Evidence | None = None,
-    ) -> list[tuple[Hypothesis, float]]:
-        """One image's candidates, best first, each with its agreement.
+        nouns: Nouns | None = None,
+        most: int | None = None,
+    ) -> list[Ranked]:
+        """Each image's `most` best candidates, in order, each with its agreement.
 
-        `grams` is the image's forecast, which takes the place of references. The others are the
-        object penalty's.
+        `grams` are the images' forecasts, which take the place of references. `found`, `check` and
+        `nouns` are the object penalty's.
         """
-        if all(map(self._is_faulty, candidates)):
-            # On a photo unlike any in training, a whole beam can get stuck on one word.
-            candidates = list({tuple(each.ids): each for each in (*samples, *candidates)}.values())
-        said, forecast = list(map(_words, candidates)), self.neighbour_index.forecast
+        beams = list(map(self._unstuck, beams))
+        counts = [len(beam.candidates) for beam in beams]
+        every = [each for beam in beams for each in beam.candidates]
+        said = Said.of([each.ids for each in every], np.repeat(np.arange(len(beams)), counts))
+        words, forecast = list(map(_words, every)), self.neighbour_index.forecast
         if forecast and grams is not None:
-            worth = [
-                _LIKELY * each.score(0)
-                + _PER_WORD * len(each.ids)
-                + (_SHOWN * found.shown(each.ids) if found else 0)
-                for each in candidates
-            ]
-            scores, cost = forecast.cider(grams, said, self.frequencies) + worth, _LEARNED_DOUBT
+            values, cost = (
+                forecast.cider(grams, words, said.images, self.frequencies),
+                _LEARNED_DOUBT,
+            )
+            values += [_LIKELY * e.log_probability + _PER_WORD * len(e.ids) for e in every]
+            values += _SHOWN * found.shown(said) if found else 0
         else:
-            scores, cost = self._agreement(said, samples, neighbours), _DOUBT
-        penalties = [
-            _FAULT * self._is_faulty(each) + (cost * check * found.doubt(each.ids) if found else 0)
-            for each in candidates
-        ]
-        values = scores - penalties - _RARE_PAIR * self.frequencies.rare_pairs(said)
+            values, cost = np.concatenate(list(map(self._agreement, beams))), _DOUBT
+        values -= _RARE_PAIR * self.frequencies.rare_pairs(words)
+        if found:
+            values -= cost * check * found.doubts(said)
         if nouns:
-            texts = [self.vocabulary.plain_words(each.ids) for each in candidates]
-            values += [
-                _NOUN_DOUBT * check * np.log(chances_in(text, nouns)).sum() for text in texts
-            ]
-            ends = (supported(text, nouns) or len(text) for text in texts)
-            candidates = [
-                each if end == len(text) else each._replace(ids=[*each.ids[:end], END])
-                for each, text, end in zip(candidates, texts, ends, strict=True)
-            ]
-        # Two may now be the same.
+            values += _NOUN_DOUBT * check * nouns.log_support(said)
+        by_image = np.split(values, np.cumsum(counts)[:-1])
+        return [
+            self._best(beam.candidates, own, nouns.of(image) if nouns else None, most)
+            for image, (beam, own) in enumerate(zip(beams, by_image, strict=True))
+        ]
+
+    def _unstuck(self, beam: Beam) -> Beam:
+        """On a photo unlike any in training, a whole beam can get stuck on one word."""
+        if not beam.samples or not all(map(self._is_faulty, beam.candidates)):
+            return beam
+        distinct = {tuple(each.ids): each for each in (*beam.samples, *beam.candidates)}
+        return beam._replace(candidates=list(distinct.values()))
+
+    def _best(
+        self,
+        candidates: Sequence[Hypothesis],
+        values: Array,
+        nouns: Evidence | None,
+        most: int | None,
+    ) -> Ranked:
         best: dict[tuple[int, ...], tuple[Hypothesis, float]] = {}
-        for k in np.argsort(-values, kind="stable"):
-            best.setdefault(tuple(candidates[k].ids), (candidates[k], float(values[k])))
+        for each, value in self._in_order(candidates, values):
+            words = self.vocabulary.plain_words(each.ids)
+            end = supported(words, nouns) if nouns else 0
+            kept = each._replace(ids=[*each.ids[:end], END]) if 0 < end < len(words) else each
+            # Two may now be the same.
+            best.setdefault(tuple(kept.ids), (kept, value))
+            if len(best) == most:
+                break
         return list(best.values())
 
-    def _agreement(
-        self, said: list[list[int]], samples: Sequence[Hypothesis], neighbours: References | None
-    ) -> Array:
+    def _in_order(
+        self, candidates: Sequence[Hypothesis], values: Array
+    ) -> Iterator[tuple[Hypothesis, float]]:
+        """Faults take long to find, so they are sought only as far as the caller reads."""
+        waiting = [(-value, place, False) for place, value in enumerate(values.tolist())]
+        heapq.heapify(waiting)
+        while waiting:
+            loss, place, has_paid = heapq.heappop(waiting)
+            if not has_paid and self._is_faulty(candidates[place]):
+                heapq.heappush(waiting, (loss + _FAULT, place, True))
+            else:
+                yield candidates[place], -loss
+
+    def _agreement(self, beam: Beam) -> Array:
+        said, samples, neighbours = (
+            list(map(_words, beam.candidates)),
+            beam.samples,
+            beam.neighbours,
+        )
         captions, parts = neighbours or ([], [])
         share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
         weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]
@@ -144,4 +186,4 @@ class Consensus:
 
 
 def _words(hypothesis: Hypothesis) -> list[int]:
-    return [word for word in hypothesis.ids if word != END]
+    return hypothesis.ids[:-1] if hypothesis.ids[-1] == END else hypothesis.ids

@@ -8,10 +8,11 @@ from captioner.checkpoint import Checkpoint
 from captioner.errors import InputError
 from captioner.generation.inference import Candidate, Ranker, SearchedBatch, SearchTask
 from captioner.generation.search import Members, ensemble_sample
+from captioner.registry import RANKERS
 
-from .additions import additions, noun_evidence
+from .additions import Grounds, additions
 from .classifier import Doubts, Findings, ObjectClassifier
-from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Consensus, sample_uniforms
+from .consensus import BEAM_SIZE, SAMPLES, SAMPLING, Beam, Consensus, sample_uniforms
 from .naming.evidence import supported
 from .naming.plain import Namer
 from .neighbour_index import NeighbourIndex
@@ -41,7 +42,7 @@ class ObjectPenalty:
     def __call__(self, members: Members) -> Doubts:
         return self.classifier.doubts(self._logits(members), self.weight)
 
-    def findings(self, members: Members) -> list[Findings]:
+    def findings(self, members: Members) -> Findings:
         return self.classifier.findings(self._logits(members))
 
     def _logits(self, members: Members) -> torch.Tensor:
@@ -74,12 +75,14 @@ class BeamRanker(Ranker):
         first, self.decoding = task.checkpoints[0], task.decoding
         self.vocabulary, self.max_words = first.vocabulary, first.config.decode.word_limit()
         self.kind, self.weight = consensus_kind(task), penalty_weight(task)
-        self.penalty, self.namer = open_object_penalty(task), _namer(task)
+        self.grounds = Grounds(first, self.decoding.banned)
+        self.penalty = open_object_penalty(task)
+        self.namer = self.grounds.namer if _wants_names(task) else None
         self.consensus, self.nouns = None, None
         if self.kind == "none":
             return
         self.consensus = Consensus(_neighbour_index(first, self.kind), self.vocabulary)
-        self.nouns = noun_evidence(first) if self.weight else None
+        self.nouns = self.grounds.nouns if self.weight else None
         self.needs_whole_beam = True
         self.samples = SAMPLES if self.kind in ("samples", "both") else 0
         if first.config.decode.consensus == "none":
@@ -93,11 +96,12 @@ class BeamRanker(Ranker):
         return found
 
     def _by_consensus(
-        self, consensus: Consensus, batch: SearchedBatch, beams: list[list[Candidate]]
+        self, consensus: Consensus, batch: SearchedBatch, found: list[list[Candidate]]
     ) -> list[list[Candidate]]:
         primary, held = batch.images.primary, consensus.neighbour_index
         findings = self.penalty.findings(batch.members) if self.penalty else None
-        samples = neighbours = forecasts = None
+        nouns = self.nouns(batch.images) if self.nouns else None
+        beams = [Beam([each.hypothesis for each in own if each.hypothesis]) for own in found]
         if self.samples:
             samples = ensemble_sample(
                 batch.members,
@@ -107,24 +111,18 @@ class BeamRanker(Ranker):
                 decoding=SAMPLING,
                 uniforms=sample_uniforms(self.max_words, int(self.decoding.seed)),
             )
+            beams = [beam._replace(samples=own) for beam, own in zip(beams, samples, strict=True)]
         if self.kind in ("neighbours", "both"):
-            neighbours = consensus.neighbours(primary)
+            pairs = zip(beams, consensus.neighbours(primary), strict=True)
+            beams = [beam._replace(neighbours=own) for beam, own in pairs]
+        forecasts = None
         if self.kind == "learned" and held.forecast:
-            forecasts = held.forecast(held.summaries(primary))
-        nouns = self.nouns(batch.images) if self.nouns else None
-        ranked = []
-        for row, beam in enumerate(beams):
-            order = consensus.rank(
-                [each.hypothesis for each in beam if each.hypothesis],
-                samples[row] if samples else (),
-                neighbours[row] if neighbours else None,
-                None if forecasts is None else forecasts[row],
-                findings[row] if findings else None,
-                self.weight,
-                nouns[row] if nouns else None,
-            )
-            ranked.append([Candidate(self.vocabulary.decode(h.ids), s, h) for h, s in order])
-        return ranked
+            forecasts = nouns.forecasts if nouns else held.forecast(held.summaries(primary))
+        # A plug-in's ranker may choose among all of them.
+        most = self.decoding.n_best if len(RANKERS.names()) == 1 else None
+        ranked = consensus.rank(beams, forecasts, findings, self.weight, nouns, most)
+        decode = self.vocabulary.decode
+        return [[Candidate(decode(h.ids), score, h) for h, score in order] for order in ranked]
 
     def _with_plain_captions(
         self, namer: Namer, batch: SearchedBatch, found: list[list[Candidate]]
@@ -133,10 +131,8 @@ class BeamRanker(Ranker):
         best = [image[0].caption for image in found]
         is_unsupported = [False] * len(best)
         if self.nouns:
-            pairs = zip(best, self.nouns(batch.images), strict=True)
-            is_unsupported = [
-                not supported(self.vocabulary.split(text), nouns) for text, nouns in pairs
-            ]
+            nouns, texts = self.nouns(batch.images), map(self.vocabulary.split, best)
+            is_unsupported = [not supported(text, nouns.of(k)) for k, text in enumerate(texts)]
         plain = namer.instead(batch.images, best, is_unsupported)
         for candidates, caption in zip(found, plain, strict=True):
             if caption:
@@ -145,16 +141,12 @@ class BeamRanker(Ranker):
         return found
 
 
-def _namer(task: SearchTask) -> Namer | None:
-    decoding, first = task.decoding, task.checkpoints[0]
-    own = additions(first)
-    if decoding.names and not own.names:
+def _wants_names(task: SearchTask) -> bool:
+    decoding = task.decoding
+    if decoding.names and not additions(task.checkpoints[0]).names:
         raise InputError("This model has no nouns. Run its `ciic fit` with decode.names=true.")
     # Whoever samples asks for the captioner's own words.
-    is_wanted = not decoding.samples if decoding.names is None else decoding.names
-    if not (own.names and is_wanted):
-        return None
-    return Namer(own.names, first.vocabulary, own.classifier, decoding.banned)
+    return not decoding.samples if decoding.names is None else decoding.names
 
 
 def _neighbour_index(checkpoint: Checkpoint, kind: str) -> NeighbourIndex:

@@ -54,7 +54,7 @@ class Forecast:
         means = sparse.csr_array(
             (1 / counts[owner], (owner, np.arange(len(owner)))), (len(corpus), len(owner))
         )
-        targets = (means @ _vectors(captions, hashes, frequencies)).astype(np.float32)
+        targets = (means @ _vectors(captions, hashes, frequencies).tocsr()).astype(np.float32)
 
         spread, mean = torch.std_mean(features, dim=0, correction=0)
         spread = spread + 0.1 * spread.mean() + 1e-6
@@ -82,24 +82,29 @@ class Forecast:
 
     def columns(self, words: Sequence[int], frequencies: Frequencies) -> dict[int, int]:
         """Where in a forecast each of these words is, for those that it knows."""
-        found = _vectors([[word] for word in words], self.hashes.numpy(), frequencies).tocoo()
+        found = _vectors([[word] for word in words], self.hashes.numpy(), frequencies)
         return {words[row]: int(column) for row, column in zip(*found.coords, strict=True)}
 
-    def cider(self, grams: Array, captions: Sequence[Sentence], frequencies: Frequencies) -> Array:
-        """What each caption can expect against one photo's references, given its `grams` [M]."""
-        scales = self.scales.numpy()[[min(len(caption), _LONGEST) for caption in captions]]
-        expected: Array = scales * (_vectors(captions, self.hashes.numpy(), frequencies) @ grams)
+    def cider(
+        self, grams: Array, captions: Sequence[Sentence], photos: Array, frequencies: Frequencies
+    ) -> Array:
+        """What each caption can expect against its photo's references, given `grams` [B, M]."""
+        scales = self.scales.numpy()[np.minimum(list(map(len, captions)), _LONGEST)]
+        vectors = _vectors(captions, self.hashes.numpy(), frequencies)
+        rows, columns = vectors.coords
+        products = vectors.data * grams[photos[rows], columns]
+        expected: Array = scales * np.bincount(rows, products, len(captions))
         return expected
 
 
 def _vectors(captions: Sequence[Sentence], hashes: Array, frequencies: Frequencies) -> Any:
     """Sparse, [captions, M]."""
     if not len(hashes):
-        return sparse.csr_array((len(captions), 0))
+        return sparse.coo_array((len(captions), 0))
     caption, said, weights = frequencies.vectors(captions)
     column, known = find(hashes, said)
     places = caption[known], column[known]
-    return sparse.csr_array((weights[known], places), (len(captions), len(hashes)))
+    return sparse.coo_array((weights[known], places), (len(captions), len(hashes)))
 
 
 def _trained(features: Tensor, targets: Any, captions: Tensor) -> tuple[nn.Linear, nn.Linear]:

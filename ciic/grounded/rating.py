@@ -10,10 +10,9 @@ from captioner.checkpoint import Checkpoint
 from captioner.modeling.inputs import ImageBatch
 from captioner.modeling.tokens import END
 
-from .additions import additions, noun_evidence
+from .additions import Grounds, additions
+from .beams import Said
 from .confidence import caption_features
-from .naming.evidence import chances_in
-from .naming.plain import Namer
 
 # The log-odds that a judge denies nothing in a caption are a sum with these weights. They are a
 # logistic regression on the starter's captions of its val photos.
@@ -34,18 +33,17 @@ def features_of(checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[s
 
 
 def confidences(
-    checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], banned: Sequence[str] = ()
+    checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], grounds: Grounds
 ) -> list[float]:
     own = additions(checkpoint)
-    if not own.names:
-        chances = _own_chances(checkpoint, images, captions, trusts=None)
+    if not grounds.namer:
+        chances = _own_chances(checkpoint, images, captions, grounds, trusts=None)
         if own.confidence:
             chances *= own.confidence.is_photo(images.primary)
         return chances.tolist()
-    namer = Namer(own.names, checkpoint.vocabulary, own.classifier, banned)
-    judgements = namer.judged(images, captions)
+    judgements = grounds.namer.judged(images, captions)
     trusts = torch.tensor([each.trust for each in judgements])
-    chances = _own_chances(checkpoint, images, captions, trusts)
+    chances = _own_chances(checkpoint, images, captions, grounds, trusts)
     for row, (plain, *_) in enumerate(judgements):
         if plain and plain.caption == captions[row]:
             chances[row] = 1 / (1 + math.exp(-_PLAIN_CHANCE_WEIGHT * plain.chance - _PLAIN_BIAS))
@@ -55,18 +53,22 @@ def confidences(
 
 
 def _own_chances(
-    checkpoint: Checkpoint, images: ImageBatch, captions: Sequence[str], trusts: Tensor | None
+    checkpoint: Checkpoint,
+    images: ImageBatch,
+    captions: Sequence[str],
+    grounds: Grounds,
+    trusts: Tensor | None,
 ) -> Tensor:
     """[B]: from the nouns' support, or else a fitted `Confidence`, or else the words' chance."""
     features = features_of(checkpoint, images, captions)
     mean_log_probability = features[:, 0]
-    if nouns := noun_evidence(checkpoint):
-        supports = [
-            math.prod(chances_in(checkpoint.vocabulary.split(caption), evidence))
-            for caption, evidence in zip(captions, nouns(images), strict=True)
-        ]
+    if grounds.nouns:
+        said = Said.of(
+            list(map(checkpoint.vocabulary.encode_caption, captions)), range(len(images))
+        )
+        supports = torch.from_numpy(grounds.nouns(images).log_support(said)).exp()
         log_odds = (
-            _NOUN_SUPPORT_WEIGHT * torch.tensor([math.log(each + 1e-9) for each in supports])
+            _NOUN_SUPPORT_WEIGHT * (supports + 1e-9).log().float()
             + _LOG_PROBABILITY_WEIGHT * mean_log_probability
             + _TRUST_WEIGHT * (_USUAL_TRUST if trusts is None else trusts)
             + _BIAS

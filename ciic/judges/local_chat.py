@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -29,10 +29,6 @@ logger = logging.getLogger(__name__)
 
 DEFAULT = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _DEFAULT_REVISION = "753c1752602b5e739af7a7fa6947a635051897a3"
-# On a CPU. Each question of a pass has its own copy of its photo's cache.
-_PHOTOS_AT_ONCE, _QUESTIONS_AT_ONCE = 4, 32
-# One more pass takes about as long as this many tokens of padding.
-_PADDING_ON_CPU, _PADDING_ON_GPU = 40, 8192
 # A question's tokens, as far as memory is planned for them.
 _QUESTION_TOKENS = 64
 # What rounding may put between a shared answer and a fresh one.
@@ -43,14 +39,27 @@ _PROBE, _UNSAID = "Is", 1e-9
 Inquiry = tuple[Shown, Sequence[Question]]
 
 
+class _Sizes(NamedTuple):
+    """The most in one pass. Each question has its own copy of its photo's cache."""
+
+    photos: int
+    questions: int
+    # One more pass takes about as long as this many tokens.
+    padding: int
+
+
+_ON_CPU, _PADDING_ON_GPU = _Sizes(photos=4, questions=32, padding=40), 8192
+
+
 class LocalJudge(ChatJudge):
+    batch_size = 64
+
     def __init__(self, name: str, device: str) -> None:
         files = ModelFiles(name, IMAGE_TO_TEXT, _DEFAULT_REVISION if name == DEFAULT else None)
         self.files, self.device = files, choose_device(device)
         self.dtype = dtype_for(files.description, self.device)
         known = known_as(files, lambda: stored_identity(files, AUTO_CLASS))
         super().__init__(*known, f"{self.dtype} within {SIDE} pixels")
-        self.batch_size = 64
         self._spellings: dict[tuple[str, ...], Spellings] = {}
 
     @functools.cached_property
@@ -100,25 +109,28 @@ class LocalJudge(ChatJudge):
         for place, (photo, _) in enumerate(inquiries):
             alike[photo.shapes()].append(place)
         for places in alike.values():
-            first = inquiries[places[0]][0]
-            photos_at_once = self.model.that_fit(first.start, first.inputs) or _PHOTOS_AT_ONCE
-            rows_at_once = self.model.that_fit(first.start + _QUESTION_TOKENS) or _QUESTIONS_AT_ONCE
-            for batch in batched(places, photos_at_once):
+            sizes = self._sizes(inquiries[places[0]][0])
+            for batch in batched(places, sizes.photos):
                 look = self._look(self.model.network, [inquiries[k][0] for k in batch])
                 owners = [row for row, k in enumerate(batch) for _ in found[k]]
                 tails = self._tails([each.text for k in batch for each in inquiries[k][1]])
                 answers = [each for k in batch for each in found[k]]
-                self._ask(look, list(map(Asked, owners, tails)), answers, rows_at_once)
+                self._ask(look, list(map(Asked, owners, tails)), answers, sizes)
         return found
 
-    def _ask(self, look: Look, asked: list[Asked], answers: list[Answering], at_once: int) -> None:
+    def _sizes(self, photo: Shown) -> _Sizes:
+        if self.device.type != "cuda":
+            return _ON_CPU
+        photos = self.model.that_fit(photo.start, photo.inputs)
+        return _Sizes(photos, self.model.that_fit(photo.start + _QUESTION_TOKENS), _PADDING_ON_GPU)
+
+    def _ask(self, look: Look, asked: list[Asked], answers: list[Answering], sizes: _Sizes) -> None:
         """Most answers are one token, or unlikely from their first, so one round is enough."""
-        most_padding = _PADDING_ON_CPU if self.device.type == "cpu" else _PADDING_ON_GPU
         starts = [(k, Tokens()) for k in range(len(asked))]
         while starts:
             rows = [Asked(asked[k].photo, [*asked[k].tail, *start]) for k, start in starts]
             further: list[tuple[int, Tokens]] = []
-            for batch in _of_like_length([len(row.tail) for row in rows], at_once, most_padding):
+            for batch in _of_like_length([len(row.tail) for row in rows], sizes):
                 own = [starts[place] for place in batch]
                 sought = (answers[k].spellings.following[start] for k, start in own)
                 steps = _next_tokens(look, [rows[place] for place in batch], set().union(*sought))
@@ -182,11 +194,11 @@ def _next_tokens(
         yield dict(zip(tokens, own, strict=True)), best
 
 
-def _of_like_length(lengths: Sequence[int], most: int, most_padding: int) -> Iterator[list[int]]:
+def _of_like_length(lengths: Sequence[int], sizes: _Sizes) -> Iterator[list[int]]:
     """Batches of their places, the shortest first."""
     batch, tokens = list[int](), 0
     for place in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if len(batch) == most or len(batch) * lengths[place] - tokens > most_padding:
+        if len(batch) == sizes.questions or len(batch) * lengths[place] - tokens > sizes.padding:
             yield batch
             batch, tokens = [], 0
         batch.append(place)

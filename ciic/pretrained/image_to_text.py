@@ -61,11 +61,9 @@ class ImageToText:
             config.image_grid_pinpoints = self.processor.image_processor.image_grid_pinpoints = grid
         return network if placed else network.to(self.device)
 
-    def that_fit(self, tokens: int, inputs: Mapping[str, Tensor] | None = None) -> int | None:
+    def that_fit(self, tokens: int, inputs: Mapping[str, Tensor] | None = None) -> int:
         """How many rows of so many tokens a GPU takes at once, each with a photo like that of
-        `inputs`. None on another device."""
-        if self.device.type != "cuda":
-            return None
+        `inputs`."""
         text = self.network.config.get_text_config(decoder=True)
         heads = text.num_attention_heads
         width = text.hidden_size * (getattr(text, "num_key_value_heads", None) or heads) // heads

@@ -27,6 +27,8 @@ from .switches import switch_off_dictionaries, switch_off_z
 
 # By view.
 Shrunk = dict[str, Pixels]
+# As detectron2 has it by default.
+_MOST_DETECTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,15 @@ class PhotoModel:
     def spelling(self) -> Spelling:
         own, names = additions(self.checkpoint).spelling, additions(self.checkpoint).names
         return names.spelling(own, self.checkpoint.vocabulary) if names else own
+
+    @functools.cached_property
+    def largest(self) -> dict[str, tuple[int, int]]:
+        """By view, the most regions of a photo, and their width."""
+        (found,) = self.shrunk_features([self.shrink(np.zeros((64, 64, 3), np.uint8))])
+        most = {"iod": self.checkpoint.config.data.iod_regions or _MOST_DETECTIONS}
+        return {
+            name: (most.get(name, len(found[name])), found[name].shape[1]) for name in self.views
+        }
 
     def regions(self, photos: Sequence[Pixels]) -> list[dict[str, Regions]]:
         """Each photo's regions, by view."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from captioner.modeling.inputs import ImageBatch
 
 from ...objects.nouns import noun_forms
 from ...objects.words import word_set
+from ..beams import OncePerBatch, Said
 from ..classifier import ObjectClassifier
 from ..neighbour_index import NeighbourIndex
 from .names import Names
@@ -42,6 +44,29 @@ _LINKS = word_set("""above across against along and are around at behind beside 
 Evidence = Mapping[str, float]
 
 
+class Nouns(NamedTuple):
+    """The evidence in a batch of images."""
+
+    # [B, W]: the probability of each of the W words.
+    chances: Array
+    words: list[str]
+    # [V]: each token's place among those words, or -1.
+    of_ids: Array
+    # The images' forecasts, which consensus needs too.
+    forecasts: Array
+
+    def of(self, image: int) -> Evidence:
+        return dict(zip(self.words, self.chances[image].tolist(), strict=True))
+
+    def log_support(self, said: Said) -> Array:
+        """For each caption, that all the nouns which end a phrase are there."""
+        columns = self.of_ids[said.words]
+        is_last = (columns[:, :-1] >= 0) & (columns[:, 1:] < 0)
+        captions, places = is_last.nonzero()
+        chances = self.chances[said.images[captions], columns[captions, places]]
+        return np.bincount(captions, np.log(chances), len(columns))
+
+
 class NounEvidence:
     def __init__(
         self,
@@ -65,31 +90,37 @@ class NounEvidence:
         # The singular and the plural speak for each other.
         self.groups = np.unique(nouns, return_inverse=True)[1]
         self.numbers = [names.numbers.get(noun, -1) if names else -1 for noun in nouns]
+        columns_of_words = {word: column for column, word in enumerate(self.words)}
+        self.of_ids = np.array(
+            [
+                columns_of_words.get(plain, columns_of_words.get(token, -1))
+                for token, plain in zip(vocabulary.tokens, vocabulary.plain, strict=True)
+            ]
+        )
+        self._found = OncePerBatch(self._find)
 
-    def __call__(self, images: ImageBatch) -> list[Evidence]:
-        chances = expit(self._log_odds(images))
-        return [dict(zip(self.words, row, strict=True)) for row in chances.tolist()]
+    def __call__(self, images: ImageBatch) -> Nouns:
+        return self._found(images)
 
     @torch.no_grad()
-    def _log_odds(self, images: ImageBatch) -> Array:
-        """[B, words]."""
+    def _find(self, images: ImageBatch) -> Nouns:
         assert self.neighbour_index.forecast
         wholes = self.neighbour_index.summaries(images.primary).cpu()
-        shares = self._shares(self.neighbour_index.forecast(wholes))
+        forecasts = self.neighbour_index.forecast(wholes)
         fits: Tensor = torch.full((len(wholes), 1), _USUAL_FIT)
         if self.names:
             fits = torch.cat([self.names.fits(wholes), fits], dim=1)
         logits = self.classifier(images.to(self.classifier.weight.device)).float().cpu()
         logs = np.pad(torch.nn.functional.logsigmoid(logits).numpy(), ((0, 0), (0, 1)))
         is_class = np.array(self.classes) < logits.shape[1]
-        log_odds: Array = (
-            _FORECAST_WEIGHT * shares
+        log_odds = (
+            _FORECAST_WEIGHT * self._shares(forecasts)
             + _SIGLIP_WEIGHT * fits.double().numpy()[:, self.numbers]
             + _CLASSIFIER_WEIGHT * logs.astype(float)[:, self.classes]
             + _IS_CLASS_WEIGHT * is_class
             + _BIAS
         )
-        return log_odds
+        return Nouns(expit(log_odds), self.words, self.of_ids, forecasts)
 
     def _shares(self, forecasts: Array) -> Array:
         """The log of each noun's part of the forecast."""
@@ -103,10 +134,6 @@ def nouns_in(words: Sequence[str], evidence: Evidence) -> list[int]:
     """The places of the nouns that end a phrase, and so not the "tennis" of "a tennis court"."""
     ends = zip(words, [*words[1:], ""], strict=False)
     return [k for k, (word, then) in enumerate(ends) if word in evidence and then not in evidence]
-
-
-def chances_in(words: Sequence[str], evidence: Evidence) -> list[float]:
-    return [evidence[words[place]] for place in nouns_in(words, evidence)]
 
 
 def supported(words: Sequence[str], evidence: Evidence) -> int:

@@ -1,18 +1,21 @@
 """On a photo unlike those of training, a plain caption that says only what has evidence."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from captioner.data.vocabulary import Vocabulary
 from captioner.data.words import split_words
+from captioner.metrics.tally import Array
 from captioner.modeling.inputs import ImageBatch
 
 from ...objects.nouns import noun_forms
+from ..beams import OncePerBatch, Said
 from ..classifier import ObjectClassifier
 from .lists import article
 from .names import Names
@@ -63,6 +66,17 @@ class Judgement(NamedTuple):
     trust: float
 
 
+class _Subject(NamedTuple):
+    """What a photo shows, whatever is said of it."""
+
+    # Of each noun: alone, and with its kinds.
+    chances: Array
+    totals: Array
+    # How many training photos showed the same, as a log.
+    seen: float
+    plain: Plain | None
+
+
 class Namer:
     """It never says one of the `banned` words and phrases."""
 
@@ -75,6 +89,7 @@ class Namer:
     ) -> None:
         self.names, self.vocabulary, self.classifier = names, vocabulary, classifier
         self.banned = [f" {' '.join(words)} " for words in map(split_words, banned) if words]
+        self._subjects = OncePerBatch(self._find_subjects)
 
     def instead(
         self, images: ImageBatch, captions: Sequence[str], unsupported: Sequence[bool]
@@ -88,16 +103,13 @@ class Namer:
         ]
 
     def judged(self, images: ImageBatch, captions: Sequence[str]) -> list[Judgement]:
-        cosines = self._cosines(images)
-        chances = self.names.chances(cosines)
-        totals = self.names.with_narrower(chances)
-        # How many training photos showed the same, as a log.
-        seen = (chances @ (self.names.counts + 0.01).log()).tolist()
         found = []
-        for row, plain in enumerate(self._plains(images, cosines, totals)):
-            named, rivals = self._agreement(captions[row], chances[row], totals[row])
+        for caption, (chances, totals, seen, plain) in zip(
+            captions, self._subjects(images), strict=True
+        ):
+            named, rivals = self._agreement(caption, chances, totals)
             log_odds = (
-                _SEEN_WEIGHT * seen[row]
+                _SEEN_WEIGHT * seen
                 + _NAMED_WEIGHT * math.log(max(named, 1e-4))
                 + _PLAIN_CHANCE_WEIGHT * (plain.chance if plain else 0)
                 + _BIAS
@@ -108,7 +120,7 @@ class Namer:
             found.append(Judgement(plain, familiar, trust))
         return found
 
-    def _agreement(self, caption: str, chances: Tensor, totals: Tensor) -> tuple[float, float]:
+    def _agreement(self, caption: str, chances: Array, totals: Array) -> tuple[float, float]:
         """The chance that a caption names the subject, and that it takes it for a similar thing.
 
         For "a cat", the second is that of all other animals.
@@ -124,24 +136,26 @@ class Namer:
         return min(named, 1), min(max(float(alike) - named, 0), 1)
 
     @torch.no_grad()
-    def _plains(self, images: ImageBatch, cosines: Tensor, totals: Tensor) -> list[Plain | None]:
+    def _find_subjects(self, images: ImageBatch) -> list[_Subject]:
+        cosines = self.names.cosines(torch.stack([each[-1] for each in images.primary.by_image()]))
+        chances = self.names.chances(cosines)
+        totals = self.names.with_narrower(chances).numpy()
+        seen = (chances @ (self.names.counts + 0.01).log()).tolist()
         found = None
         if classifier := self.classifier:
             found = classifier.findings(classifier(images.to(classifier.weight.device)))
 
-        def shows(row: int) -> Callable[[str], bool]:
-            def is_shown(words: str) -> bool:
-                ids = self.vocabulary.encode(" ".join(split_words(words)))
-                return not found or found[row].doubt(ids) < -math.log(_LEAST_PRESENCE)
+        def shows(row: int, words: str) -> bool:
+            said = Said.of([self.vocabulary.encode(" ".join(split_words(words)))], [row])
+            return not found or found.doubts(said)[0] < -math.log(_LEAST_PRESENCE)
 
-            return is_shown
+        plains = [
+            self._plain(own, totals[row], functools.partial(shows, row))
+            for row, own in enumerate(cosines.numpy())
+        ]
+        return list(map(_Subject, chances.numpy(), totals, seen, plains))
 
-        return [self._plain(cosines[k], totals[k], shows(k)) for k in range(len(cosines))]
-
-    def _cosines(self, images: ImageBatch) -> Tensor:
-        return self.names.cosines(torch.stack([each[-1] for each in images.primary.by_image()]))
-
-    def _plain(self, cosines: Tensor, totals: Tensor, shows: Callable[[str], bool]) -> Plain | None:
+    def _plain(self, cosines: Array, totals: Array, shows: Callable[[str], bool]) -> Plain | None:
         entries, best = self.names.entries, float(cosines[: len(totals)].max())
         form, value, _ = self._best("form", cosines)
         if value - best > _FORM_MARGIN and (said := self._allowed(entries[form].words)):
@@ -164,7 +178,7 @@ class Namer:
                 return Plain(said, min(float(totals[noun]), 0.99), not is_drawn)
         return None
 
-    def _subject(self, totals: Tensor) -> int:
+    def _subject(self, totals: Array) -> int:
         """Down from the likeliest of the widest nouns, for as long as one kind stands out."""
         kinds, part = self.names.narrower[""], _FIRST_STEP
         noun = kinds[int(totals[kinds].argmax())]
@@ -178,14 +192,14 @@ class Namer:
             noun, part = kind, _NEXT_STEP
         return noun
 
-    def _coloured(self, noun: int, cosines: Tensor) -> str:
+    def _coloured(self, noun: int, cosines: Array) -> str:
         words, colour = self.names.entries[noun].words, self._detail("colour", noun, cosines)
         if not colour or _COLOURED.search(words):
             return words
         rest = re.sub("^an? ", "", words)
         return f"{colour} {words}" if rest == words else f"{article(colour)} {colour} {rest}"
 
-    def _detail(self, kind: str, noun: int, cosines: Tensor) -> str:
+    def _detail(self, kind: str, noun: int, cosines: Array) -> str:
         """Those that do not go with the noun still compete: "on a leaf" is not "in the grass"."""
         number, value, lead = self._best(kind, cosines)
         entry = self.names.entries[number]
@@ -195,11 +209,12 @@ class Namer:
             entry.words if fits and value > _LEAST_DETAIL_GAIN and lead > _LEAST_DETAIL_LEAD else ""
         )
 
-    def _best(self, kind: str, cosines: Tensor) -> tuple[int, float, float]:
+    def _best(self, kind: str, cosines: Array) -> tuple[int, float, float]:
         """An entry of this kind, its cosine, and its lead."""
         numbers = self.names.of_kind[kind]
-        (first, second), (place, _) = (each.tolist() for each in cosines[numbers].topk(2))
-        return numbers[place], first, first - second
+        own = cosines[numbers]
+        second, first = np.sort(own)[-2:].tolist()
+        return numbers[own.argmax()], first, first - second
 
     def _allowed(self, words: str) -> str:
         caption = " ".join(split_words(words))

@@ -21,7 +21,7 @@ from captioner.storage.writing import atomic_write
 from ...pretrained.identity import weights_identity
 from .. import EXTRACTORS
 from ..photos import Pixels
-from .cache import TokenCache, Tokens
+from .cache import TokenCache
 from .network import Network, Preprocessing
 from .sources import LOCAL_COPY, load_network
 from .speed import HAS_INT8, align_attention_inputs, use_int8
@@ -81,6 +81,7 @@ class Encoder:
                 if isinstance(layer, nn.Linear):
                     # Autocast would convert these anew for every batch.
                     layer.to(torch.bfloat16)
+        self._earlier_block = network.earlier_block()
         shape = network.shape(self.preprocessing.size) or self._tried_shape()
         self.width, self.side, self.earlier_width = shape
 
@@ -104,10 +105,13 @@ class Encoder:
         keys = list(map(self.cache.key, squares))
         found = {key: kept for key in keys if (kept := self.cache.get(key)) is not None}
         if new := {k: square for k, square in zip(keys, squares, strict=True) if k not in found}:
-            for key, encoded in zip(new, _packed(self._run(list(new.values()))), strict=True):
+            tokens = _packed(self._run(list(new.values())))
+            for key, encoded in zip(new, tokens.cpu().numpy(), strict=True):
                 found[key] = encoded
                 self.cache.put(key, encoded)
-        tokens = torch.from_numpy(np.stack([found[key] for key in keys])).to(self.device).float()
+        if len(new) < len(keys):
+            tokens = torch.from_numpy(np.stack([found[key] for key in keys])).to(self.device)
+        tokens = tokens.float()
         maps = tokens[:, 1:].unflatten(1, (-1, self.side, self.side)).permute(0, 1, 4, 2, 3)
         return Encoded(maps[:, 0], tokens[:, 0], maps[:, 1:].flatten(1, 2))
 
@@ -130,7 +134,7 @@ class Encoder:
 
     @torch.no_grad()
     def _run(self, squares: Sequence[Pixels]) -> Encoded:
-        seen, block = [], self.network.earlier_block()
+        seen, block = [], self._earlier_block
         with (
             block.register_forward_hook(lambda *call: seen.append(call[2]))
             if block
@@ -149,11 +153,11 @@ class Encoder:
         return Encoded(maps, summary.flatten(1), earlier)
 
 
-def _packed(encoded: Encoded) -> list[Tokens]:
+def _packed(encoded: Encoded) -> Tensor:
     """For each photo, rows of D: the summary, the last map's cells, and any earlier ones."""
     cells = [each.flatten(2).mT for each in (encoded.maps, encoded.earlier) if each.numel()]
     rows = torch.cat([each.float() for each in (encoded.summary[:, None], *cells)], dim=1)
-    return list(rows.clamp(-_LARGEST, _LARGEST).half().cpu().numpy())
+    return rows.clamp(-_LARGEST, _LARGEST).half()
 
 
 _in_use = weakref.WeakValueDictionary[tuple[EncoderRecord, str], Encoder]()

@@ -19,8 +19,9 @@ from captioner.modeling.tokens import END
 from captioner.training.trainer import train
 from ciic.formats.annotations import read_splits
 from ciic.grounded.additions import additions
+from ciic.grounded.beams import Said
 from ciic.grounded.classifier import Findings
-from ciic.grounded.consensus import Consensus
+from ciic.grounded.consensus import Beam, Consensus
 from ciic.grounded.forecast import Forecast
 from ciic.grounded.neighbour_index import NeighbourIndex
 from ciic.grounded.pairwise import Frequencies, pairwise_cider
@@ -74,15 +75,15 @@ def test_the_caption_that_agrees_wins_unless_it_repeats_breaks_off_or_is_doubted
 
     def winner(first, doubt=0.0):
         words = [int(k != vocabulary.ids["fork"]) for k in range(len(vocabulary))]
-        found = Findings([-doubt, 0], words, {})
-        ranked = judge.rank([said("a car"), first], [first, first], None, found=found)
+        found = Findings(np.array([[-doubt, 0]]), np.array(words), {})
+        (ranked,) = judge.rank([Beam([said("a car"), first], [first, first])], found=found)
         return vocabulary.decode(ranked[0][0].ids)
 
     assert winner(said("a cake and a fork")) == "a cake and a fork"
     assert winner(said("a cake and a cake")) == "a car"
     assert winner(said("a cake and a fork", ())) == "a car"
     assert winner(said("a cake and a fork"), doubt=500) == "a car"
-    stuck = judge.rank([said("a cake cake")], [said("a car")] * 2, None)
+    (stuck,) = judge.rank([Beam([said("a cake cake")], [said("a car")] * 2)])
     assert [vocabulary.decode(each.ids) for each, _ in stuck] == ["a car", "a cake cake"]
 
 
@@ -119,8 +120,12 @@ def test_a_captions_doubt_is_what_the_check_took_from_its_score(learned):
 
     plain, checked = hypotheses(0), hypotheses(1)
     before = {tuple(ids): score for ids, score in plain}
-    (found,) = additions(checkpoint).classifier.findings(additions(checkpoint).classifier(images))
-    pairs = [(before[tuple(i)] - s, found.doubt(i)) for i, s in checked if tuple(i) in before]
+    found = additions(checkpoint).classifier.findings(additions(checkpoint).classifier(images))
+    pairs = [
+        (before[tuple(i)] - s, found.doubts(Said.of([i], [0]))[0])
+        for i, s in checked
+        if tuple(i) in before
+    ]
     assert max(pairs)[0] > 0.1
     np.testing.assert_allclose(*np.transpose(pairs), atol=1e-4)
 
@@ -156,7 +161,8 @@ def test_the_forecast_favours_the_caption_of_a_photos_own_kind():
     features = torch.eye(8)[torch.arange(60) % 3] + 0.1 * torch.randn(60, 8)
     frequencies = Frequencies.of(corpus)
     forecast = Forecast.fit(features, corpus, frequencies)
-    found = np.array([forecast.cider(g, kinds, frequencies) for g in forecast(torch.eye(8)[:3])])
+    photos = np.repeat(np.arange(3), 3)
+    found = forecast.cider(forecast(torch.eye(8)[:3]), 3 * kinds, photos, frequencies).reshape(3, 3)
     assert found.argmax(axis=1).tolist() == [0, 1, 2]
     assert (found.diagonal() > 3 * np.sort(found)[:, 1]).all()
 
@@ -165,7 +171,7 @@ def test_of_two_that_agree_alike_the_one_with_a_rare_pair_loses_a_tenth(learned)
     vocabulary = learned[0].vocabulary
     judge = Consensus(additions(learned[0]).neighbour_index, vocabulary)
     odd, usual = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("fork cake", "a cake"))
-    ranked = judge.rank([odd, usual], (), ([vocabulary.encode("kite")], [1.0]))
+    (ranked,) = judge.rank([Beam([odd, usual], (), ([vocabulary.encode("kite")], [1.0]))])
     assert ranked == [(usual, 0), (odd, pytest.approx(-0.1))]
 
 
@@ -174,9 +180,10 @@ def test_neighbours_weigh_four_times_as_much_as_samples(learned):
     judge = Consensus(additions(learned[0]).neighbour_index, vocabulary)
     cake, car = (Hypothesis([*vocabulary.encode(t), END], 0.0) for t in ("a cake", "a car"))
     theirs = [car.ids[:-1]], [1.0]
-    beside = {tuple(each.ids): score for each, score in judge.rank([cake, car], [cake], theirs)}
+    (ranked,) = judge.rank([Beam([cake, car], [cake], theirs)])
+    beside = {tuple(each.ids): score for each, score in ranked}
     for each in (cake, car):
-        by_samples, by_neighbours = judge.rank([each], [cake], None), judge.rank([each], (), theirs)
+        by_samples, by_neighbours = judge.rank([Beam([each], [cake]), Beam([each], (), theirs)])
         expected = 0.2 * by_samples[0][1] + 0.8 * by_neighbours[0][1]
         assert beside[tuple(each.ids)] == pytest.approx(expected)
     assert beside[tuple(car.ids)] > beside[tuple(cake.ids)]
