@@ -22,7 +22,8 @@ def main(args: argparse.Namespace) -> None:
     claims = [each.claims for each in Reader()(row["caption"] for row in rows)]
     (judge := LocalJudge(DEFAULT, "auto"))(photos[0], claims[0][:1])
     found = []
-    for name, look in {"One look": SharedLook, "Afresh": FreshLook}.items():
+    looks: dict[str, type[SharedLook | FreshLook]] = {"One look": SharedLook, "Afresh": FreshLook}
+    for name, look in looks.items():
         judge._look, start = look, time.perf_counter()
         found.append(
             torch.tensor([p for pair in zip(photos, claims, strict=True) for p in judge(*pair)])

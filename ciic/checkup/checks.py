@@ -53,6 +53,12 @@ def _python(*arguments: object) -> str:
     return done.stdout
 
 
+def _benchmark(name: str, *arguments: object) -> str:
+    if not (script := _ROOT / "benchmarks" / name).is_file():
+        raise Skipped("the benchmark is only in a checkout")
+    return json.dumps(json.loads(_python(script, *arguments)))
+
+
 class Checks:
     """`quick` shrinks the work to what shows that the checks themselves run."""
 
@@ -220,6 +226,18 @@ class Checks:
         """As the commands run by default, beside torch's own Transformer."""
         return self._timed(f"{_STEPS},paper_validation,textbook_xe_step,textbook_scst_step")
 
+    def benchmark_photos(self) -> str:
+        """`verify`, and `caption` with the starter and with SmolVLM. It downloads 3 GB once."""
+        self._require_cuda()
+        try:
+            return _benchmark(
+                "photos.py", "--device", self.device, "--count", 8 if self.quick else 512
+            )
+        except Failed as failure:
+            if re.search("is not downloaded yet|cannot be downloaded", str(failure)):
+                raise Skipped("its models cannot be downloaded here") from failure
+            raise
+
     def benchmark_unrecorded(self) -> str:
         self._require_cuda()
         return self._timed(_STEPS, "graphs=false")
@@ -243,10 +261,8 @@ class Checks:
         return self._timed(_STEPS, "compile=true")
 
     def _timed(self, tasks: str, *settings: str) -> str:
-        if not (script := _ROOT / "benchmarks" / "speed.py").is_file():
-            raise Skipped("the benchmark is only in a checkout")
         options = ["--json", "--device", self.device, "--only", "reward" if self.quick else tasks]
-        return json.dumps(json.loads(_python(script, *options, *settings)))
+        return _benchmark("speed.py", *options, *settings)
 
     def _require_cuda(self) -> None:
         if self.device.type != "cuda":

@@ -30,6 +30,7 @@ CHECKS = (
     "two_processes",
     "tf32",
     "benchmark",
+    "benchmark_photos",
     "benchmark_unrecorded",
     "benchmark_detector",
     "benchmark_extraction",

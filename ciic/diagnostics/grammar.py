@@ -16,7 +16,7 @@ _GROUPS = word_set("bunch couple flock group herd pair number")
 _SEVERAL = word_set("two three four five six seven eight nine ten several many")
 _LINKS = DANGLING | word_set("are behind by is near next that under while")
 # These have one form for one and for many.
-_EITHER = word_set("aircraft bison deer elk fish fruit moose sheep")
+SAME_IN_PLURAL = word_set("aircraft bison deer elk fish fruit moose sheep")
 _PLURALS = word_set("children geese men people women")
 
 
@@ -85,4 +85,4 @@ def _may_act(word: str) -> bool:
 def _singulars() -> frozenset[str]:
     """Nouns that are counted."""
     counted = (noun.name for noun in everyday_nouns() if re.match("an? ", noun.text))
-    return frozenset(counted) - _EITHER
+    return frozenset(counted) - SAME_IN_PLURAL

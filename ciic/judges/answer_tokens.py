@@ -16,7 +16,7 @@ class Spellings:
         self.words: dict[Tokens, str] = {
             tuple(tokenizer.encode(gap + form, add_special_tokens=False)): word
             for word in words
-            for form in (word, word.capitalize())
+            for form in (word, word.capitalize(), word.upper())
             for gap in ("", " ")
         }
         # The tokens that go on from each start.

@@ -59,7 +59,7 @@ class LocalJudge(ChatJudge):
         self.files, self.device = files, choose_device(device)
         self.dtype = dtype_for(files.description, self.device)
         known = known_as(files, lambda: stored_identity(files, AUTO_CLASS))
-        super().__init__(*known, f"{self.dtype} within {SIDE} pixels")
+        super().__init__(*known, f"{self.dtype} within {SIDE} pixels, in any case")
         self._spellings: dict[tuple[str, ...], Spellings] = {}
 
     @functools.cached_property

@@ -26,8 +26,9 @@ Items = list[list[int]]
 
 
 class Edit:
-    def __init__(self, sentence: Sentence) -> None:
-        self.sentence, self.doc = sentence, sentence.doc
+    def __init__(self, sentence: Sentence, reach: int = 0) -> None:
+        """`reach` is by how many phrases each cut goes further than it must."""
+        self.sentence, self.doc, self.reach = sentence, sentence.doc, reach
         # The words that are left, by their places.
         self.words: dict[int, str] = {t.i: t.text for t in sentence if not t.is_space}
         # The lists that have lost an item, by the place of their first noun.
@@ -45,10 +46,10 @@ class Edit:
             self._remove_person(token)
         elif kind == "count":
             self._drop([token.i])
-            if token.head.head.head.lower_ == "total":
-                self.is_lost = True
         elif kind == "object" or not self._remove_adjective(token):
             self._remove_phrase(token)
+            # It may stand in the very clause that was kept.
+            self.is_lost |= token.i in self.words
 
     def _remove_person(self, token: Token) -> None:
         """Somebody is there, but perhaps no woman, man or child."""
@@ -60,15 +61,19 @@ class Edit:
 
     def _remove_phrase(self, token: Token) -> None:
         """The one rule: go up to the first phrase that the rest can do without, and remove that."""
-        while not self._remove_item(token):
+        spare = self.reach
+        while spare or not self._remove_item(token):
             phrase = token if token.pos_ in _VERBS else _first_of_list(token)
             if phrase.dep_ == "ROOT":
                 if not self._keep_later_clause(phrase):
                     self.is_lost = True
                 return
-            if self._is_optional(phrase):
+            is_optional = self._is_optional(phrase)
+            if is_optional and not spare:
                 self._cut(phrase)
                 return
+            if spare and (is_optional or token.conjuncts):
+                spare -= 1
             token = phrase.head
 
     def _is_optional(self, phrase: Token) -> bool:
@@ -97,7 +102,10 @@ class Edit:
         if verb.lemma_ in LONE_VERBS | {"present", "visible"} and not is_idle:
             return True
         others = [each for each in verb.rights if each.dep_ in _COMPLEMENTS and each != phrase]
-        return any(each.i in self.words for each in others)
+        # What a comma sets off completes nothing.
+        return any(
+            each.i in self.words and self._word_at(each.left_edge.i - 1) != "," for each in others
+        )
 
     def _cut(self, phrase: Token) -> None:
         """Remove it with all below it, the "and" that joined it, and the commas that set it off."""
@@ -111,6 +119,8 @@ class Edit:
             # No comma parts a subject from its verb.
             if has_comma_after and phrase.head.dep_ in SUBJECTS:
                 last += 1
+        if self._word_at(first - 1) + self._word_at(last + 1) == "()":
+            first, last = first - 1, last + 1
         self._drop(range(first, last + 1))
 
     def _last_place(self, phrase: Token) -> int:
@@ -155,10 +165,21 @@ class Edit:
         """In "a fork and knife", the knife needs the article. Its item starts at `place`."""
         determiner = next((each for each in first.lefts if each.dep_ in _DETERMINERS), None)
         has_own = any(each.dep_ in _DETERMINERS or each.lower_ == "other" for each in second.lefts)
-        if not determiner or has_own or second.tag_ != "NN" or place not in self.words:
+        if (
+            not determiner
+            or determiner.i not in self.words
+            or has_own
+            or second.tag_ != "NN"
+            or place not in self.words
+        ):
             return
         word = self.words[place]
-        opening = article(word) if determiner.lower_ in ("a", "an") else determiner.lower_
+        # With all the words of "the rider's".
+        opening = self.doc[determiner.left_edge.i : determiner.right_edge.i + 1].text
+        if determiner.left_edge.pos_ != "PROPN":
+            opening = opening[0].lower() + opening[1:]
+        if opening in ("a", "an"):
+            opening = article(word)
         self.words[place] = f"{opening} {word}"
 
     def _keep_later_clause(self, verb: Token) -> bool:

@@ -66,13 +66,12 @@ def parse(texts: Iterable[str]) -> Iterator[Doc]:
 
 
 def _with_whole_lists(doc: Doc) -> Doc:
-    """It may take the knife of "a mug, a knife and a fork" for another name of the mug."""
+    """It often takes "a mug" for something apart from the list in "a mug, a knife and a fork"."""
+    for token in reversed(doc):
+        if (earlier := _earlier_item(token)) is not None:
+            _join(earlier, token)
     for token in doc:
-        is_one = token.head.left_edge.lower_ in ("a", "an") and token.head.lower_ not in _GROUPS
-        is_one &= token.head.tag_ in ("NN", "NNP")
-        if token.dep_ == "appos" and token.conjuncts and is_one:
-            token.dep_ = "conj"
-        # Or the last noun of a caption without a verb for its verb.
+        # It may take the last noun of a caption without a verb for its verb.
         subject = next((t for t in token.lefts if t.dep_ == "nsubj"), None)
         if (
             token.dep_ == "ROOT"
@@ -84,6 +83,32 @@ def _with_whole_lists(doc: Doc) -> Doc:
             subject.head, subject.dep_ = subject, "ROOT"
             token.head, token.dep_ = before, "conj"
     return doc
+
+
+def _earlier_item(noun: Token) -> Token | None:
+    """The noun before the comma, if this one goes on with a list that began there."""
+    start, doc = noun.left_edge.i, noun.doc
+    is_listed = bool(noun.conjuncts) or (noun.dep_ == "appos" and noun.head.dep_ == "conj")
+    if not is_listed or noun.dep_ not in ("appos", "nsubj") or start < 2:
+        return None
+    earlier = noun.head if noun.dep_ == "appos" else doc[start - 2]
+    if noun.dep_ == "nsubj" and (
+        doc[start - 1].text != "," or earlier.dep_ not in ("nsubj", "ROOT")
+    ):
+        return None
+    # "Two people, a man and a woman" and "a pair, a man and a woman" are no lists.
+    is_one = earlier.tag_ in ("NN", "NNP") and earlier.lower_ not in _GROUPS
+    return earlier if is_one or earlier.dep_ == "conj" else None
+
+
+def _join(earlier: Token, noun: Token) -> None:
+    verb = noun.head
+    if noun.dep_ == "nsubj" and earlier.dep_ == "ROOT":
+        if verb.head != earlier:
+            return
+        verb.head, verb.dep_ = verb, "ROOT"
+        earlier.head, earlier.dep_ = verb, "nsubj"
+    noun.head, noun.dep_ = earlier, "conj"
 
 
 def _missed_verb(sentence: Sentence) -> list[Token]:

@@ -13,6 +13,12 @@ _ERROR = re.compile(
     r"|(?i:an error occurred|internal server error|rate limit|request timed out|failed to \w+"
     r"|unable to (?:process|load|generate)|<!doctype|<html))"
 )
+# JSON, or a printed list or dictionary. No cut could be sure to keep its structure.
+_DATA = re.compile(
+    r"""\{\s*(?:"[^"\n]*"|'[^'\n]*'|\w+)\s*:\s*["'\[{\d]|^\s*"[^"\n]+"\s*:\s*["\[{]"""
+    r"""|(?:^|[=:])\s*\[+\s*["'].*["'],?\s*\]|^\s*\[\s*$""",
+    re.MULTILINE,
+)
 
 
 def problem_of(caption: str, words: str) -> str | None:
@@ -23,6 +29,8 @@ def problem_of(caption: str, words: str) -> str | None:
         return "refusal"
     if _ERROR.match(caption):
         return "error text"
+    if _DATA.search(caption):
+        return "structured data"
     if _loops(re.findall(r"\w+", words.lower())):
         return "repeats"
     return None if is_english(words) else "not English"

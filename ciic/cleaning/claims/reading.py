@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ...diagnostics.grammar import SAME_IN_PLURAL
 from ...objects.classes import coco_class, coco_classes, with_plurals
 from ...objects.colours import WORDS
 from ...objects.finder import affirmed, finder_for
@@ -240,11 +241,8 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
         # "At least two", "two other" and "a three person team" give no count.
         around = doc[max(0, token.i - 2) : token.head.i + 1].text.lower()
         is_open = re.search(rf"\b(more|other|additional|or|to|an? {word})\b|-", around)
-        return (
-            "" if token.n_lefts or token.n_rights or is_open else "count",
-            _COUNTS[word],
-            token.head,
-        )
+        is_count = not (token.n_lefts or token.n_rights or is_open or _is_in_a_name(token))
+        return "count" if is_count else "", _COUNTS[word], token.head
     is_adjective = token.tag_ == "JJ" and token.is_alpha and word not in _POINTING
     if not (word in WORDS or is_adjective) or (noun := _described(token)) is None:
         return "", "", token
@@ -257,6 +255,14 @@ def _said_of(token: Token, owners: dict[int, Claim]) -> tuple[str, str, Token]:
     # Of a person, "white" or "black" is no colour that a photo shows.
     is_person = noun.i in owners and owners[noun.i].name == "person"
     return "" if is_person else "colour", WORDS[word], noun
+
+
+def _is_in_a_name(number: Token) -> bool:
+    """As in "Windows 10 laptops" and "a 7 iron". A count opens its phrase, and counts several."""
+    before = number.doc[max(0, number.i - 1) : number.i]
+    follows_name = number.is_digit and any(each.pos_ in ("NOUN", "PROPN", "X") for each in before)
+    is_several = number.head.tag_.endswith("S") or number.head.lower_ in SAME_IN_PLURAL
+    return follows_name or not is_several
 
 
 def _described(adjective: Token) -> Token | None:

@@ -31,11 +31,13 @@ def words_left(edit: Edit) -> list[Word]:
         next_text = "" if following is None else texts[following]
         is_before_cut = following != place + 1
         is_stray = text in ",;" and (not words or (is_before_cut and next_text in ".,!?;:"))
+        # As in "and, she", from "and in her hand, she".
+        is_stray |= text == "," and place - 1 not in texts and _ends_in_link(doc, words)
         if is_before_cut and next_text and text.lower() in ("a", "an"):
             text = text[0] + article(next_text)[1:]
         if has_capital and not words:
             text = text[0].upper() + text[1:]
-        if words and text[0] in ".,!?;:)":
+        if words and not is_stray and text[0] in ".,!?;:)":
             words[-1] = _before_mark(doc, words[-1], place, text)
         if not is_stray:
             has_new_neighbour = is_before_cut or next_text != doc[place + 1].text
@@ -43,6 +45,10 @@ def words_left(edit: Edit) -> list[Word]:
     if words:
         words[-1] = words[-1]._replace(gap="")
     return words
+
+
+def _ends_in_link(doc: Doc, words: list[Word]) -> bool:
+    return bool(words) and doc[words[-1].place].dep_ in ("cc", "mark")
 
 
 def _before_mark(doc: Doc, word: Word, place: int, mark: str) -> Word:

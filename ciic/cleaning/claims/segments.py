@@ -21,11 +21,17 @@ _MARKUP = [
     ),
 ]
 _NUMBER = re.compile(r"(\s*)(\d{1,2})(?=[.)]\s)")
-# A bullet or a number, and then a label such as "**Lighting:**".
+# As "**Lighting:**" or "*Sky*:". It may also stand between two sentences.
+_MARKED_LABEL = "|".join(
+    rf"{m}[^*_:\n\0]{{1,60}}(?::{m}|{m} ?:|{m} [-\u2013\u2014])"
+    for m in (r"\*\*", "__", r"\*", "_")
+)
+# A bullet or a number, and then any label.
 _LEAD = re.compile(
     r"[\s>]*(?:(?:[-*+\u2022]|\d{1,2}[.)])\s+)?"
-    r"(?:(?:\*\*[^*:]{1,40}(?::\*\*|\*\*:)|[A-Z][\w/&]*(?: [\w/&]+)?:)\s+)?"
+    rf"(?:(?:{_MARKED_LABEL}|[A-Z][\w/&]*(?: [\w/&]+)?:)\s+)?"
 )
+_NEXT_LABEL = re.compile(rf"(?<=[.!?])\s+(?=(?:{_MARKED_LABEL})\s)")
 _HEADING = re.compile(
     r"\s*(?:(#+) .*|(?:[-*+\u2022] |\d+[.)] )?(?:\*\*[^*.]{1,40}\*\*:?|[\w/& ]{1,40}:)\s*)"
 )
@@ -63,28 +69,34 @@ def segments_of(caption: str) -> Iterator[Segment]:
     for line in lines:
         if len(lines) > 1 and (_HEADING.fullmatch(line[0]) or line[0].lstrip().startswith("```")):
             continue
-        start = _past(
-            _TRIGGER, caption, _past(_LEAD, caption, line.start(), line.end()), line.end()
-        )
-        marks, hidden = _markup(caption, start, line.end())
-        shown = "".join("\0" if k in hidden else caption[k] for k in range(start, line.end()))
-        pieces = list(re.finditer(r"[^,|\s](?:[^,|]*[^,|\s])?", shown))
-        are_tags = _are_tags([piece[0].replace("\0", "") for piece in pieces])
-        if not (are_tags or shown.startswith("|")):
-            pieces = list(re.finditer(r"\S(?:.*\S)?", shown))
-        for piece in pieces:
-            span = start + piece.start(), start + piece.end()
-            places = [k for k in range(*span) if k not in hidden]
-            text = "".join(caption[k] for k in places).replace("\xa0", " ")
-            if is_tag := are_tags and len(text.split()) <= 4:
-                text = text.replace("_", " ")
-                # As "2girls".
-                if count := re.match(r"\d\+?(?=[a-z]{3})", text):
-                    text = f"{count[0]} {text[count.end() :]}"
-                    places.insert(count.end(), places[count.end()])
-            if re.search(r"[^\W\d]", text):
-                own = [m for m in marks if m.opening[0] < span[1] and span[0] < m.closing[1]]
-                yield Segment(span, is_tag, text, places, own)
+        gaps = _NEXT_LABEL.finditer(caption, _past(_LEAD, caption, *line.span()), line.end())
+        edges = [line.start(), *(edge for gap in gaps for edge in gap.span()), line.end()]
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            yield from _of_an_item(caption, start, end)
+
+
+def _of_an_item(caption: str, start: int, end: int) -> Iterator[Segment]:
+    """Of a line, or of the part of it that belongs to one label."""
+    start = _past(_TRIGGER, caption, _past(_LEAD, caption, start, end), end)
+    marks, hidden = _markup(caption, start, end)
+    shown = "".join("\0" if k in hidden else caption[k] for k in range(start, end))
+    pieces = list(re.finditer(r"[^,|\s](?:[^,|]*[^,|\s])?", shown))
+    are_tags = _are_tags([piece[0].replace("\0", "") for piece in pieces])
+    if not (are_tags or shown.startswith("|")):
+        pieces = list(re.finditer(r"\S(?:.*\S)?", shown))
+    for piece in pieces:
+        span = start + piece.start(), start + piece.end()
+        places = [k for k in range(*span) if k not in hidden]
+        text = "".join(caption[k] for k in places).replace("\xa0", " ")
+        if is_tag := are_tags and len(text.split()) <= 4:
+            text = text.replace("_", " ")
+            # As "2girls".
+            if count := re.match(r"\d\+?(?=[a-z]{3})", text):
+                text = f"{count[0]} {text[count.end() :]}"
+                places.insert(count.end(), places[count.end()])
+        if re.search(r"[^\W\d]", text):
+            own = [m for m in marks if m.opening[0] < span[1] and span[0] < m.closing[1]]
+            yield Segment(span, is_tag, text, places, own)
 
 
 def _past(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
@@ -122,6 +134,13 @@ def changed(caption: str, changes: Iterable[Mapping[str, Any]]) -> str:
         caption = caption[: change["start"]] + after + caption[change["end"] :]
     if "\0" not in caption:
         return caption
+    # A label goes with its item.
+    caption = re.sub(
+        rf"(?:{_MARKED_LABEL})(?:,? *\0)+\.?(?= *(?:{_MARKED_LABEL}|\r?$))",
+        "\0",
+        caption,
+        flags=re.M,
+    )
     lines = re.findall(r"[^\n]*\n|[^\n]+", caption)
     is_gone = [
         "\0" in line and not re.search(r"\w", line[_past(_LEAD, line, 0, len(line)) :])
@@ -145,8 +164,11 @@ def _section(lines: list[str], k: int) -> Iterable[int]:
     """The lines under a heading."""
 
     def rank(line: str) -> int:
-        heading = _HEADING.fullmatch(line.rstrip())
-        return len(heading[1] or "#" * 7) + len(line) - len(line.lstrip()) if heading else 99
+        heading, indent = _HEADING.fullmatch(line.rstrip()), len(line) - len(line.lstrip())
+        if heading:
+            return len(heading[1] or "#" * 7) + indent
+        # One sentence may lead into a list too.
+        return 7 + indent if re.fullmatch(r"[^.!?]*:\s*", line) else 99
 
     if rank(lines[k]) == 99:
         return ()

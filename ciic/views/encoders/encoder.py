@@ -156,8 +156,8 @@ class Encoder:
 def _packed(encoded: Encoded) -> Tensor:
     """For each photo, rows of D: the summary, the last map's cells, and any earlier ones."""
     cells = [each.flatten(2).mT for each in (encoded.maps, encoded.earlier) if each.numel()]
-    rows = torch.cat([each.float() for each in (encoded.summary[:, None], *cells)], dim=1)
-    return rows.clamp(-_LARGEST, _LARGEST).half()
+    rows = torch.cat([each.half() for each in (encoded.summary[:, None], *cells)], dim=1)
+    return rows.clamp_(-_LARGEST, _LARGEST)
 
 
 _in_use = weakref.WeakValueDictionary[tuple[EncoderRecord, str], Encoder]()

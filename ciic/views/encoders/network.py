@@ -33,7 +33,7 @@ class Preprocessing(NamedTuple):
 
     def inputs(self, squares: Sequence[Pixels], device: str) -> Tensor:
         pixels = torch.from_numpy(np.array(squares)).to(device).float()
-        pixels = (pixels - pixels.new_tensor(self.mean)) / pixels.new_tensor(self.std)
+        pixels.sub_(pixels.new_tensor(self.mean)).div_(pixels.new_tensor(self.std))
         return pixels.permute(0, 3, 1, 2)
 
 

@@ -1,0 +1,243 @@
+"""Whether what a cut has left of a sentence is whole.
+
+The parser errs, so no cut is trusted for the way that it was made. Each function here finds one
+kind of thing that a sentence cannot lose.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from ...diagnostics.grammar import is_broken
+from ...objects.words import word_set
+from .edits import SUBJECTS, Edit
+from .figures import unclaimed
+from .parser import Doc, Sentence, Token, parse
+from .rejoining import words_left
+
+_FINITE = word_set("MD VB VBD VBP VBZ")
+_NOUNS = word_set("NOUN PROPN")
+# These stand for a thing that is named elsewhere, and say nothing alone.
+_STAND_INS = word_set("another both each one other others some")
+_LEADING_ON = word_set("fashion less manner more most place way")
+_PAIRS = ("()", "[]", "{}", "\u201c\u201d")
+
+
+def is_whole(edit: Edit) -> bool:
+    text = "".join(word + gap for _, word, gap in words_left(edit))
+    if _has_broken_words(edit, text) or _has_broken_marks(edit, text):
+        return False
+    if any(fault(edit) for fault in _FAULTS):
+        return False
+    after = next(parse([text]))
+    return not (_has_lost_a_hedge(edit, after) or _has_lost_its_clause(edit, after))
+
+
+def _has_broken_words(edit: Edit, text: str) -> bool:
+    words, old = (re.findall(r"\w+", each.lower()) for each in (text, edit.sentence.text))
+    is_question = edit.sentence.text.rstrip().endswith("?")
+    return len(words) < 2 or is_question or (is_broken(words) and not is_broken(old))
+
+
+def _has_broken_marks(edit: Edit, text: str) -> bool:
+    """A bracket without its partner, or two marks with nothing between them."""
+
+    def unpaired(text: str) -> list[int]:
+        return [text.count('"') % 2, *(text.count(a) - text.count(b) for a, b in _PAIRS)]
+
+    def clashes(text: str) -> int:
+        return len(re.findall(r"[-(\[{,;:\u2013\u2014]\s*[)\]},;:.!?\u2013\u2014]", text))
+
+    before = edit.sentence.text
+    return unpaired(text) != unpaired(before) or clashes(text) > clashes(before)
+
+
+def _has_lost_a_start(edit: Edit) -> bool:
+    """As "Is a sign" and "Car on a street". Only a plural can do without its number."""
+    for word in _kept(edit):
+        lefts = [each for each in word.lefts if not each.is_punct]
+        if lefts and not any(_has_stayed(edit, each) for each in lefts):
+            opens = word.i == min(edit.words) and word.pos_ in _NOUNS
+            is_plural = word.tag_ == "NNS" and len(lefts) == 1
+            if word.tag_ in _FINITE or (opens and not is_plural):
+                return True
+    return False
+
+
+def _has_lost_an_end(edit: Edit) -> bool:
+    """As "and others", "wearing a dress and standing", and "side by side, their fur"."""
+    for word in (word for word in _kept(edit) if _ends_at_a_cut(edit, word)):
+        owner = word.head.head if word.head.lower_ == "of" else word
+        is_later_verb = word.dep_ == "conj" and word.tag_ == "VBG" and not word.n_lefts
+        if owner.lower_ in _STAND_INS or word.lower_ in _LEADING_ON or is_later_verb:
+            return True
+        part = _part_around(edit, word)
+        had_verb = any(each.pos_ in ("VERB", "AUX") for each in part)
+        left = [each for each in part if each.i in edit.words]
+        has_verb = any(each.pos_ in ("VERB", "AUX") for each in left)
+        is_added = part[0].i > edit.sentence.root.i and word.dep_ != "conj"
+        if is_added and had_verb and not has_verb:
+            return True
+    return False
+
+
+def _ends_at_a_cut(edit: Edit, word: Token) -> bool:
+    """Whether its phrase went on, and now ends with it."""
+    after = edit.doc[word.i + 1 : edit.sentence.end]
+    if word.is_punct or not len(after) or after[0].i in edit.words or after[0].is_punct:
+        return False
+    following = next((each for each in after if each.i in edit.words), None)
+    return following is None or following.is_punct or following.dep_ == "cc"
+
+
+def _part_around(edit: Edit, word: Token) -> Sentence:
+    """The words between two commas."""
+    commas = [each.i for each in edit.sentence if each.text == ","]
+    start = max((place + 1 for place in commas if place < word.i), default=edit.sentence.start)
+    end = min((place for place in commas if place > word.i), default=edit.sentence.end)
+    return edit.doc[start:end]
+
+
+def _has_open_list(edit: Edit) -> bool:
+    """As "a cup, a spoon": the list began earlier than the parser saw, and its "and" has gone."""
+    for items in edit.lists.values():
+        left = [item for item in items if not edit.words.keys().isdisjoint(item)]
+        start = items[0][0]
+        if len(left) > 1 or start < edit.sentence.start + 2:
+            continue
+        noun, comma = edit.doc[start - 2], edit.doc[start - 1]
+        follows_noun = comma.text == "," and comma.i in edit.words and noun.pos_ in _NOUNS
+        # But "On the table, a cup" has no list.
+        if follows_noun and not any(_is_opening(each) for each in (noun, *noun.ancestors)):
+            return True
+    return False
+
+
+def _is_opening(phrase: Token) -> bool:
+    return phrase.dep_ in ("prep", "advcl", "advmod") and phrase.i < phrase.head.i
+
+
+def _has_lost_what_it_counts(edit: Edit) -> bool:
+    """ "Others" needs its "some", "both" its two, "in total" its number, and "two: " its list."""
+    gone = [token for token in edit.sentence if token.i not in edit.words]
+    needy = {"some", "each"} if any(t.tag_ == "NNS" for t in gone) else set()
+    if any(t.lower_ in ("some", "one") for t in gone):
+        needy |= {"other", "others", "another"}
+    needy |= {"both", "respectively"} if any(t.dep_ == "cc" for t in gone) else set()
+    needy |= {"total", "both", "other"} if any(t.dep_ == "nummod" for t in gone) else set()
+    for word in (word for word in _kept(edit) if word.lower_ in needy):
+        # "Some trees" and "other people" stand on their own, where "the other hand" does not.
+        is_free = word.lower_ in ("some", "each", "other") and word.dep_ in ("det", "amod")
+        if not is_free or (word.i and word.nbor(-1).lower_ == "the"):
+            return True
+    for first in (edit.doc[place] for place in edit.lists):
+        is_named = first.dep_ == "appos" or edit.doc[first.left_edge.i - 1].text == ":"
+        counts = (t for t in _kept(edit) if t.dep_ == "nummod" and t.i < first.left_edge.i)
+        if is_named and any(counts):
+            return True
+    return False
+
+
+def _has_lost_its_plural(edit: Edit) -> bool:
+    """ "Their" or "which are", where nothing is left that is several."""
+    places = {word.place for word in words_left(edit)}
+    for word in _kept(edit):
+        start, following = edit.sentence.start, edit.doc[word.i + 1 : word.i + 2]
+        if word.tag_ in ("WDT", "WP") and any(
+            t.tag_ == "VBP" or t.text == "were" for t in following
+        ):
+            # It speaks of the last list before it.
+            start = max((place for place in edit.lists if place < word.i), default=start)
+        elif word.lower_ not in ("their", "them", "they"):
+            continue
+        earlier = edit.doc[start : word.i]
+        left = [each for each in earlier if each.i in places]
+        if any(map(_is_several, earlier)) and not any(map(_is_several, left)):
+            return True
+    return False
+
+
+def _is_several(word: Token) -> bool:
+    return word.tag_ in ("NNS", "NNPS") or word.lower_ in ("and", "person", "they")
+
+
+def _has_mixed_numbers(edit: Edit) -> bool:
+    """As "a lights", "the statues creates" and "the objects are a keyboard"."""
+    for word in _kept(edit):
+        if word.lower_ in ("a", "an") and word.i + 1 not in edit.words:
+            later = (each for each in _kept(edit) if each.i > word.i)
+            phrase = list(itertools.takewhile(lambda each: each.pos_ in (*_NOUNS, "ADJ"), later))
+            if phrase and phrase[-1].tag_ == "NNS":
+                return True
+    for first in (edit.doc[place] for place in edit.lists):
+        nouns = [each for each in (first, *first.conjuncts) if each.i in edit.words]
+        if not nouns or first.dep_ not in (*SUBJECTS, "attr"):
+            continue
+        verbs = (first.head, *first.head.lefts)
+        is_singular = any(each.tag_ == "VBZ" or each.text == "was" for each in verbs)
+        if is_singular and nouns[0].tag_ == "NNS" and first.tag_ != "NNS":
+            return True
+        subjects = [each for each in first.head.lefts if each.dep_ in SUBJECTS and each != first]
+        if len(nouns) == 1 and nouns[0].tag_ == "NN" and any(map(_is_several, subjects)):
+            return True
+    return False
+
+
+def _has_stray_words(edit: Edit) -> bool:
+    """Words after a cut that were said of a noun in it: "parked", or ", likely a kitchen"."""
+    for word in _kept(edit):
+        if word.i == edit.sentence.start or word.i - 1 in edit.words:
+            continue
+        before = word.nbor(-1)
+        if before.pos_ not in (*_NOUNS, "PRON") and before.lower_ not in _STAND_INS:
+            continue
+        earlier = max((place for place in edit.words if place < word.i), default=None)
+        follows_noun = earlier is not None and edit.doc[earlier].pos_ in _NOUNS
+        describes = word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod"
+        renames = [each.pos_ for each in edit.doc[word.i : word.i + 3]] == ["PUNCT", "ADV", "DET"]
+        if (describes and not follows_noun) or renames:
+            return True
+    return False
+
+
+_FAULTS = (
+    _has_lost_a_start,
+    _has_lost_an_end,
+    _has_open_list,
+    _has_lost_what_it_counts,
+    _has_lost_its_plural,
+    _has_mixed_numbers,
+    _has_stray_words,
+)
+
+
+def _has_lost_a_hedge(edit: Edit, after: Doc) -> bool:
+    """A hedge or a simile that has lost its first word would become a claim."""
+    before, silent = edit.sentence, unclaimed(edit.doc)
+    was_silent = {t.lower_ for t in before if t.i in silent and t.pos_ == "NOUN"}
+    was_silent -= {t.lower_ for t in before if t.i not in silent}
+    silent = unclaimed(after)
+    return any(t.lower_ in was_silent and t.i not in silent for t in after)
+
+
+def _has_lost_its_clause(edit: Edit, after: Doc) -> bool:
+    """What had a subject and a verb must still have them."""
+    if _is_clause(after) or not _is_clause(edit.sentence):
+        return False
+    # The parser takes the verb of a short "A bear sits" for a noun.
+    root = edit.sentence.root
+    subjects = (each for each in root.children if each.dep_ in SUBJECTS)
+    return root.i not in edit.words or not any(_has_stayed(edit, each) for each in subjects)
+
+
+def _is_clause(tokens: Sentence) -> bool:
+    return any(t.dep_ in (*SUBJECTS, "expl") and t.head.pos_ in ("VERB", "AUX") for t in tokens)
+
+
+def _has_stayed(edit: Edit, word: Token) -> bool:
+    """Itself, or another of its list."""
+    return any(each.i in edit.words for each in (word, *word.conjuncts))
+
+
+def _kept(edit: Edit) -> Iterator[Token]:
+    return (edit.doc[place] for place in edit.words)
