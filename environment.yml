@@ -11,7 +11,7 @@ dependencies:
   - fvcore
   - timm>=1.0.16
   - huggingface_hub
-  - transformers>=5.4,<5.40
+  - transformers>=5.16.1,<5.40
   # SmolVLM2's processor.
   - num2words
   # SigLIP's tokenizer, for the image-text score.

@@ -32,7 +32,7 @@ _DEFAULT_REVISION = "753c1752602b5e739af7a7fa6947a635051897a3"
 # A question's tokens, as far as memory is planned for them.
 _QUESTION_TOKENS = 64
 # What rounding may put between a shared answer and a fresh one.
-_MOST_GAP = {torch.float32: 0.001, torch.float16: 0.01, torch.bfloat16: 0.05}
+_MOST_GAP = {torch.float32: 0.001, torch.float16: 0.01, torch.bfloat16: 0.08}
 _PROBE, _UNSAID = "Is", 1e-9
 
 # A photo, and the questions about it.

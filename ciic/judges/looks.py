@@ -1,6 +1,7 @@
 """A chat model's passes over photos and the questions about them."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -18,14 +19,20 @@ class Shown(NamedTuple):
     def shapes(self) -> tuple[torch.Size, ...]:
         return tuple(value.shape for value in self.inputs.values())
 
+    def by_token(self) -> dict[str, Tensor]:
+        """Those of the inputs that have an entry for each token."""
+        shape = self.inputs["input_ids"].shape
+        return {
+            name: value
+            for name, value in self.inputs.items()
+            if value.shape[:2] == shape and not name.startswith(("pixel", "image"))
+        }
+
     def going_on(self, tail: Sequence[int], device: torch.device) -> dict[str, Tensor]:
         """The inputs, with these tokens in place of the question and all that follows it."""
-        ids, found = self.inputs["input_ids"], dict(self.inputs)
         # Masks and token types go on as they end.
         places = [*range(self.start), *[-1] * len(tail)]
-        for name, value in self.inputs.items():
-            if value.shape[:2] == ids.shape and not name.startswith(("pixel", "image")):
-                found[name] = value[:, places]
+        found = self.inputs | {name: value[:, places] for name, value in self.by_token().items()}
         found["input_ids"][0, self.start :] = torch.tensor(tail)
         return {name: value.to(device) for name, value in found.items()}
 
@@ -86,9 +93,12 @@ class FreshLook:
 
 def shared_gap(network: Any, photos: Sequence[Shown], rows: Sequence[Asked]) -> float:
     """How far a shared look's logits are from fresh ones, as a part of their spread."""
+    # A mask of the photo's tiles would be dropped, which bfloat16's rounding might hide.
+    if any(value.ndim > 2 for value in photos[0].by_token().values()):
+        return math.inf
     fresh = FreshLook(network, photos).logits(rows).float()
     try:
         shared = SharedLook(network, photos).logits(rows).float()
     except Exception:  # A model that cannot go on from its cache fails in its own way.
-        return float("inf")
+        return math.inf
     return float(((shared - fresh).std(dim=1) / fresh.std(dim=1)).max())

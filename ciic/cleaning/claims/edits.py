@@ -83,6 +83,13 @@ class Edit:
         if role == "appos":
             return not phrase.conjuncts
         if role in _CLAUSES:
+            # "The impression" cannot stay without its "that".
+            if (
+                role == "acl"
+                and phrase.left_edge.dep_ == "mark"
+                and phrase.left_edge.text == "that"
+            ):
+                return False
             # "Both" cannot stay without its "holding a knife".
             return above.pos_ not in ("PRON", "DET", "NUM") and above.dep_ not in ("appos", "dep")
         if above.dep_ in ("appos", "dep", "npadvmod") and above.pos_ in ("PRON", "DET"):
@@ -98,6 +105,8 @@ class Edit:
         return self._is_complete_without(above, phrase)
 
     def _is_complete_without(self, verb: Token, phrase: Token) -> bool:
+        if verb.lemma_ in ("keep", "put"):
+            return False
         is_idle = verb.dep_ in _CLAUSES and verb.lemma_ in _IDLE_VERBS
         if verb.lemma_ in LONE_VERBS | {"present", "visible"} and not is_idle:
             return True

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 
 from ...diagnostics.grammar import is_broken
+from ...objects.classes import coco_class
+from ...objects.modifiers import ANIMALS
 from ...objects.words import word_set
 from .edits import SUBJECTS, Edit
 from .figures import unclaimed
@@ -75,7 +77,7 @@ def _has_lost_an_end(edit: Edit) -> bool:
         had_verb = any(each.pos_ in ("VERB", "AUX") for each in part)
         left = [each for each in part if each.i in edit.words]
         has_verb = any(each.pos_ in ("VERB", "AUX") for each in left)
-        is_added = part[0].i > edit.sentence.root.i and word.dep_ != "conj"
+        is_added = part[0].i > edit.sentence.root.i and word.dep_ not in ("conj", "cc")
         if is_added and had_verb and not has_verb:
             return True
     return False
@@ -92,7 +94,8 @@ def _ends_at_a_cut(edit: Edit, word: Token) -> bool:
 
 def _part_around(edit: Edit, word: Token) -> Sentence:
     """The words between two commas."""
-    commas = [each.i for each in edit.sentence if each.text == ","]
+    # Not that of "a busy, urban street".
+    commas = [t.i for t in edit.sentence[1:] if t.text == "," and t.nbor(-1).dep_ != "amod"]
     start = max((place + 1 for place in commas if place < word.i), default=edit.sentence.start)
     end = min((place for place in commas if place > word.i), default=edit.sentence.end)
     return edit.doc[start:end]
@@ -128,19 +131,22 @@ def _has_lost_what_it_counts(edit: Edit) -> bool:
     for word in (word for word in _kept(edit) if word.lower_ in needy):
         # "Some trees" and "other people" stand on their own, where "the other hand" does not.
         is_free = word.lower_ in ("some", "each", "other") and word.dep_ in ("det", "amod")
+        is_free |= word.lower_ == "both" and word.head.lower_ in ("hands", "sides")
         if not is_free or (word.i and word.nbor(-1).lower_ == "the"):
             return True
-    for first in (edit.doc[place] for place in edit.lists):
-        is_named = first.dep_ == "appos" or edit.doc[first.left_edge.i - 1].text == ":"
-        counts = (t for t in _kept(edit) if t.dep_ == "nummod" and t.i < first.left_edge.i)
-        if is_named and any(counts):
-            return True
-    return False
+    counts = [t.i for t in _kept(edit) if t.dep_ == "nummod"]
+    named = [edit.doc[place] for place in edit.lists if edit.doc[place].dep_ == "appos"]
+    if any(first.head.i > place for first in named for place in counts):
+        return True
+    # What follows "the phones are:" must still be several.
+    colon = next((t.i for t in _kept(edit) if t.text == ":"), edit.sentence.end)
+    is_shorter = any(t.dep_ == "cc" and t.i > colon for t in gone)
+    is_one = not any(t.i > colon and _is_several(t) for t in _left(edit))
+    return is_shorter and (is_one or any(place < colon for place in counts))
 
 
 def _has_lost_its_plural(edit: Edit) -> bool:
     """ "Their" or "which are", where nothing is left that is several."""
-    places = {word.place for word in words_left(edit)}
     for word in _kept(edit):
         start, following = edit.sentence.start, edit.doc[word.i + 1 : word.i + 2]
         if word.tag_ in ("WDT", "WP") and any(
@@ -151,7 +157,7 @@ def _has_lost_its_plural(edit: Edit) -> bool:
         elif word.lower_ not in ("their", "them", "they"):
             continue
         earlier = edit.doc[start : word.i]
-        left = [each for each in earlier if each.i in places]
+        left = [each for each in _left(edit) if start <= each.i < word.i]
         if any(map(_is_several, earlier)) and not any(map(_is_several, left)):
             return True
     return False
@@ -169,6 +175,11 @@ def _has_mixed_numbers(edit: Edit) -> bool:
             phrase = list(itertools.takewhile(lambda each: each.pos_ in (*_NOUNS, "ADJ"), later))
             if phrase and phrase[-1].tag_ == "NNS":
                 return True
+        if word.dep_ in SUBJECTS and word.tag_ == "NN" and not word.conjuncts:
+            # The parser gave the "and" of a subject to one of its parts.
+            has_lost_and = any(t.dep_ == "cc" and t.i not in edit.words for t in word.subtree)
+            if has_lost_and and any(t.tag_ == "VBP" for t in (word.head, *word.head.lefts)):
+                return True
     for first in (edit.doc[place] for place in edit.lists):
         nouns = [each for each in (first, *first.conjuncts) if each.i in edit.words]
         if not nouns or first.dep_ not in (*SUBJECTS, "attr"):
@@ -185,19 +196,22 @@ def _has_mixed_numbers(edit: Edit) -> bool:
 
 def _has_stray_words(edit: Edit) -> bool:
     """Words after a cut that were said of a noun in it: "parked", or ", likely a kitchen"."""
-    for word in _kept(edit):
-        if word.i == edit.sentence.start or word.i - 1 in edit.words:
+    for earlier, word in itertools.pairwise(_kept(edit)):
+        cut = [each for each in edit.doc[earlier.i + 1 : word.i] if not each.is_punct]
+        if not cut or not (cut[-1].pos_ in (*_NOUNS, "PRON") or cut[-1].lower_ in _STAND_INS):
             continue
-        before = word.nbor(-1)
-        if before.pos_ not in (*_NOUNS, "PRON") and before.lower_ not in _STAND_INS:
-            continue
-        earlier = max((place for place in edit.words if place < word.i), default=None)
-        follows_noun = earlier is not None and edit.doc[earlier].pos_ in _NOUNS
-        describes = word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod"
-        renames = [each.pos_ for each in edit.doc[word.i : word.i + 3]] == ["PUNCT", "ADV", "DET"]
-        if (describes and not follows_noun) or renames:
+        start = word.i + word.is_punct
+        if [each.pos_ for each in edit.doc[start : start + 2]] == ["ADV", "DET"]:
+            return True
+        # They also fit an item of the same list, or somebody who acts.
+        fits = earlier.pos_ in _NOUNS and (cut[0].dep_ == "cc" or _can_act(earlier))
+        if word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod" and not fits:
             return True
     return False
+
+
+def _can_act(noun: Token) -> bool:
+    return coco_class(noun.lower_) in ("person", *ANIMALS)
 
 
 _FAULTS = (
@@ -241,3 +255,8 @@ def _has_stayed(edit: Edit, word: Token) -> bool:
 
 def _kept(edit: Edit) -> Iterator[Token]:
     return (edit.doc[place] for place in edit.words)
+
+
+def _left(edit: Edit) -> list[Token]:
+    """As `_kept`, without the commas and the "and" that shorter lists have lost."""
+    return [edit.doc[word.place] for word in words_left(edit)]

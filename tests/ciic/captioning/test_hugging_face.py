@@ -207,7 +207,7 @@ def test_a_photo_is_not_cut_into_tiles(tmp_path, kind, tiles):
 
 def test_what_the_models_need_is_there():
     assert tf.models.smolvlm.processing_smolvlm.num2words(2) == "two"
-    assert '"transformers>=5.4,' in (ROOT / "pyproject.toml").read_text()
+    assert '"transformers>=5.16.1,' in (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.mark.parametrize("status", [429, 503])

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import ciic
+from ciic.judges.answer_tokens import Spellings
 from ciic.judges.local_chat import LocalJudge
 from ciic.judges.questions import Question
 from tests.chat_server import chat_server
@@ -30,7 +31,8 @@ def test_one_look_for_all_questions_gives_what_asking_afresh_gives(real_data):
     found = judge.answers(photo, list(map(Question, texts)))
     with torch.no_grad():
         logits = judge.model.network(**judge.model.inputs([photo], texts[0])).logits[0, -1].float()
-    yes, no = (logits[[f[0] for f in judge._forms((w,))]].logsumexp(0) for w in ("yes", "no"))
+    forms = (Spellings(judge.model.tokenizer, [word]).words for word in ("yes", "no"))
+    yes, no = (logits[[f[0] for f in own if len(f) == 1]].logsumexp(0) for own in forms)
     assert found[0] == pytest.approx(float(yes - no), abs=0.4)
     assert found[0] < 0 < min(found[1:3])
     # Both begin with the token "1".
