@@ -25,6 +25,7 @@ from transformers import Cache
 
 from captioner.generation import search, steps
 from captioner.runtime.devices import choose_device
+from captioner.runtime.memory import keep_freed_memory
 from captioner.runtime.processes import Group
 from ciic.captioning.jobs import Job
 from ciic.captioning.opening import open_captioner
@@ -133,6 +134,7 @@ def drawn(folder: Path, count: int) -> list[Path]:
 
 
 def main(args: argparse.Namespace, folder: Path) -> None:
+    keep_freed_memory()
     count = args.count + _WARM_UP
     photos = find_photos(args.photos)[:count] if args.photos else drawn(folder, count)
     # The parser is the one thing that should come from the usual cache.
