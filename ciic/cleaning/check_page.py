@@ -4,7 +4,7 @@ from captioner.storage.writing import Target
 
 from ..report.rendering import thumbnails, write_page
 from .cards import card_of
-from .checking import is_clean, photo_hash
+from .checking import is_clean
 from .decisions import Decisions
 from .display import notes
 from .findings import Findings
@@ -18,11 +18,11 @@ def write_check_page(
 ) -> None:
     shown, counts, cards = findings.most_doubtful(), findings.counts, []
     photos = job.each_of(
-        dict(shown), lambda photo: (thumbnails([photo], _SIDE)[0], photo_hash(photo))
+        dict(shown), lambda row, photo: (thumbnails([photo], _SIDE)[0], job.identity(row, photo))
     )
     for row, record in shown:
-        picture, digest = photos[row]
-        decision = decided.get(decided.key(digest, record["file"], record["caption"]))
+        picture, identity = photos[row]
+        decision = decided.get(decided.key(identity, record["file"], record["caption"]))
         cards.append(card_of(record, findings.threshold, decision) | {"picture": picture})
     doubtful = sum(not is_clean(record, findings.threshold) for _, record in shown)
     write_page(

@@ -71,7 +71,7 @@ class Decisions:
         self._made[key] = [*self._made[key], decision] if decision else self._made[key][:-1]
 
     def __iter__(self) -> Iterator[Decision]:
-        return (made[-1] for made in self._made.values() if made)
+        return (decision for _, decision in self.items())
 
     def items(self) -> Iterator[tuple[Key, Decision]]:
         return ((key, made[-1]) for key, made in self._made.items() if made)
@@ -93,7 +93,7 @@ class Decisions:
 
     def stale(self) -> list[Decision]:
         """Those of captions that `key` was never asked about, as they have changed or gone."""
-        return [made[-1] for key, made in self._made.items() if made and key not in self._met]
+        return [decision for key, decision in self.items() if key not in self._met]
 
     def add(self, key: Key, file: str, decision: Decision | None) -> None:
         """None undoes the last. It is on the disk when this returns."""

@@ -90,9 +90,13 @@ class Verification:
             return path.relative_to(self.images).as_posix() if path else ""
         return result.photo.file
 
+    def shown(self, result: Result, photo: Path | bytes | None) -> Path | bytes | None:
+        """A row with an error is not checked, but whoever mends it needs its photo."""
+        return photo or self.paths.get(result.photo)
+
     def identity(self, result: Result, photo: Path | bytes | None) -> str:
         """What a review knows its photo by: the content or, if there is none, the row's name."""
-        digest = photo_hash(photo or self.paths.get(result.photo))
+        digest = photo_hash(self.shown(result, photo))
         return digest or f"file {result.photo.file or result.photo.id}"
 
     def records(self, checker: Checker) -> Iterator[tuple[Result, Path | bytes | None, Record]]:
@@ -116,7 +120,8 @@ class Verification:
         assert isinstance(self.results, Results)
         rewrite(self.results, out, captions)
 
-    def each_of(self, rows: Iterable[int], read: Callable[[Any], Any]) -> dict[int, Any]:
-        """What `read` gives for the photos of these results."""
+    def each_of(self, rows: Iterable[int], read: Callable[[Result, Any], Any]) -> dict[int, Any]:
+        """What `read` gives for these results and their photos."""
         wanted = set(rows)
-        return {k: read(self.photo(each)) for k, each in enumerate(self.results) if k in wanted}
+        chosen = ((k, each) for k, each in enumerate(self.results) if k in wanted)
+        return {k: read(each, self.photo(each)) for k, each in chosen}

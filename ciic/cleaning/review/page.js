@@ -5,6 +5,7 @@ const [editor, search, view] = ["result", "search", "view"].map(byId);
 let [card, run, queue, typing, isDirty] = [null, null, Promise.resolve(), null, false];
 // This tab's decisions, each with its caption's name and its revisions before and after.
 const decided = JSON.parse(sessionStorage.getItem("decided") ?? "[]");
+const keepDecided = () => sessionStorage.setItem("decided", JSON.stringify(decided.slice(-1000)));
 // The captions whose last decision was not saved, and how many captions this walk has known of.
 const unsaved = new Map();
 let known = 0;
@@ -132,7 +133,7 @@ async function decide(state) {
   if (reply.progress) report(reply.progress);
   if (!isSaved) byId("saved").textContent = "not saved";
   else if (!state.undo && card.revision !== revision) decided.push({ name, before: revision, after: card.revision });
-  sessionStorage.setItem("decided", JSON.stringify(decided.slice(-1000)));
+  keepDecided();
   tell(reply.note);
   return isSaved && !reply.note;
 }
@@ -158,7 +159,7 @@ async function undo() {
     // The decision before it holds again, under a new revision.
     for (const each of decided) if (each.name === last.name && each.after === last.before) each.after = card.revision;
   } else if (unsaved.has(last.name)) decided.push(last);
-  sessionStorage.setItem("decided", JSON.stringify(decided.slice(-1000)));
+  keepDecided();
 }
 
 async function switchChange(number) {

@@ -71,8 +71,7 @@ class Review:
                 identity = job.identity(result, photo)
                 with self.turn:
                     key = self.decisions.key(identity, job.name(result), text)
-                # A row with an error is not checked, but whoever mends it needs its photo.
-                entries.append(IndexedRow(key, photo or job.paths.get(result.photo), record))
+                entries.append(IndexedRow(key, job.shown(result, photo), record))
             yield entries
 
     def add(self, entries: list[IndexedRow]) -> None:
