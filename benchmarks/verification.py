@@ -29,13 +29,14 @@ from tqdm import tqdm
 from captioner.data.results import write_results
 from captioner.storage.writing import write_json
 from ciic.cleaning.calibrating import Labelled, fitted
-from ciic.cleaning.checking import THRESHOLD, Caption, Checker, Record, corrected
+from ciic.cleaning.checking import THRESHOLD, Checker, Record, corrected
 from ciic.cleaning.claims.reading import Claim, Reading
 from ciic.cleaning.estimates import shift_chances
 from ciic.cleaning.findings import Findings
 from ciic.formats.annotations import read_captions, read_images
 from ciic.formats.instances import read_instances
 from ciic.judges.calibration import BUILT_IN, Calibration, Example, Features
+from ciic.judges.examining import Caption
 from ciic.judges.panel import Evidence
 from ciic.objects.classes import coco_classes
 from ciic.objects.finder import finder_for

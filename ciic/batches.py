@@ -17,9 +17,9 @@ from captioner.errors import InputError
 
 from .captioning.interface import Captioner
 from .captioning.opening import open_captioner
-from .cleaning.checking import Caption, Checker, corrected, is_clean
+from .cleaning.checking import Checker, corrected, is_clean
 from .formats.captions.rewriting import reworded
-from .views.photos import UnreadablePhoto, pixels_of
+from .judges.examining import Caption
 from .views.pixels import to_pixels
 
 Batch = Mapping[str, Any]
@@ -53,13 +53,8 @@ class Captioning(_Stage):
         return open_captioner(**self.options).ready()
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        def shrunk(photo: Path | bytes | None) -> Any:
-            try:
-                return self._captioner.shrink(pixels_of(photo or b""))
-            except UnreadablePhoto as error:
-                return error
-
-        rows = list(self._captioner.rows(map(shrunk, self._photos(batch))))
+        photos = self._captioner.shrunk(photo or b"" for photo in self._photos(batch))
+        rows = list(self._captioner.rows(photos))
         return _with(batch, rows, {"caption": "", "text": "", "confidence": math.nan, "error": ""})
 
 

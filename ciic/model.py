@@ -12,7 +12,7 @@ from .auditing.request import Boxes
 from .captioning.interface import Captioner, Row, caption_in
 from .captioning.opening import open_captioner
 from .runs.switches import Parts
-from .views.photos import pixels_of
+from .views.photos import UnreadablePhoto, pixels_of
 
 Photo = str | Path | bytes | Image.Image
 
@@ -68,7 +68,13 @@ class Model:
 
     def _rows(self, photos: Iterable[Photo], options: Row, *, rates: bool) -> Iterator[Row]:
         (captioner := self._captioner.using(**options).ready()).rates = rates
-        return captioner.rows(captioner.shrink(pixels_of(photo)) for photo in photos)
+        return captioner.rows(map(_unless_unreadable, captioner.shrunk(photos)))
+
+
+def _unless_unreadable(photo: Any) -> Any:
+    if isinstance(photo, UnreadablePhoto):
+        raise photo
+    return photo
 
 
 def load(

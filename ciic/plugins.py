@@ -34,8 +34,9 @@ from captioner.training.reward import Reward, RewardTask
 
 from .captioning.interface import Captioner, Option
 from .captioning.opening import CAPTIONERS
-from .cleaning.checking import Caption, Checker
+from .cleaning.checking import Checker
 from .cleaning.claims.reading import Claim
+from .judges.examining import Caption
 from .judges.interface import Judge
 from .judges.panel import JUDGES
 

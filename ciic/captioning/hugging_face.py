@@ -1,5 +1,6 @@
 """A Hugging Face image-to-text model, as a captioner under the evidence check."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -20,6 +21,8 @@ class HuggingFaceCaptioner(Captioner):
     def __init__(self, name: str, device: str) -> None:
         super().__init__(name, device)
         self.model = ImageToText(name, device)
+        # `ready` is called for each request, also on copies with other options.
+        self._that_fit = functools.lru_cache(functools.partial(_that_fit, self.model, self.side))
 
     def own_options(self) -> Mapping[str, Option]:
         check = Option("Evidence check (0 is off)", float, 1.0, *RANGES["check"][1:])
@@ -32,11 +35,8 @@ class HuggingFaceCaptioner(Captioner):
 
     def ready(self) -> Self:
         self.model.network.eval()
-        self.batch_size = BATCH_SIZE
-        if self.model.device.type == "cuda":
-            inputs = self.model.processed([Image.new("RGB", (self.side, self.side))], self._prompt)
-            tokens = self["max_tokens"] + sum(ids.numel() for ids in inputs.get("input_ids", ()))
-            self.batch_size = min(_MOST_PHOTOS, self.model.that_fit(tokens, inputs))
+        is_gpu = self.model.device.type == "cuda"
+        self.batch_size = self._that_fit(self._prompt, self["max_tokens"]) if is_gpu else BATCH_SIZE
         return self
 
     def settings(self) -> Row:
@@ -48,3 +48,9 @@ class HuggingFaceCaptioner(Captioner):
 
         found = checked_answers(self.model, photos, self._prompt, self["max_tokens"], self["check"])
         return list(map(row_of, found))
+
+
+def _that_fit(model: ImageToText, side: int, prompt: str | None, max_tokens: int) -> int:
+    inputs = model.processed([Image.new("RGB", (side, side))], prompt)
+    tokens = max_tokens + sum(ids.numel() for ids in inputs.get("input_ids", ()))
+    return min(_MOST_PHOTOS, model.that_fit(tokens, inputs))

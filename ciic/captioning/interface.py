@@ -1,8 +1,10 @@
 """What every captioner is: photos in, rows out, and options that it declares."""
 
 import copy
+import functools
 import itertools
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +24,7 @@ from ..views.extraction import batched
 from ..views.photos import (
     Pixels,
     UnreadablePhoto,
+    in_threads,
     load_with_digest,
     pixels_of,
     read_ahead,
@@ -150,6 +153,26 @@ class Captioner(ABC):
                     yield from waiting.popleft().get()
             for each in waiting:
                 yield from each.get()
+
+    def shrunk(self, photos: Iterable[str | Path | bytes | Image.Image]) -> Iterator[Any]:
+        """For `rows`. Threads read the next batch meanwhile."""
+
+        def read(photo: str | Path | bytes | Image.Image) -> Any:
+            try:
+                return self.shrink(pixels_of(photo))
+            except UnreadablePhoto as error:
+                return UnreadablePhoto(str(error))
+
+        def task(photo: str | Path | bytes | Image.Image) -> Callable[[], Any]:
+            if not isinstance(photo, Image.Image):
+                return functools.partial(read, photo)
+            # At once, as its owner may go on to its next frame.
+            done = read(photo)
+            return lambda: done
+
+        batches = batched(map(task, photos), max(_LEAST_READ, self.batch_size))
+        for batch in one_ahead(functools.partial(in_threads, operator.call), batches):
+            yield from batch
 
     def files(self, files: Iterable[str]) -> Iterator[Row]:
         """A row's "read" has the file's stamp, and the digest of the bytes that the model saw."""

@@ -45,6 +45,8 @@ class OwnCaptioner(Captioner):
         super().__init__(name, device)
         self.path, self.int8, self.off = model_path(name), int8, parts_named(without)
         self.decoding = Decoding()
+        # Asking a GPU for its free memory takes long, so copies with other options share this.
+        self._fitting: dict[tuple[int, str], int] = {}
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
@@ -71,7 +73,10 @@ class OwnCaptioner(Captioner):
         wanted = BATCH_SIZE if self.decoding.samples else max(_SEARCHED, self.model.batch_size)
         self.batch_size = min(wanted, self.search.batch_size)
         if self.checkpoint.model.device.type == "cuda" and not self.decoding.samples:
-            self.batch_size = searches_that_fit(self.search, [self.model.largest])
+            kind = self.search.captions_an_image, consensus_kind(self.search.task)
+            if kind not in self._fitting:
+                self._fitting[kind] = searches_that_fit(self.search, [self.model.largest])
+            self.batch_size = self._fitting[kind]
         return self
 
     def own_options(self) -> Mapping[str, Option]:

@@ -14,8 +14,9 @@ from tqdm import tqdm
 from captioner.errors import InputError, listing
 
 from ..judges.calibration import Calibration, Example, Features
+from ..judges.examining import Caption
 from ..judges.features import chances, inner_features, kind_of
-from .checking import Caption, Checker, photo_hash
+from .checking import Checker, photo_hash
 from .claims.reading import Claim
 from .decisions import Decisions
 

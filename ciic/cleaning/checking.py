@@ -12,6 +12,7 @@ from captioner.errors import InputError
 from captioner.storage.cache import cache_folder
 from captioner.storage.digests import value_digest
 
+from ..judges.examining import CHUNK, Caption, Examined, examine, examine_chunks
 from ..judges.features import chances, inside
 from ..judges.panel import Evidence, Panel
 from ..judges.sightings import photo_digest
@@ -25,16 +26,7 @@ from .claims.segments import changed
 
 Record = dict[str, Any]
 Words = str | Iterable[str]
-Judged = tuple[Reading, Evidence | InputError]
 THRESHOLD = 0.5
-# Captions that are read at once. A photo's captions among them share one look at it.
-CHUNK = 64
-
-
-class Caption(NamedTuple):
-    # A path, or a file's content.
-    photo: Path | bytes | None
-    text: str
 
 
 class _Chunk(NamedTuple):
@@ -90,14 +82,14 @@ class Checker:
     def __call__(self, captions: Iterable[Caption]) -> Iterator[Record]:
         """In order. They are kept in the cache, so that a job which was stopped soon catches up."""
         chunks, ahead = itertools.tee(map(self._recalled, batched(captions, CHUNK)))
-        judged = self._evidence([*chunk.new.values()] for chunk in ahead)
+        judged = examine_chunks(self.reader, self.panel, ([*each.new.values()] for each in ahead))
         for evidence, (keys, known, new) in zip(judged, chunks, strict=True):
             found = dict(zip(new, itertools.starmap(self.record, evidence), strict=True))
             known |= found | self.memo.keep({k: v for k, v in found.items() if "error" not in v})
             yield from (known[key] for key in keys)
 
-    def evidence(self, captions: Iterable[Caption]) -> Iterator[Judged]:
-        return itertools.chain.from_iterable(self._evidence(batched(captions, CHUNK)))
+    def evidence(self, captions: Iterable[Caption]) -> Iterator[Examined]:
+        return examine(self.reader, self.panel, captions)
 
     def _recalled(self, chunk: Sequence[Caption]) -> _Chunk:
         digests = {photo: photo_hash(photo) for photo in {each.photo for each in chunk}}
@@ -105,19 +97,6 @@ class Checker:
         known = self.memo.known(keys)
         new = {key: each for key, each in zip(keys, chunk, strict=True) if key not in known}
         return _Chunk(keys, known, new)
-
-    def _evidence(self, chunks: Iterable[Sequence[Caption]]) -> Iterator[list[Judged]]:
-        read, ahead = itertools.tee(map(self._read, chunks))
-        asked = ([(photo, reading) for photo, reading in chunk if photo] for chunk in ahead)
-        missing = InputError("The folder has no photo of this name or number.")
-        judged = map(iter, self.panel(asked, list(self.reader.own.values())))
-        for found, chunk in zip(judged, read, strict=True):
-            yield [(reading, next(found) if photo else missing) for photo, reading in chunk]
-
-    def _read(self, chunk: Sequence[Caption]) -> list[tuple[Path | bytes | None, Reading]]:
-        # A run that finds everything in the cache does not load the parser.
-        readings = self.reader(each.text for each in chunk) if chunk else ()
-        return [(each.photo, reading) for each, reading in zip(chunk, readings, strict=True)]
 
     def record(self, reading: Reading, evidence: Evidence | InputError) -> Record:
         if isinstance(evidence, InputError):

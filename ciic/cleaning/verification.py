@@ -17,8 +17,9 @@ from captioner.storage.writing import Target
 from ..formats.captions.keys import Keys
 from ..formats.captions.rewriting import require_fitting_name, require_writable, rewrite
 from ..formats.results import Result, Results, as_entries
+from ..judges.examining import CHUNK, Caption
 from ..views.photos import photos_for
-from .checking import CHUNK, Caption, Checker, Record, photo_hash
+from .checking import Checker, Record, photo_hash
 
 File = str | Path
 Given = File | Mapping[Any, str]

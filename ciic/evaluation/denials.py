@@ -9,20 +9,22 @@ from captioner.data.images import Listed, Photo
 from captioner.errors import InputError, listing
 from captioner.metrics.tally import Tally, ratio
 
-from ..cleaning.checking import Caption, Checker
+from ..cleaning.claims.reading import Reader
+from ..judges.examining import Caption, examine
+from ..judges.panel import Panel
 from ..views.photos import photos_for
 
 
 class Denials:
     def __init__(self, folder: Path, images: Sequence[Listed], device: str = "auto") -> None:
         self.folder, self.images = folder, {image.id: image for image in images}
-        self.checker = Checker(device=device)
+        self.reader, self.panel = Reader(), Panel(device=device)
 
     def __call__(self, results: Mapping[str, str]) -> tuple[list[Tally], dict[str, str]]:
         paths = photos_for([self.images.get(i, Photo(i)) for i in results], self.folder)
         if missing := [name for name, path in zip(results, paths, strict=True) if not path]:
             raise InputError(f"{self.folder}: has no photo for the images {listing(missing)}.")
-        found = self.checker.evidence(map(Caption, paths, results.values()))
+        found = examine(self.reader, self.panel, map(Caption, paths, results.values()))
         denied, nouns, unchecked = [], [], []
         for reading, evidence in tqdm(found, "judging", len(paths), delay=2):
             if isinstance(evidence, InputError):
@@ -41,6 +43,5 @@ class Denials:
             ratio("EstimatedDeniedNouns", denied, nouns),
             ratio("NotCheckable", unchecked),
         ]
-        judge = self.checker.panel.judge
-        assert judge
-        return tallies, {"denied": f"model-labelled:{judge.identity}"}
+        assert self.panel.judge
+        return tallies, {"denied": f"model-labelled:{self.panel.judge.identity}"}

@@ -18,7 +18,7 @@ from ..cleaning.claims.reading import Claim, Reading
 from ..objects.nouns import noun_forms
 from ..pretrained.frozen import FrozenModel
 from ..storage.memo import Memo
-from ..views.extraction import BATCH_SIZE, batched
+from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto, in_threads
 from .calibration import BUILT_IN, Calibration, Features, built_in
 from .features import features_of
@@ -30,8 +30,8 @@ from .verdicts import CachedJudge, Claimed, Odds
 
 JUDGES = Registry("kind of judge")
 JUDGES.register("hugging_face")(LocalJudge)
-# Each model splits these into passes that fit the memory.
-_PHOTOS_ON_GPU = 64
+# Each model splits these into passes that fit the memory. A stop loses this many.
+_PHOTOS_ON_GPU, _PHOTOS_ON_CPU = 64, 2
 
 
 class Evidence(NamedTuple):
@@ -108,7 +108,7 @@ class Panel:
         memo = Memo(cache_folder("sightings") / f"verdicts-{self.version}.sqlite")
         self.verdicts = CachedJudge(self.judge, memo) if self.judge else None
         self.batch_size = (
-            _PHOTOS_ON_GPU if self.detector.frozen.device.type == "cuda" else BATCH_SIZE
+            _PHOTOS_ON_GPU if self.detector.frozen.device.type == "cuda" else _PHOTOS_ON_CPU
         )
         if self.judge:
             self.batch_size = min(self.batch_size, self.judge.batch_size)

@@ -10,7 +10,7 @@ from .parser import Sentence
 from .reading import Reading
 from .rejoining import words_left
 from .segments import Segment, Span
-from .wholeness import is_whole
+from .wholeness import is_whole, unpaired
 
 Change = dict[str, Any]
 Doubt = Mapping[str, Any]
@@ -21,7 +21,7 @@ _REFERRING = word_set("""another both each he her his it its one others she some
 
 
 def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
-    """One for each sentence or tag with a doubt, unless it holds protected words that would go."""
+    """One for each sentence or tag with a doubt, unless it is left for review."""
     changes: list[Change] = []
     # What the sentences just before were removed for, and whether the last one's list got shorter.
     lost, is_shorter, last_end = set[str](), False, 0
@@ -41,13 +41,9 @@ def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
             lost, is_shorter = set(), False
             continue
         edit = None if is_orphan or segment.is_tag else _least_edit(segment, sentence, own)
-        gone = [t for t in sentence if not edit or edit.words.get(t.i) != t.text]
-        if any(a <= segment.places[t.idx] < b for t in gone for a, b in reading.protected) or any(
-            (start <= mark.opening[0]) != (mark.closing[1] <= end)
-            and mark.opening[0] < end
-            and start < mark.closing[1]
-            for mark in segment.marks
-        ):
+        if not edit:
+            start, end = _inside_brackets(reading.text, start, end)
+        if not _may_change(reading, segment, sentence, edit, (start, end)):
             lost, is_shorter = set(), False
             continue
         after = _written(edit, segment, reading.text) if edit else ""
@@ -56,6 +52,28 @@ def changes_for(reading: Reading, doubts: Sequence[Doubt]) -> list[Change]:
         change = {"start": start, "end": end, "before": reading.text[start:end], "after": after}
         changes.append(change | {"doubts": list({r["words"]: r for r in reasons}.values())})
     return [change for change in changes if change["after"] != change["before"]]
+
+
+def _inside_brackets(caption: str, start: int, end: int) -> Span:
+    """A sentence's place without the bracket or quotation mark that opens or closes several."""
+    for inner in ((start, end), (start + 1, end), (start, end - 1)):
+        if not any(unpaired(caption[slice(*inner)])):
+            return inner
+    return start, end
+
+
+def _may_change(
+    reading: Reading, segment: Segment, sentence: Sentence, edit: Edit | None, place: Span
+) -> bool:
+    """Not if protected words would go, or one half of some markup. Then it is left for review."""
+    start, end = place
+    gone = [t for t in sentence if not edit or edit.words.get(t.i) != t.text]
+    if any(a <= segment.places[t.idx] < b for t in gone for a, b in reading.protected):
+        return False
+    for (opens, _), (_, closes) in segment.marks:
+        if opens < end and start < closes and (start <= opens) != (closes <= end):
+            return False
+    return bool(edit) or not any(unpaired(reading.text[start:end]))
 
 
 def _least_edit(

@@ -15,7 +15,7 @@ SUBJECTS = word_set("nsubj nsubjpass")
 _CLAUSES = word_set("acl advcl relcl")
 _COMPLEMENTS = word_set("acomp attr dobj oprd prep xcomp")
 _DETERMINERS = word_set("det poss")
-_NOUNS, _VERBS = word_set("NOUN PROPN"), word_set("VERB AUX")
+NOUNS, _VERBS = word_set("NOUN PROPN"), word_set("VERB AUX")
 # "A cup sitting" says nothing, where "two dogs playing" does.
 _IDLE_VERBS = word_set("park rest see sit stand")
 _MIXTURES = word_set("blend combination mix mixture")
@@ -35,6 +35,16 @@ class Edit:
         self.lists: dict[int, Items] = {}
         # Whether the whole sentence must go.
         self.is_lost = False
+
+    def kept(self) -> list[Token]:
+        return [self.doc[place] for place in self.words]
+
+    def gone(self) -> list[Token]:
+        return [token for token in self.sentence if token.i not in self.words]
+
+    def has_left(self, word: Token) -> bool:
+        """Whether this word is still there, or another of its list."""
+        return any(each.i in self.words for each in (word, *word.conjuncts))
 
     def remove(self, kind: str, token: Token) -> None:
         """Remove a claim of this kind, which is given by its last word."""
@@ -100,7 +110,7 @@ class Edit:
         # "Next to" and "out of" go as one, so their second words cannot go alone.
         if not is_preposition or phrase.lower_ == "of" or above.dep_ in ("prep", "advmod"):
             return False
-        if above.pos_ in _NOUNS or phrase.i < above.i:
+        if above.pos_ in NOUNS or phrase.i < above.i:
             return True
         return self._is_complete_without(above, phrase)
 
@@ -154,7 +164,7 @@ class Edit:
         if not any(each != noun and each.i in self.words for each in nouns):
             return False
         # In "some on a chair and others on the floor", the list is one of places.
-        are_things = all(each.pos_ in _NOUNS and each.lemma_ != "other" for each in nouns)
+        are_things = all(each.pos_ in NOUNS and each.lemma_ != "other" for each in nouns)
         if _needs_two(first) or not are_things or noun not in nouns:
             return False
         items = _items(nouns)

@@ -184,5 +184,5 @@ def _section(lines: list[str], k: int) -> Iterable[int]:
 
 def _closed_up(line: str) -> str:
     """A sentence takes its space with it, and a tag its comma."""
-    line = re.sub(r"(?:,? *\0)+(?=\.?\s*$)", "", line)
+    line = re.sub(r"(?:,? *\0)+(?=\.?[)\]\"\u201d]?\s*$)", "", line)
     return re.sub(r"\0,? *", "", line)

@@ -6,33 +6,39 @@ kind of thing that a sentence cannot lose.
 
 import itertools
 import re
-from collections.abc import Iterator
 
 from ...diagnostics.grammar import is_broken
 from ...objects.classes import coco_class
 from ...objects.modifiers import ANIMALS
 from ...objects.words import word_set
-from .edits import SUBJECTS, Edit
+from .agreement import numbers_agree
+from .edits import NOUNS, SUBJECTS, Edit
 from .figures import unclaimed
 from .parser import Doc, Sentence, Token, parse
 from .rejoining import words_left
 
 _FINITE = word_set("MD VB VBD VBP VBZ")
-_NOUNS = word_set("NOUN PROPN")
 # These stand for a thing that is named elsewhere, and say nothing alone.
 _STAND_INS = word_set("another both each one other others some")
-_LEADING_ON = word_set("fashion less manner more most place way")
-_PAIRS = ("()", "[]", "{}", "\u201c\u201d")
+# A phrase seldom ends with one of these.
+_LEADING_ON = word_set("fashion less manner more most next place way")
+_PAIRS = {"(": ")", "[": "]", "{": "}", "\u201c": "\u201d"}
 
 
 def is_whole(edit: Edit) -> bool:
     text = "".join(word + gap for _, word, gap in words_left(edit))
     if _has_broken_words(edit, text) or _has_broken_marks(edit, text):
         return False
-    if any(fault(edit) for fault in _FAULTS):
+    faults = (_has_lost_a_start, _has_lost_an_end, _has_open_list, _has_stray_words)
+    if any(fault(edit) for fault in faults) or not numbers_agree(edit):
         return False
     after = next(parse([text]))
     return not (_has_lost_a_hedge(edit, after) or _has_lost_its_clause(edit, after))
+
+
+def unpaired(text: str) -> list[int]:
+    """For each kind of bracket and quotation mark, how many lack their partner."""
+    return [text.count('"') % 2, *(text.count(a) - text.count(b) for a, b in _PAIRS.items())]
 
 
 def _has_broken_words(edit: Edit, text: str) -> bool:
@@ -44,9 +50,6 @@ def _has_broken_words(edit: Edit, text: str) -> bool:
 def _has_broken_marks(edit: Edit, text: str) -> bool:
     """A bracket without its partner, or two marks with nothing between them."""
 
-    def unpaired(text: str) -> list[int]:
-        return [text.count('"') % 2, *(text.count(a) - text.count(b) for a, b in _PAIRS)]
-
     def clashes(text: str) -> int:
         return len(re.findall(r"[-(\[{,;:\u2013\u2014]\s*[)\]},;:.!?\u2013\u2014]", text))
 
@@ -56,10 +59,10 @@ def _has_broken_marks(edit: Edit, text: str) -> bool:
 
 def _has_lost_a_start(edit: Edit) -> bool:
     """As "Is a sign" and "Car on a street". Only a plural can do without its number."""
-    for word in _kept(edit):
+    for word in edit.kept():
         lefts = [each for each in word.lefts if not each.is_punct]
-        if lefts and not any(_has_stayed(edit, each) for each in lefts):
-            opens = word.i == min(edit.words) and word.pos_ in _NOUNS
+        if lefts and not any(edit.has_left(each) for each in lefts):
+            opens = word.i == min(edit.words) and word.pos_ in NOUNS
             is_plural = word.tag_ == "NNS" and len(lefts) == 1
             if word.tag_ in _FINITE or (opens and not is_plural):
                 return True
@@ -68,7 +71,7 @@ def _has_lost_a_start(edit: Edit) -> bool:
 
 def _has_lost_an_end(edit: Edit) -> bool:
     """As "and others", "wearing a dress and standing", and "side by side, their fur"."""
-    for word in (word for word in _kept(edit) if _ends_at_a_cut(edit, word)):
+    for word in (word for word in edit.kept() if _ends_at_a_cut(edit, word)):
         owner = word.head.head if word.head.lower_ == "of" else word
         is_later_verb = word.dep_ == "conj" and word.tag_ == "VBG" and not word.n_lefts
         if owner.lower_ in _STAND_INS or word.lower_ in _LEADING_ON or is_later_verb:
@@ -109,7 +112,7 @@ def _has_open_list(edit: Edit) -> bool:
         if len(left) > 1 or start < edit.sentence.start + 2:
             continue
         noun, comma = edit.doc[start - 2], edit.doc[start - 1]
-        follows_noun = comma.text == "," and comma.i in edit.words and noun.pos_ in _NOUNS
+        follows_noun = comma.text == "," and comma.i in edit.words and noun.pos_ in NOUNS
         # But "On the table, a cup" has no list.
         if follows_noun and not any(_is_opening(each) for each in (noun, *noun.ancestors)):
             return True
@@ -120,91 +123,17 @@ def _is_opening(phrase: Token) -> bool:
     return phrase.dep_ in ("prep", "advcl", "advmod") and phrase.i < phrase.head.i
 
 
-def _has_lost_what_it_counts(edit: Edit) -> bool:
-    """ "Others" needs its "some", "both" its two, "in total" its number, and "two: " its list."""
-    gone = [token for token in edit.sentence if token.i not in edit.words]
-    needy = {"some", "each"} if any(t.tag_ == "NNS" for t in gone) else set()
-    if any(t.lower_ in ("some", "one") for t in gone):
-        needy |= {"other", "others", "another"}
-    needy |= {"both", "respectively"} if any(t.dep_ == "cc" for t in gone) else set()
-    needy |= {"total", "both", "other"} if any(t.dep_ == "nummod" for t in gone) else set()
-    for word in (word for word in _kept(edit) if word.lower_ in needy):
-        # "Some trees" and "other people" stand on their own, where "the other hand" does not.
-        is_free = word.lower_ in ("some", "each", "other") and word.dep_ in ("det", "amod")
-        is_free |= word.lower_ == "both" and word.head.lower_ in ("hands", "sides")
-        if not is_free or (word.i and word.nbor(-1).lower_ == "the"):
-            return True
-    counts = [t.i for t in _kept(edit) if t.dep_ == "nummod"]
-    named = [edit.doc[place] for place in edit.lists if edit.doc[place].dep_ == "appos"]
-    if any(first.head.i > place for first in named for place in counts):
-        return True
-    # What follows "the phones are:" must still be several.
-    colon = next((t.i for t in _kept(edit) if t.text == ":"), edit.sentence.end)
-    is_shorter = any(t.dep_ == "cc" and t.i > colon for t in gone)
-    is_one = not any(t.i > colon and _is_several(t) for t in _left(edit))
-    return is_shorter and (is_one or any(place < colon for place in counts))
-
-
-def _has_lost_its_plural(edit: Edit) -> bool:
-    """ "Their" or "which are", where nothing is left that is several."""
-    for word in _kept(edit):
-        start, following = edit.sentence.start, edit.doc[word.i + 1 : word.i + 2]
-        if word.tag_ in ("WDT", "WP") and any(
-            t.tag_ == "VBP" or t.text == "were" for t in following
-        ):
-            # It speaks of the last list before it.
-            start = max((place for place in edit.lists if place < word.i), default=start)
-        elif word.lower_ not in ("their", "them", "they"):
-            continue
-        earlier = edit.doc[start : word.i]
-        left = [each for each in _left(edit) if start <= each.i < word.i]
-        if any(map(_is_several, earlier)) and not any(map(_is_several, left)):
-            return True
-    return False
-
-
-def _is_several(word: Token) -> bool:
-    return word.tag_ in ("NNS", "NNPS") or word.lower_ in ("and", "person", "they")
-
-
-def _has_mixed_numbers(edit: Edit) -> bool:
-    """As "a lights", "the statues creates" and "the objects are a keyboard"."""
-    for word in _kept(edit):
-        if word.lower_ in ("a", "an") and word.i + 1 not in edit.words:
-            later = (each for each in _kept(edit) if each.i > word.i)
-            phrase = list(itertools.takewhile(lambda each: each.pos_ in (*_NOUNS, "ADJ"), later))
-            if phrase and phrase[-1].tag_ == "NNS":
-                return True
-        if word.dep_ in SUBJECTS and word.tag_ == "NN" and not word.conjuncts:
-            # The parser gave the "and" of a subject to one of its parts.
-            has_lost_and = any(t.dep_ == "cc" and t.i not in edit.words for t in word.subtree)
-            if has_lost_and and any(t.tag_ == "VBP" for t in (word.head, *word.head.lefts)):
-                return True
-    for first in (edit.doc[place] for place in edit.lists):
-        nouns = [each for each in (first, *first.conjuncts) if each.i in edit.words]
-        if not nouns or first.dep_ not in (*SUBJECTS, "attr"):
-            continue
-        verbs = (first.head, *first.head.lefts)
-        is_singular = any(each.tag_ == "VBZ" or each.text == "was" for each in verbs)
-        if is_singular and nouns[0].tag_ == "NNS" and first.tag_ != "NNS":
-            return True
-        subjects = [each for each in first.head.lefts if each.dep_ in SUBJECTS and each != first]
-        if len(nouns) == 1 and nouns[0].tag_ == "NN" and any(map(_is_several, subjects)):
-            return True
-    return False
-
-
 def _has_stray_words(edit: Edit) -> bool:
     """Words after a cut that were said of a noun in it: "parked", or ", likely a kitchen"."""
-    for earlier, word in itertools.pairwise(_kept(edit)):
+    for earlier, word in itertools.pairwise(edit.kept()):
         cut = [each for each in edit.doc[earlier.i + 1 : word.i] if not each.is_punct]
-        if not cut or not (cut[-1].pos_ in (*_NOUNS, "PRON") or cut[-1].lower_ in _STAND_INS):
+        if not cut or not (cut[-1].pos_ in (*NOUNS, "PRON") or cut[-1].lower_ in _STAND_INS):
             continue
         start = word.i + word.is_punct
         if [each.pos_ for each in edit.doc[start : start + 2]] == ["ADV", "DET"]:
             return True
         # They also fit an item of the same list, or somebody who acts.
-        fits = earlier.pos_ in _NOUNS and (cut[0].dep_ == "cc" or _can_act(earlier))
+        fits = earlier.pos_ in NOUNS and (cut[0].dep_ == "cc" or _can_act(earlier))
         if word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod" and not fits:
             return True
     return False
@@ -212,17 +141,6 @@ def _has_stray_words(edit: Edit) -> bool:
 
 def _can_act(noun: Token) -> bool:
     return coco_class(noun.lower_) in ("person", *ANIMALS)
-
-
-_FAULTS = (
-    _has_lost_a_start,
-    _has_lost_an_end,
-    _has_open_list,
-    _has_lost_what_it_counts,
-    _has_lost_its_plural,
-    _has_mixed_numbers,
-    _has_stray_words,
-)
 
 
 def _has_lost_a_hedge(edit: Edit, after: Doc) -> bool:
@@ -241,22 +159,8 @@ def _has_lost_its_clause(edit: Edit, after: Doc) -> bool:
     # The parser takes the verb of a short "A bear sits" for a noun.
     root = edit.sentence.root
     subjects = (each for each in root.children if each.dep_ in SUBJECTS)
-    return root.i not in edit.words or not any(_has_stayed(edit, each) for each in subjects)
+    return root.i not in edit.words or not any(edit.has_left(each) for each in subjects)
 
 
 def _is_clause(tokens: Sentence) -> bool:
     return any(t.dep_ in (*SUBJECTS, "expl") and t.head.pos_ in ("VERB", "AUX") for t in tokens)
-
-
-def _has_stayed(edit: Edit, word: Token) -> bool:
-    """Itself, or another of its list."""
-    return any(each.i in edit.words for each in (word, *word.conjuncts))
-
-
-def _kept(edit: Edit) -> Iterator[Token]:
-    return (edit.doc[place] for place in edit.words)
-
-
-def _left(edit: Edit) -> list[Token]:
-    """As `_kept`, without the commas and the "and" that shorter lists have lost."""
-    return [edit.doc[word.place] for word in words_left(edit)]

@@ -12,8 +12,9 @@ from scipy.stats import binomtest
 from captioner.errors import InputError
 from captioner.storage import limits
 
+from ...judges.examining import CHUNK, Caption
 from ..cards import card_of, proposal, tokens
-from ..checking import CHUNK, Caption, Checker, Record, is_clean
+from ..checking import Checker, Record, is_clean
 from ..decisions import Decision, Decisions, Key
 from ..verification import Verification
 from .index import Index, IndexedRow, name_of

@@ -11,9 +11,11 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import ciic
+from ciic.captioning.opening import open_captioner
 from ciic.pretrained import image_to_text
 from ciic.pretrained.image_to_text import ImageToText
 from tests.encoders import SHORTEST, SQUARE, TOWER, VISION, save_encoder
+from tests.simulated_device import DEVICE, simulated_gpu
 from tests.support import ROOT, python, torchrun
 
 WORDS = ["<pad>", "<eos>", "<bos>", "<unk>", "<image>", "a", "cat", "caption", "en", "hi"]
@@ -77,6 +79,17 @@ def test_the_prompt_arrives_with_one_bos(tmp_path, kind):
     (ids,) = ImageToText(folder).inputs([photo], "hi cat")["input_ids"].tolist()
     assert [WORDS[k] for k in ids if k not in (3, 4)] == ["<bos>", "hi", "cat"]
     assert 0 < ImageToText(folder).generate([photo], "hi", 3)[0].chance <= 1
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+@pytest.mark.parametrize("kind", ["Llava", "PaliGemma", "Blip", "Git"])
+def test_a_gpus_batch_follows_its_memory(tmp_path, kind):
+    (save_bert_captioner if kind in ("Blip", "Git") else save_captioner)(tmp_path, kind)
+    sizes = []
+    for free_bytes in (2**20, 2**26, 2**36):
+        with simulated_gpu(free_bytes=free_bytes):
+            sizes.append(open_captioner(tmp_path, str(DEVICE)).ready().batch_size)
+    assert 1 == sizes[0] < sizes[1] < sizes[2] == 128
 
 
 def test_two_processes_write_the_rows_of_one(cli, scenes, tmp_path):

@@ -9,8 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 import ciic
 from ciic.batches import Captioning
+from ciic.captioning.opening import open_captioner
 from ciic.formats.annotations import read_captions
 from ciic.grounded.additions import additions
+from ciic.grounded.forecast import Forecast
 from ciic.grounded.naming.evidence import supported
 from ciic.grounded.naming.names import Names
 from ciic.grounded.naming.plain import Namer, Plain
@@ -23,6 +25,7 @@ from ciic.serving.regions import GRID, without
 from ciic.views.encoders.speed import HAS_INT8
 from ciic.views.photos import load_photo
 from tests.encoders import SIGLIP, require_download
+from tests.simulated_device import DEVICE, simulated_gpu
 from tests.support import ROOT, python
 
 
@@ -45,6 +48,45 @@ def test_it_captions_a_photo(starter, real_data):
     row = starter.describe(real_data / "coco-mini/images/000000000285.jpg")
     assert "bear" in row["caption"]
     assert (row["text"], row["confidence"] > 0.3) == (row["caption"].capitalize() + ".", True)
+
+
+def test_a_batch_is_looked_at_once_and_its_best_caption_leads_all_the_others(
+    starter, real_data, monkeypatch
+):
+    photos, calls, forecast = (
+        sorted((real_data / "coco-mini/images").iterdir())[:3],
+        [],
+        Forecast.__call__,
+    )
+    monkeypatch.setattr(Forecast, "__call__", lambda *a: calls.append(1) or forecast(*a))
+    rows = starter.describe(photos)
+    assert len(calls) == 1
+    for row, ranked in zip(rows, starter.describe(photos, n_best=32), strict=True):
+        scores = [each["score"] for each in ranked["alternatives"]]
+        assert (row["caption"], scores) == (ranked["caption"], sorted(scores, reverse=True))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+def test_a_gpus_batch_follows_its_memory(starter, real_data):
+    photo, sizes = real_data / "coco-mini/images/000000000285.jpg", []
+    for free_bytes in (2**29, 2**36):
+        with simulated_gpu(free_bytes=free_bytes):
+            sizes.append((captioner := open_captioner(None, str(DEVICE)).ready()).batch_size)
+            assert "bear" in next(captioner.files([str(photo)]))["caption"]
+    assert 1 < sizes[0] < sizes[1] == 128
+
+
+def test_one_image_that_goes_on_to_its_next_frame_is_read_in_time(starter, real_data):
+    files = [real_data / f"coco-mini/images/{number:012}.jpg" for number in (285, 724)]
+
+    def frames():
+        frame = Image.new("RGB", (224, 224))
+        for file in files:
+            frame.paste(Image.open(file).resize(frame.size))
+            yield frame
+
+    first, second = starter.caption(frames())
+    assert ("bear" in first, "sign" in second) == (True, True)
 
 
 def test_it_keeps_its_score_on_real_photos(starter, real_data):

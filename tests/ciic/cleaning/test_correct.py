@@ -201,3 +201,14 @@ def test_photos_inside_parquet_are_not_copied_and_batches_give_the_same(cli, pho
     )
     assert [bool(error) for error in found["error"]] == [False, False, True]
     assert len(pickle.dumps(check)) < 1000
+
+
+def test_a_caption_inside_other_data_is_not_passed_or_cut(photos):
+    text = "A piano stands in the room. There is a bear."
+    for wrapped in (
+        str({"<CAPTION>": text}),
+        f"```json\n{json.dumps({'a': [text]}, indent=1)}\n```",
+    ):
+        (record,) = ciic.verify({BEAR: wrapped}, photos)["photos"]
+        assert (record["problem"], record["probability"]) == ("structured data", None)
+        assert ciic.correct({BEAR: wrapped}, photos)["captions"] == {BEAR: wrapped}

@@ -39,6 +39,12 @@ def of_kind(reading, *kinds):
         ("A yellow brick house stands there.", "house"),
         ("The pizza has mushrooms and olives on it.", "pizza, mushroom, olive"),
         ("A man in a yellow jacket and a cowboy hat.", "person, jacket, cowboy hat"),
+        ("A cat sleeps. It was likely taken with a DSLR camera or a smartphone.", "cat"),
+        ("A cat sleeps, probably shot with a phone, a tablet, or a drone.", "cat"),
+        ("A dove grey hat lies on a peacock blue sofa.", "hat, couch"),
+        ("A robin's egg blue door is in a wall that is painted salmon.", "door, wall"),
+        ("The dog is fawn and white.", "dog"),
+        ("A fawn and a salmon lie by a camel.", "fawn, salmon, camel"),
     ],
 )
 def test_the_objects_of_a_caption(read, caption, expected):
@@ -65,6 +71,19 @@ def test_what_is_said_of_objects(read):
 
 
 @pytest.mark.parametrize(
+    ("caption", "counts"),
+    [
+        ("A man holds a Pixel 8 phone.", []),
+        ("a playstation 4 controller on a couch", []),
+        ("Two Xbox 360 controllers lie by Windows 10 laptops.", ["two"]),
+        ("A field with 3 sheep and 2 dogs.", ["three", "two"]),
+    ],
+)
+def test_a_number_in_a_name_is_no_count(read, caption, counts):
+    assert [claim.value for claim in of_kind(read(caption), "count")] == counts
+
+
+@pytest.mark.parametrize(
     ("caption", "problem"),
     [
         (" ... ", "empty"),
@@ -79,6 +98,12 @@ def test_what_is_said_of_objects(read):
         ("Error message on a laptop's screen", None),
         ("pizza, bokeh, 1girl, solo", None),
         ("a cat", None),
+        ("{'<CAPTION>': 'A piano stands in the room.'}", "structured data"),
+        ('Here it is:\n```json\n{\n  "caption": "A piano."\n}\n```', "structured data"),
+        ("['A piano stands in the room.', 'A cat sleeps.']", "structured data"),
+        ('[{"box_2d": [1, 2, 3, 4], "label": "a piano"}]', "structured data"),
+        ('A sign reads: "Stop". A cat [[000,030,999,640]] sleeps.', None),
+        ("{best quality}, cat, (dog:1.2)", None),
     ],
 )
 def test_what_is_no_caption_has_a_problem_and_no_claims(read, caption, problem):
@@ -196,6 +221,61 @@ def test_users_add_nouns_and_ignore_some(read):
     ],
 )
 def test_the_least_is_removed(read, caption, false, expected):
+    assert without(read(caption), false) == expected
+
+
+@pytest.mark.parametrize(
+    ("caption", "false", "expected"),
+    [
+        ("On the door is a sign.", "door", ""),
+        ("In front of the house stand two trees.", "house", ""),
+        (
+            "A cup, a spoon and a banana lie on a table.",
+            "banana",
+            "A cup and a spoon lie on a table.",
+        ),
+        (
+            "A cup, a spoon and a banana lie on a table.",
+            "cup",
+            "A spoon and a banana lie on a table.",
+        ),
+        ("Two red cars are parked on a street.", "Two,red", ""),
+        ("The two red cars are parked.", "two,red", "The cars are parked."),
+        ("A cat sits on a sofa (next to a dog).", "dog", "A cat sits on a sofa."),
+        ("In total, there are four cats.", "four", ""),
+        ("There is a cup and two forks.", "cup", ""),
+        ("The beach has a row of boats, their masts high.", "boats", ""),
+        ("He holds a racket in one hand and a ball in the other.", "hand", ""),
+        ("It shows two objects: a meter and a handbag.", "handbag", ""),
+        (
+            "It shows a room with a television mounted on the wall.",
+            "television",
+            "",
+        ),
+        (
+            "We see a woman in a field, wearing a yellow dress and standing next to an old car.",
+            "car",
+            "We see a woman in a field, wearing a yellow dress.",
+        ),
+        (
+            "She holds a cup, and in her left hand, she holds a fork.",
+            "hand",
+            "She holds a cup, and she holds a fork.",
+        ),
+        ("There is a backpack on the floor, and a handbag can be seen.", "backpack,handbag", ""),
+        ('"A dog runs. A cat sleeps."', "dog", '"A cat sleeps."'),
+        ("(A dog runs. A cat sleeps.)", "cat", "(A dog runs.)"),
+        ("**Left:** A dog runs. **Right:** A cat sleeps.", "dog", "**Right:** A cat sleeps."),
+        ("**Left:** A dog runs. **Right:** A cat sleeps.", "cat", "**Left:** A dog runs."),
+        ("- *Pets:* A dog runs.\n- *Sky:* It is clear.", "dog", "- *Sky:* It is clear."),
+        (
+            "These are the things that can be seen in this scene:\n\n- A dog\n\nThe sun shines.",
+            "dog",
+            "The sun shines.",
+        ),
+    ],
+)
+def test_what_is_left_is_whole(read, caption, false, expected):
     assert without(read(caption), false) == expected
 
 

@@ -10,13 +10,15 @@ import transformers as tf
 from PIL import Image
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from ciic.cleaning.checking import Checker
 from ciic.cleaning.claims.reading import Claim
 from ciic.judges import looks, questions
+from ciic.judges.examining import Caption
 from ciic.judges.local_chat import LocalJudge
 from ciic.pretrained.identity import stored_identity, weights_identity
 from ciic.pretrained.image_to_text import AUTO_CLASS
 from ciic.pretrained.loading import load_model
-from tests.encoders import TOWER
+from tests.encoders import TOWER, require_parser, save_detector
 from tests.simulated_device import DEVICE, simulated_gpu
 
 MARKS = ["<pad>", "<eos>", "<bos>", "<unk>", "<image>", "<video>", "<img>", "</img>"]
@@ -97,7 +99,8 @@ def save_judge(folder, family, dtype=torch.float32):
 @pytest.fixture(autouse=True)
 def exact(monkeypatch):
     """In float32, and a random model's answers count."""
-    monkeypatch.setattr("ciic.pretrained.image_to_text.has_bfloat16", lambda _: False)
+    for module in ("judges.local_chat", "pretrained.image_to_text"):
+        monkeypatch.setattr(f"ciic.{module}.dtype_for", lambda *_: torch.float32)
     monkeypatch.setattr(questions, "_LEAST_ANSWERED", 0)
 
 
@@ -153,9 +156,7 @@ def test_a_phones_photo_is_scaled_down(tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
 @pytest.mark.parametrize(("free_bytes", "passes"), [(2**36, 2), (2**25, 8 + 8)])
-def test_a_gpu_takes_as_many_photos_as_fit(tmp_path, monkeypatch, free_bytes, passes):
-    monkeypatch.setattr("ciic.judges.local_chat.dtype_for", lambda *_: torch.float32)
-    monkeypatch.setattr("ciic.pretrained.image_to_text.dtype_for", lambda *_: torch.float32)
+def test_a_gpu_takes_as_many_photos_as_fit(tmp_path, free_bytes, passes):
     folder, shown, calls = save_judge(tmp_path, qwen_2_5), photos(*[(112, 56)] * 8), []
     asked, alone = [claims("dog", "big red cat")] * 8, LocalJudge(folder, "cpu")
     with simulated_gpu(free_bytes=free_bytes):
@@ -164,6 +165,28 @@ def test_a_gpu_takes_as_many_photos_as_fit(tmp_path, monkeypatch, free_bytes, pa
         found = judge.judge_all(list(map(judge.shrink, shown)), asked)
     assert len(calls) == passes
     assert np.array(found) == pytest.approx(np.array(list(map(alone, shown, asked))), abs=1e-4)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+def test_on_a_gpu_64_photos_take_a_few_passes_and_a_bad_one_spoils_no_other(tmp_path):
+    require_parser()
+    files = [tmp_path / f"{number}.png" for number in range(63)]
+    for file, photo in zip(files, photos(*[(80, 60)] * 63), strict=True):
+        photo.save(file)
+    (broken := tmp_path / "broken.png").write_text("no photo")
+    texts = ["A dog.", "A big red dog sits by two cats on a sofa.", "There is a cat."]
+    captions = [Caption(file, texts[k % 3]) for k, file in enumerate([broken, *files])]
+    options = {
+        "detector": save_detector(tmp_path / "owl"),
+        "judge": save_judge(tmp_path / "j", lfm_2),
+    }
+    calls = []
+    with simulated_gpu(free_bytes=2**36):
+        (checker := Checker(**options, device=str(DEVICE))).panel.judge.ready()
+        checker.panel.judge.model.network.register_forward_hook(lambda *_: calls.append(1))
+        first, *others = checker(captions)
+    assert (len(calls) <= 4, "broken.png: not a photo" in first["error"]) == (True, True)
+    assert [len(record["objects"]) for record in others] == [3, 1, 1] * 21
 
 
 @pytest.mark.parametrize("family", [qwen_2_5, qwen_3_5, lfm_2, llama_3_2])
