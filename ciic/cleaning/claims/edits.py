@@ -72,7 +72,8 @@ class Edit:
     def _remove_phrase(self, token: Token) -> None:
         """The one rule: go up to the first phrase that the rest can do without, and remove that."""
         spare = self.reach
-        while spare or not self._remove_item(token):
+        # A list that gave a broken cut was misread, so a wider cut does not pick among its items.
+        while self.reach or not self._remove_item(token):
             phrase = token if token.pos_ in _VERBS else _first_of_list(token)
             if phrase.dep_ == "ROOT":
                 if not self._keep_later_clause(phrase):

@@ -29,7 +29,13 @@ def is_whole(edit: Edit) -> bool:
     text = "".join(word + gap for _, word, gap in words_left(edit))
     if _has_broken_words(edit, text) or _has_broken_marks(edit, text):
         return False
-    faults = (_has_lost_a_start, _has_lost_an_end, _has_open_list, _has_stray_words)
+    faults = (
+        _has_lost_a_start,
+        _has_lost_an_end,
+        _has_open_list,
+        _has_stray_words,
+        _has_lost_its_owner,
+    )
     if any(fault(edit) for fault in faults) or not numbers_agree(edit):
         return False
     after = next(parse([text]))
@@ -82,6 +88,11 @@ def _has_lost_an_end(edit: Edit) -> bool:
         has_verb = any(each.pos_ in ("VERB", "AUX") for each in left)
         is_added = part[0].i > edit.sentence.root.i and word.dep_ not in ("conj", "cc")
         if is_added and had_verb and not has_verb:
+            return True
+        # As "while another child", but not "while on a bike".
+        opening = [each.i for each in left if each.lower_ == "while" and each.i < word.i]
+        clause = [each for each in left if opening and opening[-1] < each.i <= word.i]
+        if clause and not any(each.pos_ in ("VERB", "AUX", "ADP") for each in clause):
             return True
     return False
 
@@ -136,6 +147,20 @@ def _has_stray_words(edit: Edit) -> bool:
         fits = earlier.pos_ in NOUNS and (cut[0].dep_ == "cc" or _can_act(earlier))
         if word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod" and not fits:
             return True
+        # As "boys and khaki pants", from "boys in shirts and khaki pants".
+        is_listed = word.dep_ == "cc" and cut[0].pos_ == "ADP" and _can_act(earlier)
+        if is_listed and not all(map(_can_act, earlier.conjuncts)):
+            return True
+    return False
+
+
+def _has_lost_its_owner(edit: Edit) -> bool:
+    """As "His surfboard", from "A man and his surfboard"."""
+    for word in edit.kept():
+        if word.lower_ in ("his", "her"):
+            owners = [each for each in edit.doc[edit.sentence.start : word.i] if _can_act(each)]
+            if owners and not any(each.i in edit.words for each in owners):
+                return True
     return False
 
 

@@ -242,6 +242,8 @@ def test_the_least_is_removed(read, caption, false, expected):
         ("Two red cars are parked on a street.", "Two,red", ""),
         ("The two red cars are parked.", "two,red", "The cars are parked."),
         ("A cat sits on a sofa (next to a dog).", "dog", "A cat sits on a sofa."),
+        ("A man and his dog watch a stormy sea.", "man", ""),
+        ("Three boys in green shirts and khaki pants are at the top of a slide.", "shirts", ""),
         ("In total, there are four cats.", "four", ""),
         ("There is a cup and two forks.", "cup", ""),
         ("The beach has a row of boats, their masts high.", "boats", ""),
