@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,8 +30,8 @@ logger = logging.getLogger(__name__)
 
 DEFAULT = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _DEFAULT_REVISION = "753c1752602b5e739af7a7fa6947a635051897a3"
-# A question's tokens, as far as memory is planned for them.
-_QUESTION_TOKENS = 64
+# Memory is planned for a question's tokens in such steps, and so seldom anew.
+_PLANNED_BY = 64
 # What rounding may put between a shared answer and a fresh one.
 _MOST_GAP = {torch.float32: 0.001, torch.float16: 0.01, torch.bfloat16: 0.08}
 _PROBE, _UNSAID = "Is", 1e-9
@@ -74,7 +75,10 @@ class LocalJudge(ChatJudge):
 
     def shrink(self, photo: Image.Image) -> Shown:
         (photo := photo.copy()).thumbnail((SIDE, SIDE))
-        inputs = dict(self.model.processed([photo], _PROBE))
+        try:
+            inputs = dict(self.model.processed([photo], _PROBE))
+        except ValueError as error:
+            raise UnreadablePhoto(f"The judge cannot take this photo: {error}") from error
         (tail,), ids = self._tails([_PROBE]), inputs["input_ids"][0].tolist()
         if ids[-len(tail) :] != tail:
             raise self.files.refusal(
@@ -105,24 +109,25 @@ class LocalJudge(ChatJudge):
     @torch.no_grad()
     def _answered(self, inquiries: Sequence[Inquiry]) -> list[list[Answering]]:
         found = [[Answering(self._spelt(each)) for each in own] for _, own in inquiries]
+        tails = [self._tails([each.text for each in own]) for _, own in inquiries]
         alike = defaultdict(list)
         for place, (photo, _) in enumerate(inquiries):
             alike[photo.shapes()].append(place)
         for places in alike.values():
-            sizes = self._sizes(inquiries[places[0]][0])
+            longest = max(len(tail) for k in places for tail in tails[k])
+            sizes = self._sizes(inquiries[places[0]][0], longest)
             for batch in batched(places, sizes.photos):
                 look = self._look(self.model.network, [inquiries[k][0] for k in batch])
-                owners = [row for row, k in enumerate(batch) for _ in found[k]]
-                tails = self._tails([each.text for k in batch for each in inquiries[k][1]])
-                answers = [each for k in batch for each in found[k]]
-                self._ask(look, list(map(Asked, owners, tails)), answers, sizes)
+                asked = [Asked(row, tail) for row, k in enumerate(batch) for tail in tails[k]]
+                self._ask(look, asked, [each for k in batch for each in found[k]], sizes)
         return found
 
-    def _sizes(self, photo: Shown) -> _Sizes:
+    def _sizes(self, photo: Shown, longest: int) -> _Sizes:
         if self.device.type != "cuda":
             return _ON_CPU
         photos = self.model.that_fit(photo.start, photo.inputs)
-        return _Sizes(photos, self.model.that_fit(photo.start + _QUESTION_TOKENS), _PADDING_ON_GPU)
+        tokens = photo.start + _PLANNED_BY * math.ceil(longest / _PLANNED_BY)
+        return _Sizes(photos, self.model.that_fit(tokens), _PADDING_ON_GPU)
 
     def _ask(self, look: Look, asked: list[Asked], answers: list[Answering], sizes: _Sizes) -> None:
         """Most answers are one token, or unlikely from their first, so one round is enough."""

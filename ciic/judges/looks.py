@@ -99,6 +99,8 @@ def shared_gap(network: Any, photos: Sequence[Shown], rows: Sequence[Asked]) -> 
     fresh = FreshLook(network, photos).logits(rows).float()
     try:
         shared = SharedLook(network, photos).logits(rows).float()
+    except torch.OutOfMemoryError:
+        raise
     except Exception:  # A model that cannot go on from its cache fails in its own way.
         return math.inf
     return float(((shared - fresh).std(dim=1) / fresh.std(dim=1)).max())

@@ -73,7 +73,9 @@ def _may_change(
     for (opens, _), (_, closes) in segment.marks:
         if opens < end and start < closes and (start <= opens) != (closes <= end):
             return False
-    return bool(edit) or not any(unpaired(reading.text[start:end]))
+    # A mark without any partner, as that of inches, may go.
+    own, others = reading.text[start:end], reading.text[:start] + reading.text[end:]
+    return bool(edit) or not (any(unpaired(own)) and any(unpaired(others)))
 
 
 def _least_edit(

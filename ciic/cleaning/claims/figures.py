@@ -78,13 +78,13 @@ def _shades(doc: Doc) -> Iterator[Token]:
     for token in doc:
         if token.tag_ in ("NNS", "NNPS") or token.lower_ in WORDS:
             continue
-        following = next(
-            (each for each in doc[token.i + 1 : token.i + 3] if each.text != "-"), token
-        )
+        later = (each for each in doc[token.i + 1 : token.i + 3] if each.text != "-")
+        following = next(later, token)
         # In "an apple orange and pear", the orange is a fruit.
         is_colour = following.lower_ in WORDS and following.text != "orange"
         is_noun = token.pos_ in ("NOUN", "PROPN") or token.lower_ in noun_forms()
-        if is_noun and (is_colour or following.lower_ in _OF_A_COLOUR):
+        is_colour |= following.lower_ in _OF_A_COLOUR and following.pos_ == "NOUN"
+        if is_noun and is_colour:
             yield token
             # As in "robin's egg blue".
             yield from (t for t in doc[max(0, token.i - 2) : token.i][:1] if token.lower_ == "egg")

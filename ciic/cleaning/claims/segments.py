@@ -23,8 +23,7 @@ _MARKUP = [
 _NUMBER = re.compile(r"(\s*)(\d{1,2})(?=[.)]\s)")
 # As "**Lighting:**" or "*Sky*:". It may also stand between two sentences.
 _MARKED_LABEL = "|".join(
-    rf"{m}[^*_:\n\0]{{1,60}}(?::{m}|{m} ?:|{m} [-\u2013\u2014])"
-    for m in (r"\*\*", "__", r"\*", "_")
+    rf"{m}[^*_:\n\0]{{1,60}}(?::{m}|{m} ?:)" for m in (r"\*\*", "__", r"\*", "_")
 )
 # A bullet or a number, and then any label.
 _LEAD = re.compile(
@@ -32,6 +31,7 @@ _LEAD = re.compile(
     rf"(?:(?:{_MARKED_LABEL}|[A-Z][\w/&]*(?: [\w/&]+)?:)\s+)?"
 )
 _NEXT_LABEL = re.compile(rf"(?<=[.!?])\s+(?=(?:{_MARKED_LABEL})\s)")
+_BARE_LABEL = re.compile(rf"(?m)(?:{_MARKED_LABEL})(?:,? *\0)+\.?(?= *(?:{_MARKED_LABEL}|\r?$))")
 _HEADING = re.compile(
     r"\s*(?:(#+) .*|(?:[-*+\u2022] |\d+[.)] )?(?:\*\*[^*.]{1,40}\*\*:?|[\w/& ]{1,40}:)\s*)"
 )
@@ -135,12 +135,7 @@ def changed(caption: str, changes: Iterable[Mapping[str, Any]]) -> str:
     if "\0" not in caption:
         return caption
     # A label goes with its item.
-    caption = re.sub(
-        rf"(?:{_MARKED_LABEL})(?:,? *\0)+\.?(?= *(?:{_MARKED_LABEL}|\r?$))",
-        "\0",
-        caption,
-        flags=re.M,
-    )
+    caption = _BARE_LABEL.sub("\0", caption)
     lines = re.findall(r"[^\n]*\n|[^\n]+", caption)
     is_gone = [
         "\0" in line and not re.search(r"\w", line[_past(_LEAD, line, 0, len(line)) :])

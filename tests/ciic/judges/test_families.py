@@ -18,6 +18,7 @@ from ciic.judges.local_chat import LocalJudge
 from ciic.pretrained.identity import stored_identity, weights_identity
 from ciic.pretrained.image_to_text import AUTO_CLASS
 from ciic.pretrained.loading import load_model
+from ciic.views.photos import UnreadablePhoto
 from tests.encoders import TOWER, require_parser, save_detector
 from tests.simulated_device import DEVICE, simulated_gpu
 
@@ -152,6 +153,8 @@ def test_a_phones_photo_is_scaled_down(tmp_path):
     judge, photo = LocalJudge(save_judge(tmp_path, qwen_2_5), "cpu"), Image.new("RGB", (4032, 3024))
     assert 900 < judge.shrink(photo).start < 1100
     assert photo.size == (4032, 3024)
+    with pytest.raises(UnreadablePhoto, match="aspect ratio"):
+        judge.shrink(Image.new("RGB", (900, 2)))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
