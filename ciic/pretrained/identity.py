@@ -20,6 +20,8 @@ from ..storage.memo import Memo
 from .files import ModelFiles
 from .loading import load_model
 
+_MOST_TENSORS = 2**20
+
 
 class Known(NamedTuple):
     # For people to read, and without a path of this machine.
@@ -52,7 +54,8 @@ def stored_identity(files: ModelFiles, auto_class: str) -> str:
     """
     if files.is_quantised:
         return value_digest(files.identity())[:16]
-    numbers: dict[str, int] = {}
+    # Made beforehand, since small tensors between the large ones keep malloc from reusing those.
+    numbers, stand_ins = dict[str, int](), torch.arange(float(_MOST_TENSORS))
 
     def let_go(_module: nn.Module, _name: str, weight: nn.Parameter) -> None:
         # transformers marks what it has read from a file. A tied weight comes here twice.
@@ -60,8 +63,7 @@ def stored_identity(files: ModelFiles, auto_class: str) -> str:
         if is_read and weight.is_floating_point() and not hasattr(weight, "own_hash"):
             vars(weight)["own_hash"] = found = _hash(weight)
             # One number stands in, as transformers compares two weights before it ties them.
-            number = float(numbers.setdefault(found, len(numbers)))
-            weight.data = torch.tensor(number).expand(weight.shape)
+            weight.data = stand_ins[numbers.setdefault(found, len(numbers))].expand(weight.shape)
 
     # Its own loader renames, merges and ties the stored tensors. It would also read them ahead.
     with (

@@ -204,7 +204,7 @@ def test_hashing_keeps_no_weights(tmp_path, monkeypatch):
         "ciic.pretrained.identity.load_model", lambda *a: loaded.append(load_model(*a)) or loaded[0]
     )
     stored_identity(files, AUTO_CLASS)
-    assert {weight.untyped_storage().nbytes() for weight in loaded[0].parameters()} == {4}
+    assert len({weight.untyped_storage().data_ptr() for weight in loaded[0].parameters()}) == 1
 
 
 def test_a_quantised_judge_is_known_by_its_files(tmp_path):
