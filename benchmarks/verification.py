@@ -38,6 +38,7 @@ from ciic.formats.instances import read_instances
 from ciic.judges.calibration import BUILT_IN, Calibration, Example, Features
 from ciic.judges.examining import Caption
 from ciic.judges.panel import Evidence
+from ciic.judges.sightings import Seen
 from ciic.objects.classes import coco_classes
 from ciic.objects.finder import finder_for
 from ciic.objects.nouns import everyday_nouns, noun_forms
@@ -110,10 +111,12 @@ class Data:
 
     def judged(self, checker: Checker) -> list[Judged]:
         """The paragraphs, the pairs, the true captions and those with another noun."""
-        return [
-            list(checker.evidence(tqdm(part)))  # type: ignore[arg-type]
-            for part in (self.captions, self.paired, self.true, self.others)
-        ]
+        parts = (self.captions, self.paired, self.true, self.others)
+        found = [list(checker.evidence(tqdm(part))) for part in parts]
+        print("No verdict:", sum(not isinstance(e, Evidence) for part in found for _, e in part))
+        # Such a caption stays as it is.
+        nothing = Evidence(Seen((0, 0), {}), {})
+        return [[(r, e if isinstance(e, Evidence) else nothing) for r, e in part] for part in found]
 
     def chair(self, captions: Sequence[str]) -> list[Cell]:
         """CHAIRs, ObjectRecall, and the words of a caption."""
