@@ -9,8 +9,8 @@ from PIL import Image
 from ..cleaning.claims.reading import Claim
 from ..views.photos import UnreadablePhoto
 
-# For each photo, its claims' probabilities or why it has none.
-Verdicts = list[Sequence[float] | UnreadablePhoto]
+# For each photo and each of its claims, the probability or why there is none.
+Verdicts = list[Sequence[float | UnreadablePhoto]]
 
 
 class Judge(ABC):
@@ -45,5 +45,5 @@ class Judge(ABC):
             try:
                 verdicts.append(self(photo, own))
             except UnreadablePhoto as error:
-                verdicts.append(error)
+                verdicts.append([error] * len(own))
         return verdicts

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
+from scipy.special import expit
 
 from captioner.runtime.devices import choose_device
 from captioner.runtime.packed_weights import pack_linears
@@ -24,7 +25,7 @@ from ..views.photos import UnreadablePhoto
 from .answer_tokens import Answering, Spellings, Tokens
 from .interface import Verdicts
 from .looks import Asked, FreshLook, Look, SharedLook, Shown, shared_gap
-from .questions import SIDE, ChatJudge, Question, chances_of, question_for
+from .questions import SIDE, ChatJudge, Question, question_for
 
 logger = logging.getLogger(__name__)
 
@@ -88,23 +89,21 @@ class LocalJudge(ChatJudge):
 
     def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         (found,) = self._answered([(self.shrink(photo), questions)])
-        return self._odds(questions, found)
+        return list(map(self._odds, questions, found))
 
     def judge_all(self, photos: Sequence[Shown], claims: Sequence[Sequence[Claim]]) -> Verdicts:
-        questions, verdicts = [list(map(question_for, each)) for each in claims], Verdicts()
-        answered = self._answered(list(zip(photos, questions, strict=True)))
-        for own, found in zip(questions, answered, strict=True):
+        def verdict(question: Question, answer: Answering) -> float | UnreadablePhoto:
             try:
-                verdicts.append(chances_of(self._odds(own, found)))
+                return float(expit(self._odds(question, answer)))
             except UnreadablePhoto as error:
-                verdicts.append(error)
-        return verdicts
+                return error
 
-    def _odds(self, questions: Sequence[Question], found: Sequence[Answering]) -> list[float]:
-        return [
-            question.odds(each.by_word(), self.model.tokenizer.decode([each.said]), _UNSAID)
-            for question, each in zip(questions, found, strict=True)
-        ]
+        questions = [list(map(question_for, each)) for each in claims]
+        answers = self._answered(list(zip(photos, questions, strict=True)))
+        return [list(map(verdict, *own)) for own in zip(questions, answers, strict=True)]
+
+    def _odds(self, question: Question, answer: Answering) -> float:
+        return question.odds(answer.by_word(), self.model.tokenizer.decode([answer.said]), _UNSAID)
 
     @torch.no_grad()
     def _answered(self, inquiries: Sequence[Inquiry]) -> list[list[Answering]]:

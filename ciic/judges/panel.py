@@ -67,7 +67,14 @@ class _Case:
         if self.error:
             return self.error
         assert self.seen
-        return Evidence(self.seen, features_of(reading, claims, self.seen, self.odds or {}))
+        odds: dict[Claim, float] = {}
+        for claim, found in (self.odds or {}).items():
+            if not isinstance(found, UnreadablePhoto):
+                odds[claim] = found
+            elif claim in claims:
+                # It spoils no other caption of the photo.
+                return found
+        return Evidence(self.seen, features_of(reading, claims, self.seen, odds))
 
 
 class _Batch(NamedTuple):
@@ -182,11 +189,7 @@ class Panel:
             photos = [case.for_judge for case in unjudged]
             verdicts = self.verdicts.look([case.claimed() for case in unjudged], photos)
             for case, odds in zip(unjudged, verdicts, strict=True):
-                case.for_judge = None
-                if isinstance(odds, UnreadablePhoto):
-                    case.error = odds
-                else:
-                    case.odds = odds
+                case.odds, case.for_judge = odds, None
 
     def _visible(self, names: set[str]) -> set[str]:
         """The detector's own text model tells a thing or a place from "a mood" or "an activity"."""

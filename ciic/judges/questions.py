@@ -68,11 +68,7 @@ class ChatJudge(Judge):
         return f"{question.text} {question.right[0]}"
 
     def __call__(self, photo: Image.Image, claims: Sequence[Claim]) -> Sequence[float]:
-        return chances_of(self.answers(photo, list(map(question_for, claims))))
-
-
-def chances_of(odds: Sequence[float]) -> list[float]:
-    return list(expit(odds))
+        return list(expit(self.answers(photo, list(map(question_for, claims)))))
 
 
 def question_for(claim: Claim) -> Question:

@@ -21,7 +21,8 @@ def numbers_agree(edit: Edit) -> bool:
 def _has_lost_a_partner(edit: Edit) -> bool:
     """As "others" its "some", "both" its two, and "in total" its number."""
     gone, needy = edit.gone(), set[str]()
-    if any(each.tag_ == "NNS" for each in gone):
+    # They may as well speak of the other plurals of its list.
+    if any(each.tag_ == "NNS" and not _has_plural_left(edit, each) for each in gone):
         needy |= {"some", "each"}
     if any(each.lower_ in ("some", "one") for each in gone):
         needy |= {"other", "others", "another"}
@@ -30,6 +31,10 @@ def _has_lost_a_partner(edit: Edit) -> bool:
     if any(each.dep_ == "nummod" for each in gone):
         needy |= {"total", "both", "other"}
     return any(word.lower_ in needy and not _stands_alone(word) for word in edit.kept())
+
+
+def _has_plural_left(edit: Edit, noun: Token) -> bool:
+    return any(each.tag_ == "NNS" and each.i in edit.words for each in noun.conjuncts)
 
 
 def _stands_alone(word: Token) -> bool:

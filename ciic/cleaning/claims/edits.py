@@ -210,7 +210,8 @@ class Edit:
             by_role = {child.dep_: child for child in other.lefts}
             is_while = "mark" in by_role and by_role["mark"].lower_ == "while"
             subject = next((by_role[role] for role in SUBJECTS if role in by_role), None)
-            if (is_while or other.dep_ == "conj") and subject and subject.pos_ == "NOUN":
+            stands_alone = "expl" in by_role or (subject and subject.pos_ == "NOUN")
+            if (is_while or other.dep_ == "conj") and stands_alone:
                 start = other.left_edge.i + 1 if is_while else other.left_edge.i
                 self._drop(range(self.sentence.start, start))
                 clause = self.doc[start : other.right_edge.i + 1].text.lower()

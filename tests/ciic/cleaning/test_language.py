@@ -267,6 +267,7 @@ def test_the_least_is_removed(read, caption, false, expected):
         ("There is a backpack on the floor, and a handbag can be seen.", "backpack,handbag", ""),
         ('"A dog runs. A cat sleeps."', "dog", '"A cat sleeps."'),
         ('A cat sleeps. A 12" pizza is hot.', "pizza", "A cat sleeps."),
+        ("Dogs are walking, and there are cars.", "Dogs", "There are cars."),
         ("(A dog runs. A cat sleeps.)", "cat", "(A dog runs.)"),
         ("**Left:** A dog runs. **Right:** A cat sleeps.", "dog", "**Right:** A cat sleeps."),
         ("**Left:** A dog runs. **Right:** A cat sleeps.", "cat", "**Left:** A dog runs."),

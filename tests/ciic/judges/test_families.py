@@ -198,6 +198,22 @@ def test_a_judge_is_known_as_it_was_when_it_was_loaded_whole(tmp_path, family):
     assert judge.weights == weights_identity(load_model(judge.files, AUTO_CLASS))
 
 
+def test_a_question_without_an_answer_spoils_only_its_own_caption(tmp_path, monkeypatch):
+    require_parser()
+    photos((80, 60))[0].save(file := tmp_path / "a.png")
+    odds = questions.Question.odds
+
+    def none_for_cats(question, chances, *more):
+        monkeypatch.setattr(questions, "_LEAST_ANSWERED", 2 * ("cat" in question.text))
+        return odds(question, chances, *more)
+
+    monkeypatch.setattr(questions.Question, "odds", none_for_cats)
+    checker = Checker(save_detector(tmp_path / "owl"), judge=save_judge(tmp_path / "j", lfm_2))
+    for _ in ("new", "from the cache"):
+        cat, dog = checker([Caption(file, "A cat."), Caption(file, "A dog.")])
+        assert ("gave no verdict" in cat["error"], dog["objects"][0]["class"]) == (True, "dog")
+
+
 def test_hashing_keeps_no_weights(tmp_path, monkeypatch):
     files, loaded = LocalJudge(save_judge(tmp_path, qwen_2_5), "cpu").files, []
     monkeypatch.setattr(
