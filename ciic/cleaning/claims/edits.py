@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ...grounded.naming.lists import article
+from ...objects.classes import coco_class
 from ...objects.colours import SHADES, WORDS
+from ...objects.modifiers import ANIMALS
 from ...objects.words import word_set
 from .parser import LONE_VERBS, Sentence, Token
 
@@ -18,6 +20,9 @@ _DETERMINERS = word_set("det poss")
 NOUNS, _VERBS = word_set("NOUN PROPN"), word_set("VERB AUX")
 # "A cup sitting" says nothing, where "two dogs playing" does.
 _IDLE_VERBS = word_set("park rest see sit stand")
+# As in ", adding to the scene", these speak of the whole clause before them.
+_COMMENTS = word_set("""add create display emphasize give highlight include indicate make provide
+    show showcase suggest""")
 _MIXTURES = word_set("blend combination mix mixture")
 _REFERS_BACK = re.compile(r"\b(also|(an)?others?|its?|his|her|the[mi]r?|both)\b")
 
@@ -71,7 +76,7 @@ class Edit:
 
     def _remove_phrase(self, token: Token) -> None:
         """The one rule: go up to the first phrase that the rest can do without, and remove that."""
-        spare = self.reach
+        false, spare = token, self.reach
         # A list that gave a broken cut was misread, so a wider cut does not pick among its items.
         while self.reach or not self._remove_item(token):
             phrase = token if token.pos_ in _VERBS else _first_of_list(token)
@@ -81,7 +86,8 @@ class Edit:
                 return
             is_optional = self._is_optional(phrase)
             if is_optional and not spare:
-                self._cut(phrase)
+                if not self._keep_later_action(phrase, false):
+                    self._cut(phrase)
                 return
             if spare and (is_optional or token.conjuncts):
                 spare -= 1
@@ -218,6 +224,22 @@ class Edit:
                 return not _REFERS_BACK.search(clause)
         return False
 
+    def _keep_later_action(self, verb: Token, false: Token) -> bool:
+        """Of "a man sitting on a couch, holding a cup", keep "a man holding a cup"."""
+        if self.reach or verb.dep_ != "acl" or not can_act(verb.head):
+            return False
+        # The parser gives it to this verb, or to the sentence's.
+        after = self.doc[verb.right_edge.i + 2 : min(verb.right_edge.i + 3, self.sentence.end)]
+        for later in (*verb.rights, *after):
+            is_action = later.tag_ == "VBG" and later.lemma_ not in _COMMENTS
+            is_apart = later.i > false.i and self._word_at(later.i - 1) in (",", "and")
+            if is_action and is_apart and later.i in self.words:
+                if any(t.lower_ in ("it", "them") for t in self.doc[later.i : self.sentence.end]):
+                    return False
+                self._drop(range(verb.left_edge.i, later.i))
+                return True
+        return False
+
     def _remove_adjective(self, word: Token) -> bool:
         """False if it is all that its clause says."""
         start = min([word.i, *(each.i for each in word.lefts if each.dep_ == "advmod")])
@@ -247,6 +269,10 @@ class Edit:
     def _drop(self, places: Iterable[int]) -> None:
         for place in places:
             self.words.pop(place, None)
+
+
+def can_act(noun: Token) -> bool:
+    return coco_class(noun.lower_) in ("person", *ANIMALS)
 
 
 def _first_of_list(token: Token) -> Token:

@@ -8,11 +8,9 @@ import itertools
 import re
 
 from ...diagnostics.grammar import is_broken
-from ...objects.classes import coco_class
-from ...objects.modifiers import ANIMALS
 from ...objects.words import word_set
 from .agreement import numbers_agree
-from .edits import NOUNS, SUBJECTS, Edit
+from .edits import NOUNS, SUBJECTS, Edit, can_act
 from .figures import unclaimed
 from .parser import Doc, Sentence, Token, parse
 from .rejoining import words_left
@@ -144,12 +142,12 @@ def _has_stray_words(edit: Edit) -> bool:
         if [each.pos_ for each in edit.doc[start : start + 2]] == ["ADV", "DET"]:
             return True
         # They also fit an item of the same list, or somebody who acts.
-        fits = earlier.pos_ in NOUNS and (cut[0].dep_ == "cc" or _can_act(earlier))
+        fits = earlier.pos_ in NOUNS and (cut[0].dep_ == "cc" or can_act(earlier))
         if word.tag_ in ("VBG", "VBN", "WDT", "WP") and word.dep_ != "amod" and not fits:
             return True
         # As "boys and khaki pants", from "boys in shirts and khaki pants".
-        is_listed = word.dep_ == "cc" and cut[0].pos_ == "ADP" and _can_act(earlier)
-        if is_listed and not all(map(_can_act, earlier.conjuncts)):
+        is_listed = word.dep_ == "cc" and cut[0].pos_ == "ADP" and can_act(earlier)
+        if is_listed and not all(map(can_act, earlier.conjuncts)):
             return True
     return False
 
@@ -158,14 +156,10 @@ def _has_lost_its_owner(edit: Edit) -> bool:
     """As "His surfboard", from "A man and his surfboard"."""
     for word in edit.kept():
         if word.lower_ in ("his", "her"):
-            owners = [each for each in edit.doc[edit.sentence.start : word.i] if _can_act(each)]
+            owners = [each for each in edit.doc[edit.sentence.start : word.i] if can_act(each)]
             if owners and not any(each.i in edit.words for each in owners):
                 return True
     return False
-
-
-def _can_act(noun: Token) -> bool:
-    return coco_class(noun.lower_) in ("person", *ANIMALS)
 
 
 def _has_lost_a_hedge(edit: Edit, after: Doc) -> bool:

@@ -268,6 +268,11 @@ def test_the_least_is_removed(read, caption, false, expected):
         ('"A dog runs. A cat sleeps."', "dog", '"A cat sleeps."'),
         ('A cat sleeps. A 12" pizza is hot.', "pizza", "A cat sleeps."),
         ("Dogs are walking, and there are cars.", "Dogs", "There are cars."),
+        (
+            "The image features a man sitting on a couch, holding a remote in his hand.",
+            "couch",
+            "The image features a man holding a remote in his hand.",
+        ),
         ("(A dog runs. A cat sleeps.)", "cat", "(A dog runs.)"),
         ("**Left:** A dog runs. **Right:** A cat sleeps.", "dog", "**Right:** A cat sleeps."),
         ("**Left:** A dog runs. **Right:** A cat sleeps.", "cat", "**Left:** A dog runs."),
