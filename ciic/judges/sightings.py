@@ -74,7 +74,8 @@ class CachedDetector:
         return self.each([photo], list(names))[0]
 
     def each(self, photos: Sequence[Photo], names: Collection[str] = ()) -> list[Seen]:
-        batch = [Wanted(digest, names) for digest in in_threads(photo_digest, photos)]
+        # Not in threads, as this loads an image, which may be given twice.
+        batch = [Wanted(photo_digest(photo), names) for photo in photos]
         known = self.recall(batch)
         if new := [place for place, seen in enumerate(known) if not seen]:
             shrink = self.network.shrink

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class ImageToText:
         if hasattr(photos, "max_image_size") and "do_image_splitting" in self.no_tiles:
             # SmolVLM would first scale a photo up for its tiles, in seven times the time.
             self.no_tiles["do_resize"] = False
+        self._is_uniform = True
         # Asking a GPU for its free memory takes long.
         self._fitting: dict[int, int] = {}
 
@@ -77,6 +79,20 @@ class ImageToText:
         return self._fitting[size]
 
     def inputs(self, photos: Sequence[Image.Image], prompt: str | None) -> Any:
+        """Threads process a photo each, for as long as all have come out in one shape."""
+        if len(photos) > 1 and self._is_uniform:
+            for photo in photos:
+                # Two threads must not read one file.
+                photo.load()
+            with ThreadPoolExecutor() as pool:
+                each = list(pool.map(lambda photo: self.processed([photo], prompt), photos))
+            shapes = {tuple(value.shape for value in inputs.values()) for inputs in each}
+            if len(shapes) == 1:
+                return {
+                    name: torch.cat([inputs[name].to(self.device) for inputs in each])
+                    for name in each[0]
+                }
+            self._is_uniform = False
         return self.processed(photos, prompt).to(self.device)
 
     def processed(self, photos: Sequence[Image.Image], prompt: str | None) -> Any:

@@ -16,7 +16,7 @@ from ciic.judges import looks, questions
 from ciic.judges.examining import Caption
 from ciic.judges.local_chat import LocalJudge
 from ciic.pretrained.identity import stored_identity, weights_identity
-from ciic.pretrained.image_to_text import AUTO_CLASS
+from ciic.pretrained.image_to_text import AUTO_CLASS, ImageToText
 from ciic.pretrained.loading import load_model
 from ciic.views.photos import UnreadablePhoto
 from tests.encoders import TOWER, require_parser, save_detector
@@ -137,6 +137,16 @@ def test_many_photos_at_once_get_what_each_question_gets_afresh(tmp_path, family
     expected = [[afresh(judge, p, c) for c in own] for p, own in zip(shown, asked, strict=True)]
     assert np.concatenate(found) == pytest.approx(np.concatenate(expected), abs=1e-4)
     assert np.ptp(np.concatenate(found)) > 0.02
+
+
+@pytest.mark.parametrize("family", [qwen_2_5, lfm_2, llama_3_2])
+def test_a_batch_from_threads_is_the_processors_own(tmp_path, family):
+    model = ImageToText(save_judge(tmp_path, family), "cpu")
+    for sizes in ([(112, 56), (56, 112)], [(112, 56), (200, 130)], [(112, 56)] * 2):
+        found, expected = (
+            make(photos(*sizes), "a dog") for make in (model.inputs, model.processed)
+        )
+        torch.testing.assert_close(dict(found), dict(expected))
 
 
 def test_a_short_cut_that_is_wrong_is_not_taken(tmp_path, monkeypatch):
