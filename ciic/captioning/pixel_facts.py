@@ -28,7 +28,7 @@ _IN_GREY = re.compile(rf"(?<=\w)(?: (?:is|are))? (?:shown|taken) in {_GREY}$")
 
 def has_colour(photo: Pixels) -> bool:
     step = max(1, max(photo.shape[:2]) // 224)
-    # Along an axis of three, NumPy is ten times slower.
+    # Along an axis of three, NumPy is far slower.
     channels = np.ascontiguousarray(photo[::step, ::step].transpose(2, 0, 1))
     return bool((np.ptp(channels, axis=0) > _CHROMA).mean() > _PART)
 

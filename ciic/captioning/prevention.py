@@ -140,14 +140,10 @@ def checked_answers(
     for number in range(2, _LAST_DRAFT + 1):
         named = [each.uncharged(answer.text) for each, answer in zip(drafts, answers, strict=True)]
         # The detector looks only at photos whose draft has named an object.
-        unseen = [k for k, each in enumerate(drafts) if named[k] and each.doubtful is None]
-        seen = (
-            _probabilities([photos[k] for k in unseen], [], None, str(model.device))
-            if unseen
-            else []
-        )
-        for k, chances in zip(unseen, seen, strict=True):
-            drafts[k].doubtful = {name: p for name, p in chances.items() if p < ENOUGH}
+        if unseen := [k for k, each in enumerate(drafts) if named[k] and each.doubtful is None]:
+            seen = _probabilities([photos[k] for k in unseen], [], None, str(model.device))
+            for k, chances in zip(unseen, seen, strict=True):
+                drafts[k].doubtful = {name: p for name, p in chances.items() if p < ENOUGH}
         again = [k for k, each in enumerate(drafts) if each.charge(named[k], number == _LAST_DRAFT)]
         if not again:
             break

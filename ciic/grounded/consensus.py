@@ -108,12 +108,10 @@ class Consensus:
         said = Said.of([each.ids for each in every], np.repeat(np.arange(len(beams)), counts))
         words, forecast = list(map(_words, every)), self.neighbour_index.forecast
         if forecast and grams is not None:
-            values, cost = (
-                forecast.cider(grams, words, said.images, self.frequencies),
-                _LEARNED_DOUBT,
-            )
+            values = forecast.cider(grams, words, said.images, self.frequencies)
             values += [_LIKELY * e.log_probability + _PER_WORD * len(e.ids) for e in every]
             values += _SHOWN * found.shown(said) if found else 0
+            cost = _LEARNED_DOUBT
         else:
             values, cost = np.concatenate(list(map(self._agreement, beams))), _DOUBT
         values -= _RARE_PAIR * self.frequencies.rare_pairs(words)
@@ -166,11 +164,8 @@ class Consensus:
                 yield candidates[place], -loss
 
     def _agreement(self, beam: Beam) -> Array:
-        said, samples, neighbours = (
-            list(map(_words, beam.candidates)),
-            beam.samples,
-            beam.neighbours,
-        )
+        candidates, samples, neighbours = beam
+        said = list(map(_words, candidates))
         captions, parts = neighbours or ([], [])
         share = _NEIGHBOURS_SHARE if samples and neighbours else float(not samples)
         weights = [(1 - share) / len(samples) for _ in samples] + [share * part for part in parts]

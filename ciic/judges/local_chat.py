@@ -155,6 +155,7 @@ class LocalJudge(ChatJudge):
             tails = self._tails(["What color is this?", "Is there a red wall in the image?"])
             return [shared_gap(model.network, photos, list(map(Asked, (1, 0), tails)))]
 
+        # Before the threads of `shrink` need it.
         _ = self._around
         if facts()([key], gap)[0] <= _MOST_GAP[self.dtype]:
             return SharedLook

@@ -17,7 +17,7 @@ from captioner.data.store import Provenance, Regions
 from captioner.data.store_writer import StoreWriter
 from captioner.data.vocabulary import Vocabulary
 from captioner.errors import InputError
-from captioner.generation import stored as captioning
+from captioner.generation import batch_sizes
 from captioner.generation.decoding import Decoding
 from captioner.generation.stored import StoreCaptioner, caption_images
 from captioner.modeling.encoder import UFTEncoder
@@ -128,7 +128,7 @@ def test_the_estimate_of_memory_is_above_the_peak_and_not_far(
         tmp_path, 16, setting, "decode.max_words=20", regions=regions, words=words
     )
     estimates = []
-    for module in (captioning, validation):
+    for module in (batch_sizes, validation):
         monkeypatch.setattr(module, "images_that_fit", lambda _, n: estimates.append(n) or 16)
     for work in (lambda m, i: caption_images([m], i), validation.xe_losses, effects_on):
         with simulated_gpu():

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 import torch
 
-from captioner.data.vocabulary import END, PAD, START, UNKNOWN
 from captioner.generation.search import beam_search, ensemble_search, sample
+from captioner.modeling.tokens import END, PAD, START, UNKNOWN
 from tests.support import VARIANTS, batch_of, random_images, small_model, word_log_probabilities
 
 

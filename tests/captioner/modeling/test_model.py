@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from captioner.config import load_config
-from captioner.data.vocabulary import START
 from captioner.modeling.cache import CacheSize
 from captioner.modeling.inputs import CaptionBatch, Tokens
 from captioner.modeling.model import CIIC, Tables
 from captioner.modeling.packing import Packing
+from captioner.modeling.tokens import START
 from tests.support import CAPTIONS, VARIANTS, batch_of, random_images, small_model
 
 
