@@ -367,11 +367,14 @@ def keys_with(roles: Role, kind: type = Config) -> frozenset[str]:
     return frozenset(keys)
 
 
+def values_of(config: Config) -> dict[str, Any]:
+    return dict(flatten(dataclasses.asdict(config)))
+
+
 def changed_settings(ours: Config, theirs: Config) -> list[str]:
     """The keys that both have, with different values."""
-    before = dict(flatten(dataclasses.asdict(theirs)))
-    now = flatten(dataclasses.asdict(ours))
-    return [key for key, value in now if before.get(key, value) != value]
+    before = values_of(theirs)
+    return [key for key, value in values_of(ours).items() if before.get(key, value) != value]
 
 
 def require_ciic_for(config: Config, stage: str | None = None) -> None:
@@ -379,7 +382,7 @@ def require_ciic_for(config: Config, stage: str | None = None) -> None:
     if has_ciic():
         return
     idle = [f"{each}." for each in ("xe", "scst") if each != stage] + ([] if stage else ["data."])
-    defaults, needy = dict(flatten(dataclasses.asdict(Config()))), keys_with(Role.OF_CIIC)
+    defaults, needy = values_of(Config()), keys_with(Role.OF_CIIC)
     for key in changed_settings(config, Config()):
         if key in needy and not key.startswith(tuple(idle)):
             raise InputError(

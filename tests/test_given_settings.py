@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from captioner.checkpoint import Checkpoint
-from captioner.config import Config, load_config, shown
+from captioner.config import Config, load_config, shown, values_of
 from captioner.training import start
-from captioner.training.given import values_of
 from captioner.training.trainer import train
 from tests.support import ROOT
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..checkpoint import Checkpoint, best_checkpoint
 from ..data.arrays import checked_features
-from ..data.batches import BOXES, stack_views
+from ..data.batches import BOXES, plan_batches, stack_views
 from ..errors import InputError
 from ..modeling.model import needs_boxes
 from ..runtime.devices import choose_device
@@ -62,8 +62,7 @@ class Captioner:
         images = len(given["primary"])
         search = Search([self.checkpoint], Decoding.of(**decoding))
         captions = []
-        for start in range(0, images, search.batch_size):
-            numbers = range(start, min(start + search.batch_size, images))
+        for numbers in plan_batches(images, search.batch_size):
             batch = stack_views([self._image(given, number) for number in numbers])
             captions += [best.caption for best, *_ in search.alternatives(batch)]
         return captions

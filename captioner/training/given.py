@@ -1,20 +1,18 @@
 """The settings that a user gave. Each is obeyed or refused, and never dropped."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..config import (
     Config,
     Role,
     file_settings,
     find_config,
-    flatten,
     is_preset,
     keys_with,
     merged,
     shown,
+    values_of,
 )
 from ..errors import InputError
 
@@ -57,15 +55,14 @@ class Given:
             self.refuse(keys_with(Role.OF_GROUNDED), "it needs grounded=true.")
         if config.scst.search != "sample" and "scst.search" not in self.typed:
             self.refuse(["scst.temperature"], "it needs scst.search=sample.")
+        self.require_init(config)
+
+    def require_init(self, config: Config) -> None:
         if not config.xe.init:
             self.refuse(["xe.adapt", "xe.warm_start"], "it needs xe.init.")
 
     def as_typed(self, key: str) -> str:
         return f"{key}={shown(self.values[key])}"
-
-
-def values_of(config: Config) -> dict[str, Any]:
-    return dict(flatten(dataclasses.asdict(config)))
 
 
 def _are_same(one: object, other: object) -> bool:

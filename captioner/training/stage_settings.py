@@ -18,9 +18,10 @@ from ..config import (
     merged,
     require_ciic_for,
     shown,
+    values_of,
 )
 from ..errors import InputError
-from .given import Given, values_of
+from .given import Given
 
 logger = logging.getLogger(__name__)
 

@@ -170,9 +170,7 @@ class Captioner(ABC):
             done = read(photo)
             return lambda: done
 
-        batches = batched(map(task, photos), max(_LEAST_READ, self.batch_size))
-        for batch in one_ahead(functools.partial(in_threads, operator.call), batches):
-            yield from batch
+        yield from self._ahead(functools.partial(in_threads, operator.call), map(task, photos))
 
     def files(self, files: Iterable[str]) -> Iterator[Row]:
         """A row's "read" has the file's stamp, and the digest of the bytes that the model saw."""
@@ -183,8 +181,7 @@ class Captioner(ABC):
             return list(read_ahead(batch, self._read))
 
         def photos() -> Iterator[Any]:
-            batches = batched(map(Path, paths), max(_LEAST_READ, self.batch_size))
-            for found in itertools.chain.from_iterable(one_ahead(read, batches)):
+            for found in self._ahead(read, map(Path, paths)):
                 assert not isinstance(found, InputError)
                 marks.append(found[0])
                 yield found[1]
@@ -193,6 +190,11 @@ class Captioner(ABC):
             if "error" in row and not row["error"].startswith(f"{Path(file)}: "):
                 row["error"] = f"{file}: {row['error']}"
             yield {"file": file} | row | {"read": marks.popleft()}
+
+    def _ahead(self, read: Callable[[Any], list[Any]], photos: Iterable[Any]) -> Iterator[Any]:
+        """Each photo as `read` gives it, which takes them in batches."""
+        for batch in one_ahead(read, batched(photos, max(_LEAST_READ, self.batch_size))):
+            yield from batch
 
     def _read(self, path: Path) -> tuple[tuple[int, int], Any]:
         stamp = stamp_of(path)

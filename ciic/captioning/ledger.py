@@ -41,12 +41,16 @@ def key_of(file: str | Path) -> int:
     """The same for any spelling of a path. A link stays itself, as it has a row of its own."""
     path = Path(str(file).encode(errors="backslashreplace").decode())
     name = str(_resolved(path.absolute().parent) / path.name).encode(errors="backslashreplace")
-    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+    return _key(name)
 
 
 def name_key(name: object) -> int:
     """For a fact that rests on no path."""
-    return int.from_bytes(hashlib.blake2b(ascii([name]).encode(), digest_size=8).digest())
+    return _key(ascii([name]).encode())
+
+
+def _key(name: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
 
 
 _resolved = functools.lru_cache(maxsize=64)(Path.resolve)

@@ -62,10 +62,14 @@ class OwnCaptioner(Captioner):
         return Search([self.model.checkpoint], self.decoding)
 
     @property
-    def grounds(self) -> Grounds:
+    def _ranker(self) -> BeamRanker | None:
         ranker = self.search.rankers.get(RANKER)
-        if isinstance(ranker, BeamRanker):
-            return ranker.grounds
+        return ranker if isinstance(ranker, BeamRanker) else None
+
+    @property
+    def grounds(self) -> Grounds:
+        if self._ranker:
+            return self._ranker.grounds
         return Grounds(self.checkpoint, self.decoding.banned)
 
     def ready(self) -> Self:
@@ -151,8 +155,7 @@ class OwnCaptioner(Captioner):
         views = [view.fingerprint for view in checkpoint.views.values()]
         fitted = additions(checkpoint).confidence
         confidence = dataclasses.asdict(fitted) if fitted else None
-        ranker = search.rankers.get(RANKER)
-        namer = ranker.namer if isinstance(ranker, BeamRanker) else None
+        namer = self._ranker.namer if self._ranker else None
         parts = [views, checkpoint.vocabulary.words, confidence]
         return {
             **super().settings(),

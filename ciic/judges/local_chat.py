@@ -19,13 +19,13 @@ from captioner.runtime.packed_weights import pack_linears
 from ..cleaning.claims.reading import Claim
 from ..pretrained.files import IMAGE_TO_TEXT, ModelFiles
 from ..pretrained.identity import facts, known_as, stored_identity
-from ..pretrained.image_to_text import AUTO_CLASS, ImageToText, dtype_for
+from ..pretrained.image_to_text import AUTO_CLASS, ImageToText, dtype_for, shapes_of
 from ..views.extraction import batched
 from ..views.photos import UnreadablePhoto
 from .answer_tokens import Answering, Spellings, Tokens
 from .interface import Verdicts
 from .looks import Asked, FreshLook, Look, SharedLook, Shown, shared_gap
-from .questions import SIDE, ChatJudge, Question, question_for
+from .questions import SIDE, ChatJudge, Question, question_for, within_side
 
 logger = logging.getLogger(__name__)
 
@@ -75,12 +75,12 @@ class LocalJudge(ChatJudge):
         _ = self._look
 
     def shrink(self, photo: Image.Image) -> Shown:
-        (photo := photo.copy()).thumbnail((SIDE, SIDE))
+        photo = within_side(photo)
         try:
             inputs = dict(self.model.processed([photo], _PROBE))
         except ValueError as error:
             raise UnreadablePhoto(f"The judge cannot take this photo: {error}") from error
-        (tail,), ids = self._tails([_PROBE]), inputs["input_ids"][0].tolist()
+        tail, ids = self._probe_tail, inputs["input_ids"][0].tolist()
         if ids[-len(tail) :] != tail:
             raise self.files.refusal(
                 "it reads the question before the photo", "Serve it, and give --endpoint."
@@ -111,7 +111,7 @@ class LocalJudge(ChatJudge):
         tails = [self._tails([each.text for each in own]) for _, own in inquiries]
         alike = defaultdict(list)
         for place, (photo, _) in enumerate(inquiries):
-            alike[photo.shapes()].append(place)
+            alike[shapes_of(photo.inputs)].append(place)
         for places in alike.values():
             longest = max(len(tail) for k in places for tail in tails[k])
             sizes = self._sizes(inquiries[places[0]][0], longest)
@@ -156,7 +156,7 @@ class LocalJudge(ChatJudge):
             return [shared_gap(model.network, photos, list(map(Asked, (1, 0), tails)))]
 
         # Before the threads of `shrink` need it.
-        _ = self._around
+        _ = self._probe_tail
         if facts()([key], gap)[0] <= _MOST_GAP[self.dtype]:
             return SharedLook
         logger.warning(
@@ -175,6 +175,10 @@ class LocalJudge(ChatJudge):
         ).rpartition("QUESTION")
         chats = self._encoded([before + word + after for word in (_PROBE, "Does")])
         return before, after, len(os.path.commonprefix(chats))
+
+    @functools.cached_property
+    def _probe_tail(self) -> list[int]:
+        return self._tails([_PROBE])[0]
 
     def _tails(self, questions: Sequence[str]) -> list[list[int]]:
         """The tokens of each one's chat, from the question on."""

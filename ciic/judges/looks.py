@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from ..pretrained.image_to_text import joined
+
 
 class Shown(NamedTuple):
     """A photo as the model takes it, in a chat with some question."""
@@ -15,9 +17,6 @@ class Shown(NamedTuple):
     inputs: dict[str, Tensor]
     # The tokens before the question, which are the same for every question.
     start: int
-
-    def shapes(self) -> tuple[torch.Size, ...]:
-        return tuple(value.shape for value in self.inputs.values())
 
     def by_token(self) -> dict[str, Tensor]:
         """Those of the inputs that have an entry for each token."""
@@ -53,8 +52,7 @@ class SharedLook:
 
     def __init__(self, network: Any, photos: Sequence[Shown]) -> None:
         self.network, self.device = network, network.device
-        starts = [photo.going_on([], self.device) for photo in photos]
-        inputs = {name: torch.cat([each[name] for each in starts]) for name in starts[0]}
+        inputs = joined([photo.going_on([], self.device) for photo in photos], self.device)
         self.cache = network(**inputs, use_cache=True, logits_to_keep=1).past_key_values
         # Qwen keeps the rest of its cache here: by how much each photo shifts the positions.
         self.shifts = getattr(network.base_model, "rope_deltas", None)

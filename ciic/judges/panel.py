@@ -194,7 +194,8 @@ class Panel:
     def _visible(self, names: set[str]) -> set[str]:
         """The detector's own text model tells a thing or a place from "a mood" or "an activity"."""
         known = {name for name in names if name in noun_forms() or name in self.detector.coco}
-        if not self.detector.calibrated:
+        others = sorted(names - known)
+        if not others or not self.detector.calibrated:
             return known
 
         def score(keys: list[str]) -> list[float]:
@@ -202,7 +203,7 @@ class Panel:
             vectors = self.detector.network.embed([key.partition(" ")[2] for key in keys])
             return list(vectors.numpy() @ np.array(weights) + bias)
 
-        others, version = sorted(names - known), value_digest(_probe())[:8]
+        version = value_digest(_probe())[:8]
         scores = self.detector.memo([f"visible-{version} {name}" for name in others], score)
         return known | {name for name, value in zip(others, scores, strict=True) if value > 0}
 

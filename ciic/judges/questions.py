@@ -71,6 +71,12 @@ class ChatJudge(Judge):
         return list(expit(self.answers(photo, list(map(question_for, claims)))))
 
 
+def within_side(photo: Image.Image) -> Image.Image:
+    small = photo.copy()
+    small.thumbnail((SIDE, SIDE))
+    return small
+
+
 def question_for(claim: Claim) -> Question:
     """The wordings were chosen on val. A colour or a number is told far better when it is not
     put in the model's mouth."""

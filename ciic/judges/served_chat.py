@@ -13,7 +13,7 @@ from PIL import Image
 from captioner.data.model_text import without_marks
 
 from ..views.photos import UnreadablePhoto
-from .questions import SIDE, ChatJudge, Question
+from .questions import ChatJudge, Question, within_side
 
 if TYPE_CHECKING:
     from ..pretrained.chat_replies import Reply
@@ -39,8 +39,7 @@ class ServedJudge(ChatJudge):
     def answers(self, photo: Image.Image, questions: Sequence[Question]) -> list[float]:
         from ..pretrained.chat_client import Unanswered
 
-        (small := photo.copy()).thumbnail((SIDE, SIDE))
-        small.save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        within_side(photo).save(jpeg := io.BytesIO(), "JPEG", quality=90)
 
         def odds(question: Question) -> float:
             # A large model would explain itself.

@@ -128,14 +128,16 @@ class ModelFiles:
         """The hub's commit, or a hash of a folder's files."""
         if self.revision:
             return f"{self.name}@{self.revision}"
-        files = sorted(filter(Path.is_file, Path(self.name).iterdir()))
-        return value_digest(list(map(file_digest, files)))
+        return value_digest(list(map(file_digest, self._in_folder())))
 
     def stamp(self) -> str:
         """Changes whenever the files may have, and so can key a cache without reading them."""
-        files = () if self.revision else sorted(filter(Path.is_file, Path(self.name).iterdir()))
+        files = [] if self.revision else self._in_folder()
         stats = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
         return value_digest([self.name, self.revision, stats])
+
+    def _in_folder(self) -> list[Path]:
+        return sorted(filter(Path.is_file, Path(self.name).iterdir()))
 
     def _repository(self) -> str:
         if is_timm(name := self.name):

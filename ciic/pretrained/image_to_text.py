@@ -86,12 +86,8 @@ class ImageToText:
                 photo.load()
             with ThreadPoolExecutor() as pool:
                 each = list(pool.map(lambda photo: self.processed([photo], prompt), photos))
-            shapes = {tuple(value.shape for value in inputs.values()) for inputs in each}
-            if len(shapes) == 1:
-                return {
-                    name: torch.cat([inputs[name].to(self.device) for inputs in each])
-                    for name in each[0]
-                }
+            if len(set(map(shapes_of, each))) == 1:
+                return joined(each, self.device)
             self._is_uniform = False
         return self.processed(photos, prompt).to(self.device)
 
@@ -161,6 +157,15 @@ class ImageToText:
         shown = prompt * (self.files.kind in ("blip", "git")) + new[first:end]
         text = self.tokenizer.decode(shown, skip_special_tokens=True)
         return Answer(text, end is not None, float(logs.mean().exp()) if len(logs) else None)
+
+
+def shapes_of(inputs: Mapping[str, Tensor]) -> tuple[torch.Size, ...]:
+    return tuple(value.shape for value in inputs.values())
+
+
+def joined(singles: Sequence[Mapping[str, Tensor]], device: torch.device) -> dict[str, Tensor]:
+    """One batch, from single photos' inputs of the same shapes."""
+    return {name: torch.cat([each[name].to(device) for each in singles]) for name in singles[0]}
 
 
 def dtype_for(description: dict[str, Any], device: torch.device) -> torch.dtype:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from captioner.checkpoint import FROM_XE
-from captioner.config import Config, Role, apply_overrides, flatten, keys_with
+from captioner.config import Config, Role, apply_overrides, flatten, keys_with, values_of
 from captioner.data.contents import Contents
 from captioner.data.store import FeatureStore, index_checksum, open_hdf5
 from captioner.errors import InputError
 from captioner.registry import PROCESSORS, RANKERS
 from captioner.storage.digests import file_digest
 from captioner.storage.reading import read_json
-from captioner.training.given import Given, values_of
+from captioner.training.given import Given
 from captioner.training.stage_settings import follow, follow_start
 
 from ..runs.folder import RunFolder
@@ -241,8 +241,7 @@ def _require_obeyed(users: Given, config: Config, variant: Variant) -> None:
     remedy = f"The variant {variant.kind} decides it. Add it to a variant, as in ciic+key=value."
     users.require_obeyed(config, remedy, keys - {"data.iod"})
     users.refuse([*keys_with(Role.OF_FIT), "data.partial"], "a study does not read it.")
-    if not config.xe.init:
-        users.refuse(["xe.adapt", "xe.warm_start"], "it needs xe.init.")
+    users.require_init(config)
     if any(each.startswith("data.copies=") for each in variant.own):
         raise InputError(f"{variant.name}: all variants share one split. Give data.copies to all.")
     own = _own_stores(users)

@@ -17,7 +17,7 @@ SUBJECTS = word_set("nsubj nsubjpass")
 _CLAUSES = word_set("acl advcl relcl")
 _COMPLEMENTS = word_set("acomp attr dobj oprd prep xcomp")
 _DETERMINERS = word_set("det poss")
-NOUNS, _VERBS = word_set("NOUN PROPN"), word_set("VERB AUX")
+NOUNS, VERBS = word_set("NOUN PROPN"), word_set("VERB AUX")
 # "A cup sitting" says nothing, where "two dogs playing" does.
 _IDLE_VERBS = word_set("park rest see sit stand")
 # As in ", adding to the scene", these speak of the whole clause before them.
@@ -79,7 +79,7 @@ class Edit:
         false, spare = token, self.reach
         # A list that gave a broken cut was misread, so a wider cut does not pick among its items.
         while self.reach or not self._remove_item(token):
-            phrase = token if token.pos_ in _VERBS else _first_of_list(token)
+            phrase = token if token.pos_ in VERBS else _first_of_list(token)
             if phrase.dep_ == "ROOT":
                 if not self._keep_later_clause(phrase):
                     self.is_lost = True
@@ -211,7 +211,7 @@ class Edit:
     def _keep_later_clause(self, verb: Token) -> bool:
         """Keep only a clause after "and" or "while". False if none can stand alone."""
         for other in verb.rights:
-            if other.pos_ not in _VERBS or other.i not in self.words:
+            if other.pos_ not in VERBS or other.i not in self.words:
                 continue
             by_role = {child.dep_: child for child in other.lefts}
             is_while = "mark" in by_role and by_role["mark"].lower_ == "while"

@@ -10,7 +10,7 @@ import re
 from ...diagnostics.grammar import is_broken
 from ...objects.words import word_set
 from .agreement import numbers_agree
-from .edits import NOUNS, SUBJECTS, Edit, can_act
+from .edits import NOUNS, SUBJECTS, VERBS, Edit, can_act
 from .figures import unclaimed
 from .parser import Doc, Sentence, Token, parse
 from .rejoining import words_left
@@ -81,16 +81,16 @@ def _has_lost_an_end(edit: Edit) -> bool:
         if owner.lower_ in _STAND_INS or word.lower_ in _LEADING_ON or is_later_verb:
             return True
         part = _part_around(edit, word)
-        had_verb = any(each.pos_ in ("VERB", "AUX") for each in part)
+        had_verb = any(each.pos_ in VERBS for each in part)
         left = [each for each in part if each.i in edit.words]
-        has_verb = any(each.pos_ in ("VERB", "AUX") for each in left)
+        has_verb = any(each.pos_ in VERBS for each in left)
         is_added = part[0].i > edit.sentence.root.i and word.dep_ not in ("conj", "cc")
         if is_added and had_verb and not has_verb:
             return True
         # As "while another child", but not "while on a bike".
         opening = [each.i for each in left if each.lower_ == "while" and each.i < word.i]
         clause = [each for each in left if opening and opening[-1] < each.i <= word.i]
-        if clause and not any(each.pos_ in ("VERB", "AUX", "ADP") for each in clause):
+        if clause and not any(each.pos_ in (*VERBS, "ADP") for each in clause):
             return True
     return False
 
@@ -182,4 +182,4 @@ def _has_lost_its_clause(edit: Edit, after: Doc) -> bool:
 
 
 def _is_clause(tokens: Sentence) -> bool:
-    return any(t.dep_ in (*SUBJECTS, "expl") and t.head.pos_ in ("VERB", "AUX") for t in tokens)
+    return any(t.dep_ in (*SUBJECTS, "expl") and t.head.pos_ in VERBS for t in tokens)
